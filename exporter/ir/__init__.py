@@ -1,0 +1,28 @@
+"""The graph in which all frameworks and all outputs meet."""
+
+from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
+from exporter.ir.builder import GraphBuilder
+from exporter.ir.graph import Binding, Body, Graph, Node, Value
+from exporter.ir.tensors import Dim, Shape, Tensor
+from exporter.ir.validation import validate
+from exporter.ir.vocabulary import BodyKind, Category, NodeKind
+
+__all__ = [
+    "Attr",
+    "Binding",
+    "Body",
+    "BodyKind",
+    "Category",
+    "DTypeAttr",
+    "Dim",
+    "FunctionAttr",
+    "Graph",
+    "GraphBuilder",
+    "Node",
+    "NodeKind",
+    "Shape",
+    "ShapeAttr",
+    "Tensor",
+    "Value",
+    "validate",
+]

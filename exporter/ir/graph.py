@@ -1,0 +1,158 @@
+"""The graph that every reader produces and every writer consumes.
+
+Nodes, values and graphs compare and hash by identity. Names need not be unique or clean:
+each writer makes them so for its own medium.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from exporter.ir.attrs import Attr
+from exporter.ir.tensors import Shape, format_shape
+from exporter.ir.vocabulary import BodyKind, Category, NodeKind
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Value:
+    """One output of one node: the tensor that edges carry. `None` means unknown."""
+
+    producer: Node
+    port: int
+    dtype: str | None = None
+    shape: Shape = None
+    layout: str | None = None
+    """The order of axes in memory, such as `NCHW`."""
+    name: str | None = None
+    """The tensor's or variable's own name in the source."""
+    port_name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.producer.path}:{self.port} {self.dtype} {format_shape(self.shape)}>"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    """An operation, or one of the other kinds of `NodeKind`."""
+
+    op: str
+    """The framework's own op type."""
+    name: str
+    """The name within the scope; empty when the source has none."""
+    scope: tuple[str, ...] = ()
+    kind: NodeKind = NodeKind.OP
+    category: Category = Category.OTHER
+    inputs: list[Value | None] = field(default_factory=list)
+    """Operands in order. `None` holds the place of an omitted optional one."""
+    outputs: list[Value] = field(default_factory=list)
+    attrs: dict[str, Attr] = field(default_factory=dict)
+    input_names: tuple[str, ...] = ()
+    """Port names: one for each input, or none at all."""
+    control_inputs: tuple[Node, ...] = ()
+    bodies: tuple[Body, ...] = ()
+    device: str | None = None
+    original_name: str | None = None
+    """The full name in the source, where that differs from `path`."""
+    source: str | None = None
+    """The user's code that made this node, as `file:line`."""
+    step: str | None = None
+    """A name shared by the ops that do one job in a scope, such as their helper function's."""
+
+    @property
+    def path(self) -> str:
+        """Return the scope and name, joined for display."""
+        return "/".join((*self.scope, self.name or self.op))
+
+    def add_output(
+        self,
+        dtype: str | None = None,
+        shape: Shape = None,
+        *,
+        layout: str | None = None,
+        name: str | None = None,
+        port_name: str | None = None,
+    ) -> Value:
+        """Give the node one more output, on the next port."""
+        value = Value(self, len(self.outputs), dtype, shape, layout, name, port_name)
+        self.outputs.append(value)
+        return value
+
+    def producers(self) -> Iterator[Node]:
+        """Yield the node behind each data edge and then each control edge, repeats included."""
+        for value in self.inputs:
+            if value is not None:
+                yield value.producer
+        yield from self.control_inputs
+
+    def __repr__(self) -> str:
+        return f"<Node {self.path} = {self.op}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """Where one formal input of a body comes from."""
+
+    operand: int | None = None
+    """An index into the holder's inputs; `None` if the holder makes the value (a counter)."""
+    feedback: int | None = None
+    """For a loop variable, the result of the holder's `BODY` that is its next value."""
+    sliced: bool = False
+    """Whether each iteration sees one slice of the operand, not all of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """One use of a sub-graph by a node, its holder.
+
+    Several bodies may share one graph, and a graph may be a body of its own nodes (recursion).
+    A body captures a value of an enclosing graph by simply reading it.
+    """
+
+    kind: BodyKind
+    graph: Graph
+    bindings: tuple[Binding, ...] = ()
+    """One for each of `graph.inputs`."""
+    label: str | None = None
+    """The scope that the body opens as. `None` picks one; an empty label opens no scope."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Graph:
+    """Nodes in the source's order, which need not be topological: graphs can have cycles."""
+
+    name: str = ""
+    nodes: list[Node] = field(default_factory=list)
+    format: str = ""
+    """The format of the reader that made it."""
+    native: bool = False
+    """Whether this is a TensorFlow graph, whose names, ops and attributes pass through."""
+
+    @property
+    def inputs(self) -> list[Node]:
+        """Return the input nodes in order."""
+        return [node for node in self.nodes if node.kind is NodeKind.INPUT]
+
+    @property
+    def outputs(self) -> list[Node]:
+        """Return the output nodes in order."""
+        return [node for node in self.nodes if node.kind is NodeKind.OUTPUT]
+
+    def graphs(self) -> list[Graph]:
+        """Return this graph and then every body's graph below it, each once."""
+        found, seen = [self], {self}
+        for graph in found:
+            for node in graph.nodes:
+                for body in node.bodies:
+                    if body.graph not in seen:
+                        seen.add(body.graph)
+                        found.append(body.graph)
+        return found
+
+    def walk(self) -> Iterator[Node]:
+        """Yield every stored node once, those of bodies included."""
+        for graph in self.graphs():
+            yield from graph.nodes
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"

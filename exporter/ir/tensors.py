@@ -1,0 +1,62 @@
+"""What is known of a tensor: its shape, its dtype and, for a small constant, its values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Dim: TypeAlias = int | str | None
+"""A size, a symbol such as `batch`, or unknown. Never negative."""
+
+Shape: TypeAlias = tuple[Dim, ...] | None
+"""`None` is an unknown rank; `()` is a scalar."""
+
+Scalar: TypeAlias = bool | int | float | complex | str | bytes
+
+PREVIEW_ELEMENTS = 32
+"""A constant keeps its values only when it has at most this many."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """A constant. `values` holds every element in row-major order, or `None` when left out.
+
+    A dtype is spelled as NumPy does (`float32`, `bool`), plus `bfloat16` and `string`. Any
+    other keeps its framework's name in lower case, or is `unknown(N)` for an unknown code N.
+    """
+
+    dtype: str | None
+    shape: Shape
+    values: tuple[Scalar, ...] | None = None
+
+
+def shape_of(dims: Iterable[Dim] | None) -> Shape:
+    """Return a shape from a framework's dimensions, where a negative size means unknown."""
+    if dims is None:
+        return None
+    return tuple(None if isinstance(dim, int) and dim < 0 else dim for dim in dims)
+
+
+def element_count(shape: Shape) -> int | None:
+    """Return the number of elements, or `None` unless every dimension is a number."""
+    if shape is None:
+        return None
+    sizes = [dim for dim in shape if isinstance(dim, int)]
+    return math.prod(sizes) if len(sizes) == len(shape) else None
+
+
+def is_small(shape: Shape) -> bool:
+    """Tell whether a constant of this shape keeps its values."""
+    count = element_count(shape)
+    return count is not None and count <= PREVIEW_ELEMENTS
+
+
+def format_shape(shape: Shape) -> str:
+    """Spell a shape for people: `1x3x?`, `[batch, 3]`, `scalar`, or `?` for an unknown rank."""
+    if shape is None:
+        return "?"
+    if any(isinstance(dim, str) for dim in shape) or shape == (None,):
+        return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+    return "x".join("?" if dim is None else str(dim) for dim in shape) or "scalar"

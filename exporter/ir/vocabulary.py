@@ -1,0 +1,54 @@
+"""The words that all frameworks share. Nothing after the readers knows a framework's ops."""
+
+from enum import StrEnum
+
+
+class NodeKind(StrEnum):
+    """What a node stands for."""
+
+    OP = "op"
+    INPUT = "input"
+    """Fed from outside: an input of the model, or a formal input of a body. Reads nothing."""
+    OUTPUT = "output"
+    """Reads exactly one value, a result of the model or of a body, and produces none."""
+    PARAMETER = "parameter"
+    """A learned weight. `attrs["trainable"]` is set where the model says."""
+    BUFFER = "buffer"
+    """State that is stored with the model but not learned, such as running statistics."""
+    CONSTANT = "constant"
+    """A literal. `attrs["value"]` is a `Tensor` where there is something to show."""
+
+
+class Category(StrEnum):
+    """What an op does."""
+
+    MATMUL = "matmul"
+    CONVOLUTION = "convolution"
+    ATTENTION = "attention"
+    RECURRENT = "recurrent"
+    EINSUM = "einsum"
+    EMBEDDING = "embedding"
+    NORMALIZATION = "normalization"
+    ACTIVATION = "activation"
+    POOLING = "pooling"
+    ELEMENTWISE = "elementwise"
+    REDUCTION = "reduction"
+    MOVEMENT = "movement"
+    """Rearranges, selects or casts elements: reshape, transpose, slice, concatenate."""
+    SHAPE = "shape"
+    """Reads its input's shape, never its elements."""
+    CONTROL = "control"
+    OTHER = "other"
+
+
+class BodyKind(StrEnum):
+    """The part that a sub-graph plays for the node that holds it."""
+
+    CALL = "call"
+    """The node is nothing but a call: its outputs are the body's results, in order."""
+    TRUE = "true branch"
+    FALSE = "false branch"
+    CASE = "branch"
+    CONDITION = "condition"
+    BODY = "body"
+    """A loop's body, or any other sub-graph that the node runs in its own way."""

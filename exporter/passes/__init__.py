@@ -1,0 +1,1 @@
+"""Graph to graph. A pass leaves its argument alone, and loops rather than recurses."""

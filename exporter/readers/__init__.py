@@ -1,0 +1,6 @@
+"""One sub-package for each framework. These names are what a reader of your own needs."""
+
+from exporter.readers.support.files import ModelFile
+from exporter.readers.support.reader import FileReader, ObjectReader, Request
+
+__all__ = ["FileReader", "ModelFile", "ObjectReader", "Request"]

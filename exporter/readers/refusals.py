@@ -1,0 +1,93 @@
+"""Names what the user gave us, when no reader takes it."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Mapping
+
+from exporter.errors import ExportError, UnsupportedModelError
+from exporter.readers.support.calls import missing_inputs
+from exporter.readers.support.files import ModelFile
+from exporter.readers.support.reader import Request
+
+_BUILD_IT = (
+    "Build the model in Python and pass it with an example input: "
+    "export_to_tensorboard(model, logdir, inputs=x)."
+)
+_PICKLE = (
+    "is a pickle, which we never load because that can run code. If you trust it, run:\n"
+    "    model = torch.load(path, weights_only=False)  # torch.jit.load for TorchScript\n"
+    "    exporter.export_to_tensorboard(model, logdir, inputs=x)\n"
+    "If it is a state dict or a checkpoint, it holds weights but no graph: build the model first."
+)
+_UNPACK = "is a compressed archive. Unpack it and pass the model inside."
+
+_SIGNATURES = (
+    (rb"\x80[\x02-\x05]", _PICKLE),
+    (rb"GGUF", f"is a GGUF file, which holds weights but no graph. {_BUILD_IT}"),
+    (rb'.{4}\0{4}\{\s*"', f"is a safetensors file, which holds weights but no graph. {_BUILD_IT}"),
+    (rb"\x93NUMPY", f"is a NumPy array, which holds no graph. {_BUILD_IT}"),
+    (rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", _UNPACK),
+)
+_TEXT_SIGNATURES = (
+    (r"version https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull`."),
+    (
+        r"\s*<(!doctype html|html|head|body|\?xml)",
+        "is an HTML or XML page, not a model: the download probably failed. Download the raw file.",
+    ),
+)
+
+
+def refuse_file(file: ModelFile, formats: str) -> ExportError:
+    """Return the error for a file or directory that no reader recognises."""
+    cause = _known_cause(file) or (
+        f"is not in a format that we recognise, or is damaged. We read: {formats}. "
+        "If it is one of these, name the format with format= or --format."
+    )
+    return UnsupportedModelError(f"{file} {cause}")
+
+
+def refuse_object(model: object, request: Request, formats: str) -> ExportError:
+    """Return the error for an object that no reader recognises."""
+    name = getattr(model, "__name__", type(model).__name__)
+    if isinstance(model, Mapping):
+        return UnsupportedModelError(f"A {name}, such as a state dict, has no graph. {_BUILD_IT}")
+    if isinstance(model, type):
+        return UnsupportedModelError(f"{name} is a class. Pass an instance of it.")
+    if callable(model) and request.inputs is None and not request.kwargs:
+        return missing_inputs(name, model)
+    if callable(model):
+        return UnsupportedModelError(
+            f"Cannot tell which framework {name} uses. Pass that framework's tensors as inputs, "
+            f"or name it with format= or --format: {formats}."
+        )
+    return UnsupportedModelError(
+        f"An object of type {name} is not a model that we read. "
+        f"Pass a model file's path, or a live model of one of these: {formats}."
+    )
+
+
+def _known_cause(file: ModelFile) -> str | None:
+    if file.is_dir:
+        return "is a directory with no model that we recognise. Pass the model's own file."
+    for signature, cause in _SIGNATURES:
+        if re.match(signature, file.data[:512], re.DOTALL):
+            return cause
+    for pattern, cause in _TEXT_SIGNATURES:
+        if re.match(pattern, file.head, re.IGNORECASE):
+            return cause
+    return _archive_cause(file) if file.data[:4] == b"PK\x03\x04" else None
+
+
+def _archive_cause(file: ModelFile) -> str:
+    try:
+        with zipfile.ZipFile(file.stream) as archive:
+            members = archive.namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return "is a truncated or damaged zip archive. Download or save it again."
+    if any(member.endswith(".pkl") for member in members):
+        return _PICKLE
+    if members and all(member.endswith(".npy") for member in members):
+        return f"is a NumPy archive, which holds weights but no graph. {_BUILD_IT}"
+    return _UNPACK

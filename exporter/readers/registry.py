@@ -1,0 +1,97 @@
+"""Finds the reader for a model."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import entry_points
+
+from exporter import readers
+from exporter.errors import ExportWarning, UnsupportedModelError, UsageError
+from exporter.ir import Graph
+from exporter.readers.refusals import refuse_file, refuse_object
+from exporter.readers.support.files import ModelFile
+from exporter.readers.support.reader import FileReader, ObjectReader, Request
+
+ENTRY_POINT_GROUP = "exporter.readers"
+
+Reader = FileReader | ObjectReader
+
+
+def read_model(model: object, request: Request, format: str | None = None) -> Graph:
+    """Read a path, URL or live object with the reader that recognises it, or the one named."""
+    available = [*_built_in(), *_plugins(request)]
+    if format is not None:
+        available = _of_format(available, format)
+    if isinstance(model, str | os.PathLike):
+        with ModelFile(model) as file:
+            file_readers = [each for each in available if isinstance(each, FileReader)]
+            return _run(_file_reader(file, file_readers, format is not None), file, request)
+    object_readers = [each for each in available if isinstance(each, ObjectReader)]
+    object_readers.sort(key=lambda each: -each.priority)
+    for reader in object_readers:
+        if reader.recognises(model, request):
+            return _run(reader, model, request)
+    if format is not None and object_readers and callable(model):
+        return _run(object_readers[-1], model, request)
+    raise refuse_object(model, request, _formats(object_readers))
+
+
+@cache
+def _built_in() -> tuple[Reader, ...]:
+    """Collect `READERS` from each sub-package, whose `__init__` must import nothing heavy."""
+    packages = pkgutil.iter_modules(readers.__path__, f"{readers.__name__}.")
+    modules = (importlib.import_module(each.name) for each in packages if each.ispkg)
+    return tuple(reader for module in modules for reader in getattr(module, "READERS", ()))
+
+
+def _plugins(request: Request) -> list[Reader]:
+    found: list[Reader] = []
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            loaded = entry.load()
+            found += [loaded] if isinstance(loaded, Reader) else loaded
+        except Exception as error:  # Another package's fault must not stop our own readers.
+            message = f"The reader {entry.value} failed to load ({error}). Repair or uninstall it."
+            request.warn(ExportWarning(message))
+    return found
+
+
+def _formats(available: Iterable[Reader]) -> str:
+    return ", ".join(sorted({reader.format for reader in available}))
+
+
+def _of_format(available: list[Reader], format: str) -> list[Reader]:
+    chosen = [reader for reader in available if reader.format == format.lower()]
+    if not chosen:
+        raise UsageError(f"There is no format {format!r}. Use one of: {_formats(available)}.")
+    return chosen
+
+
+def _file_reader(file: ModelFile, available: list[FileReader], forced: bool) -> FileReader:
+    if not file.is_dir and not file.data:
+        raise UnsupportedModelError(f"{file} is empty. Download or save the model again.")
+    name = file.name.lower()
+    hinted = [reader for reader in available if name.endswith(reader.extensions)]
+    for reader in sorted(available, key=lambda each: (-each.priority, each not in hinted)):
+        if reader.recognises(file):
+            return reader
+    if forced and available:
+        return (hinted or available)[0]
+    raise refuse_file(file, _formats(available))
+
+
+def _run(reader: Reader, model: object, request: Request) -> Graph:
+    for option in request.options:
+        if option not in reader.options:
+            accepted = ", ".join(reader.options) or "none"
+            raise UsageError(
+                f"The option {option!r} does not apply to this {reader.format} model. "
+                f"Leave it out; the options here are: {accepted}."
+            )
+    graph = reader.read(model, request)  # type: ignore[arg-type]
+    graph.format = reader.format
+    return graph

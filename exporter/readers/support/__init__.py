@@ -1,0 +1,1 @@
+"""What readers share. Nothing here knows one framework from another."""

@@ -1,0 +1,62 @@
+"""How a reader describes itself to the registry, and what it is handed."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from exporter.errors import ExportWarning
+from exporter.ir import Graph
+from exporter.readers.support.files import ModelFile
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """What the user asked for, apart from the model."""
+
+    warn: Callable[[ExportWarning], None]
+    """Report what could not be worked out. This never raises, even under `strict`."""
+    inputs: Any = None
+    kwargs: Mapping[str, Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Only those that the reader declares. From the command line, values may be strings."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileReader:
+    """Reads one format of file or directory."""
+
+    format: str
+    """The name that `format=` selects. Readers may share one."""
+    recognises: Callable[[ModelFile], bool]
+    """Tell from the structure, cheaply. Say yes to a truncated file, so that `read` names it."""
+    read: Callable[[ModelFile, Request], Graph]
+    extensions: tuple[str, ...] = ()
+    """In lower case, with the dot. They only decide which reader is asked first."""
+    options: tuple[str, ...] = ()
+    priority: int = 0
+    """Among readers that recognise a file, the highest wins, whatever the extension."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObjectReader:
+    """Reads one framework's live objects."""
+
+    format: str
+    recognises: Callable[[Any, Request], bool]
+    """Tell without importing the framework. A plain function is known only by its inputs."""
+    read: Callable[[Any, Request], Graph]
+    options: tuple[str, ...] = ()
+    priority: int = 0
+    """The highest wins: a Keras model is also a module of its backend."""
+
+
+def lazy(reference: str) -> Callable[..., Any]:
+    """Return the function `package.module:name`, to be imported at its first call."""
+
+    def call(*args: Any) -> Any:
+        return pkgutil.resolve_name(reference)(*args)
+
+    return call
