@@ -1,7 +1,14 @@
 """See any neural network in TensorBoard."""
 
-from exporter.api import read
+from exporter.api import export_to_tensorboard, read, to_graph_def
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 
-__all__ = ["ExportError", "ExportWarning", "Graph", "read"]
+__all__ = [
+    "ExportError",
+    "ExportWarning",
+    "Graph",
+    "export_to_tensorboard",
+    "read",
+    "to_graph_def",
+]

@@ -1,14 +1,20 @@
-"""What users call."""
+"""What users call. Writers are imported on first use, to keep `import exporter` quick."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from exporter.errors import UsageError
 from exporter.ir import Graph
+from exporter.passes.inline import inline
 from exporter.readers.registry import read_model
 from exporter.readers.support.reader import Request
 from exporter.reporting import Warn, reporting
+
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 
 def read(
@@ -20,9 +26,66 @@ def read(
     strict: bool = False,
     **options: Any,
 ) -> Graph:
-    """Return a model's graph."""
+    """Return a model's graph.
+
+    Args:
+        model: A live model, the path or URL of a saved one, or a `Graph`.
+        inputs: For a model that must be called: a tuple of positional arguments, one argument,
+            or a mapping of keyword arguments, such as a tokenizer returns.
+        kwargs: More keyword arguments for that call.
+        format: The reader to use, where the model is not recognised without it.
+        strict: Raise `ExportError` in place of any `ExportWarning`.
+        **options: Those of the model's own format, such as `signature` for a SavedModel.
+
+    """
     with reporting(strict) as warn:
         return _read(model, inputs, kwargs, format, options, warn)
+
+
+def to_graph_def(
+    model: Any,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> GraphDef:
+    """Return the `GraphDef` that TensorBoard would be given. The arguments are those of `read`.
+
+    Its class is TensorBoard's. For TensorFlow's, use
+    `tf.compat.v1.GraphDef.FromString(result.SerializeToString())`.
+    """
+    with reporting(strict) as warn:
+        return _graph_def(_read(model, inputs, kwargs, format, options, warn))
+
+
+def export_to_tensorboard(
+    model: Any,
+    logdir: Any,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> str:
+    """Write a model's graph for TensorBoard, and return the location of the new event file.
+
+    `logdir` is a path, a URL or a `SummaryWriter`. A later export to it replaces the graph on
+    show, unless each has its own `name`: named graphs are listed under the dashboard's **Tag**.
+    The other arguments are those of `read`.
+    """
+    from exporter.writers.tensorboard.event_file import write_event_file
+    from exporter.writers.tensorboard.events import graph_event
+
+    directory = _directory(logdir)
+    if name is not None and not (isinstance(name, str) and name):
+        raise UsageError(f"A graph's name must be some text, not {name!r}. Or leave it out.")
+    with reporting(strict) as warn:
+        graph_def = _graph_def(_read(model, inputs, kwargs, format, options, warn))
+    return write_event_file(directory, [graph_event(graph_def, name)])
 
 
 def _read(
@@ -37,3 +100,24 @@ def _read(
         return model
     request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
     return read_model(model, request, format)
+
+
+def _graph_def(graph: Graph) -> GraphDef:
+    from exporter.writers.tensorboard.graph_def import build_graph_def
+    from exporter.writers.tensorboard.names import assign_names
+
+    flat = inline(graph)
+    return build_graph_def(flat, assign_names(flat))
+
+
+def _directory(logdir: Any) -> str:
+    if hasattr(logdir, "get_logdir"):
+        logdir = logdir.get_logdir()
+    elif hasattr(logdir, "log_dir"):
+        logdir = logdir.log_dir
+    if not isinstance(logdir, str | os.PathLike) or not os.fspath(logdir):
+        raise UsageError(
+            f"logdir must be a path, a URL or a SummaryWriter, not {repr(logdir)[:40]}. "
+            "The order is export_to_tensorboard(model, logdir, inputs)."
+        )
+    return os.fsdecode(logdir)

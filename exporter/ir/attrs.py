@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from exporter.ir.tensors import Scalar, Shape, Tensor
+from exporter.ir.tensors import Scalar, Shape, Tensor, format_shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,3 +30,20 @@ class FunctionAttr:
 
 
 Attr: TypeAlias = "Scalar | Tensor | DTypeAttr | ShapeAttr | FunctionAttr | tuple[Attr, ...] | None"
+
+
+def format_attr(attr: Attr) -> str:
+    """Spell an attribute for people, in full."""
+    match attr:
+        case tuple():
+            return f"[{', '.join(map(format_attr, attr))}]"
+        case bytes():
+            return attr.decode(errors="backslashreplace")
+        case DTypeAttr(name) | FunctionAttr(name):
+            return name
+        case ShapeAttr(shape):
+            return format_shape(shape)
+        case Tensor(dtype, shape, values):
+            described = f"{dtype or 'unknown'} {format_shape(shape)}"
+            return described if values is None else f"{described} {format_attr(values)}"
+    return str(attr)

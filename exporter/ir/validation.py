@@ -50,6 +50,13 @@ def _enclosing(graph: Graph, holders: dict[Graph, set[Graph]]) -> set[Graph]:
 
 
 def _problems(node: Node) -> Iterator[str]:
+    yield from _form_problems(node)
+    yield from _content_problems(node)
+    for body in node.bodies:
+        yield from _body_problems(node, body)
+
+
+def _form_problems(node: Node) -> Iterator[str]:
     if not all(isinstance(text, str) for text in (node.op, node.name, *node.scope, *node.attrs)):
         yield "has a name that is not text"
     if not node.op:
@@ -64,6 +71,9 @@ def _problems(node: Node) -> Iterator[str]:
         yield "is an input but produces no value"
     if node.input_names and len(node.input_names) != len(node.inputs):
         yield "does not have one port name for each input"
+
+
+def _content_problems(node: Node) -> Iterator[str]:
     for value in node.inputs:
         if value and value.producer.outputs[value.port : value.port + 1] != [value]:
             yield f"reads a value that {value.producer.path!r} does not produce"
@@ -75,8 +85,6 @@ def _problems(node: Node) -> Iterator[str]:
     for key, attr in node.attrs.items():
         if not _is_attr(attr):
             yield f"has the malformed attribute {key!r}"
-    for body in node.bodies:
-        yield from _body_problems(node, body)
 
 
 def _body_problems(node: Node, body: Body) -> Iterator[str]:

@@ -131,7 +131,7 @@ class _Inliner:
             self._open(child)
         if not is_call:
             copy = self._copy(frame, node)
-            copy.name = scope[-1]
+            copy.name, copy.category = scope[-1], Category.CONTROL
             if again := [running[body.graph] for body in node.bodies if body.graph in running]:
                 copy.attrs["calls"] = tuple("/".join(each.scope) for each in again)
 

@@ -1,0 +1,69 @@
+"""`tbexport export`."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shlex
+from collections import Counter
+from pathlib import PurePath
+from typing import Annotated
+
+import typer
+
+from exporter.api import export_to_tensorboard
+from exporter.cli import models
+from exporter.cli.serve import serve_logdir
+from exporter.cli.terminal import say, working
+
+
+def export(
+    model: Annotated[list[str], typer.Argument(metavar="MODEL...", help=models.MODEL_HELP)],
+    logdir: Annotated[
+        str, typer.Option(help="Where to write. Several models become several runs in it.")
+    ] = "runs",
+    name: Annotated[
+        str | None, typer.Option(help="Keep the run's other graphs, and list this one under Tag.")
+    ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Then start TensorBoard on localhost.")
+    ] = False,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="For --serve. By default, the first free from 6006."),
+    ] = None,
+    inputs: models.Inputs = None,
+    format: models.Format = None,
+    options: models.Options = None,
+    strict: models.Strict = False,
+) -> None:
+    """Write models' graphs for TensorBoard."""
+    flags = models.ReadFlags(inputs, format, options, strict)
+    # Read them all before writing any, so that a bad one leaves nothing behind.
+    graphs = [models.read_argument(each, flags) for each in model]
+    runs = [posixpath.join(logdir, run) for run in _run_names(model)] if model[1:] else [logdir]
+    for argument, graph, run in zip(model, graphs, runs, strict=True):
+        with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
+            export_to_tensorboard(graph, run, name=name, strict=strict)
+        say(f"Exported {argument} to {run}")
+    if serve:
+        serve_logdir(logdir, port)
+    else:
+        say(f"See it with: tensorboard --logdir {shlex.quote(logdir)}")
+
+
+def _run_names(arguments: list[str]) -> list[str]:
+    """Name each run by the first of its candidates that no other model has."""
+    candidates = [_candidates(argument) for argument in arguments]
+    counts = Counter(name.casefold() for names in candidates for name in set(names))
+    return [
+        next((name for name in names if counts[name.casefold()] == 1), f"{names[0]}-{number}")
+        for number, names in enumerate(candidates, 1)
+    ]
+
+
+def _candidates(argument: str) -> list[str]:
+    if reference := models.code_reference(argument):
+        return [reference["name"], f"{PurePath(reference['module']).name}.{reference['name']}"]
+    path = PurePath(os.path.abspath(argument))
+    return [path.stem or "model", path.name, f"{path.parent.name}-{path.stem}"]

@@ -1,0 +1,137 @@
+"""From a `MODEL` argument and its flags to a graph, the same way for every sub-command."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import re
+import sys
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Annotated, Any
+
+import typer
+
+from exporter.api import read
+from exporter.cli.terminal import working
+from exporter.errors import ExportError, ModelNotFoundError, ModelRunError, UsageError
+from exporter.ir import Graph
+from exporter.readers.support.calls import InputSpec, required_arguments
+
+MODEL_HELP = "A model's file, directory or URL, or Python code as package.module:callable."
+_PANEL = "Reading the model"
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="[NAME=]SHAPE[:DTYPE]",
+        help="An example input for Python code, such as 1x3x224x224:float32. Repeat for each.",
+        rich_help_panel=_PANEL,
+    ),
+]
+Format = Annotated[
+    str | None,
+    typer.Option(help="The reader to use, if the model is not recognised.", rich_help_panel=_PANEL),
+]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        metavar="NAME[=VALUE]",
+        help="An option of the model's own format, such as signature=serving_default.",
+        rich_help_panel=_PANEL,
+    ),
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Treat warnings as errors.", rich_help_panel=_PANEL)
+]
+
+_REFERENCE = re.compile(r"(?P<module>.+\.py|\w+(\.\w+)*):(?P<name>[^\W\d]\w*(\.\w+)*)")
+_INPUT = re.compile(
+    r"((?P<name>\w+)=)?(?P<shape>scalar|\d{1,12}([x,]\d{1,12})*)(:(?P<dtype>\w+))?", re.IGNORECASE
+)
+_FLAG_VALUES = {"true": True, "false": False}
+
+
+@dataclass(frozen=True, slots=True)
+class ReadFlags:
+    """The flags that say how to read a model."""
+
+    inputs: list[str] | None
+    format: str | None
+    options: list[str] | None
+    strict: bool
+
+
+def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
+    """Return the graph of one `MODEL` argument."""
+    inputs, kwargs = _parse_inputs(flags.inputs or [])
+    options.update(map(_parse_option, flags.options or []))
+    with working(f"Reading {argument}"):
+        model: Any = argument
+        if reference := code_reference(argument):
+            model = _load(reference["module"], reference["name"])
+        if isinstance(model, tuple) and len(model) in (2, 3):
+            model, own_inputs, *own_kwargs = model
+            if not flags.inputs:
+                inputs, kwargs = own_inputs, own_kwargs[0] if own_kwargs else {}
+        return read(
+            model, inputs, kwargs=kwargs, format=flags.format, strict=flags.strict, **options
+        )
+
+
+def code_reference(argument: str) -> re.Match[str] | None:
+    """Match an argument that names Python code. A file of that name comes first."""
+    return None if os.path.exists(argument) else _REFERENCE.fullmatch(argument)
+
+
+def _parse_inputs(texts: list[str]) -> tuple[Any, dict[str, InputSpec]]:
+    positional, named = [], {}
+    for text in texts:
+        match = _INPUT.fullmatch(text)
+        if not match:
+            raise UsageError(
+                f"Cannot read --input {text!r}. Write a shape and a dtype, such as "
+                "1x3x224x224:float32, scalar:int64 or input_ids=1x128:int64."
+            )
+        shape = tuple(map(int, re.findall(r"\d+", match["shape"])))
+        spec = InputSpec(shape, (match["dtype"] or "float32").lower())
+        if match["name"]:
+            named[match["name"]] = spec
+        else:
+            positional.append(spec)
+    return tuple(positional) or None, named
+
+
+def _parse_option(text: str) -> tuple[str, Any]:
+    name, has_value, value = text.partition("=")
+    name = name.replace("-", "_")
+    if name in inspect.signature(read).parameters:
+        raise UsageError(f"{name!r} is not an option of any format. See tbexport --help.")
+    return name, _FLAG_VALUES.get(value.lower(), value) if has_value else True
+
+
+def _load(module: str, name: str) -> Any:
+    """Import the user's object. A class, or a function of no arguments, is called to build it."""
+    folder, importable = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.abspath(folder))
+    try:
+        found = attrgetter(name)(importlib.import_module(importable))
+    except Exception as error:
+        raise ModelNotFoundError(
+            f"Cannot load {module}:{name} ({type(error).__name__}: {error}). "
+            "Check the name, and that Python can import it from this directory."
+        ) from error
+    if not (inspect.isclass(found) or (inspect.isroutine(found) and not required_arguments(found))):
+        return found
+    try:
+        return found()
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ModelRunError(
+            f"{module}:{name}() raised {type(error).__name__}: {error}. "
+            "Name a function that takes no arguments and returns the model."
+        ) from error

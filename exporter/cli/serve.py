@@ -1,0 +1,39 @@
+"""Runs stock TensorBoard on a log directory."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+from contextlib import suppress
+from types import ModuleType
+
+from exporter.cli.terminal import say, working
+from exporter.errors import OutputError
+
+
+def serve_logdir(logdir: str, port: int | None) -> None:
+    """Serve on localhost and print the address, until interrupted."""
+    with working("Starting TensorBoard"):
+        url = _launch(logdir, port)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        say(f"TensorBoard is at {url}#graphs (Ctrl+C stops it)")
+        while not threading.Event().wait(1):  # Short waits, which Windows can interrupt.
+            pass
+
+
+def _launch(logdir: str, port: int | None) -> str:
+    # TensorBoard's own switch for leaving TensorFlow unimported, which saves many seconds.
+    sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
+    from tensorboard import program
+
+    server = program.TensorBoard()
+    server.configure(logdir=logdir, host="localhost", port=port)
+    try:
+        return str(server.launch())
+    except program.TensorBoardServerException as error:
+        raise OutputError(
+            f"The graph is exported, but TensorBoard did not start: {error.msg}. "
+            "Choose another --port."
+        ) from error

@@ -1,0 +1,126 @@
+"""The tree of boxes, and the data flow among the children of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from exporter.ir import Category, Graph, Node, NodeKind
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    """One node, or a scope of boxes."""
+
+    name: str
+    node: Node | None = None
+    is_namesake: bool = False
+    """Whether the scope around this node is named after it, as a loop's is."""
+    children: list[Box] = field(default_factory=list)
+    reads: dict[Box, None] = field(default_factory=dict)
+    """The siblings that anything in this box reads, as an ordered set."""
+
+    @property
+    def kind(self) -> NodeKind | None:
+        """Return the node's kind; a scope has none."""
+        return self.node.kind if self.node else None
+
+    def scopes(self) -> Iterator[Box]:
+        """Yield this scope and those below. Each may be rearranged before the next is taken."""
+        pending = [self]
+        while pending:
+            scope = pending.pop()
+            yield scope
+            pending.extend(child for child in scope.children if child.children)
+
+    def shown(self) -> list[Box]:
+        """Return the children that take up room: constants are drawn on their readers."""
+        return [child for child in self.children if child.kind is not NodeKind.CONSTANT]
+
+
+def build_tree(graph: Graph) -> Box:
+    """Return the root box of a graph without bodies. Children keep the graph's order.
+
+    A node that holds bodies, or any in a TensorFlow graph, moves into the scope of its name.
+    """
+    root = Box("")
+    chains: dict[tuple[str, ...], tuple[Box, ...]] = {(): (root,)}
+    scopes = {node.scope for node in graph.nodes}
+    vacant = {scope[:depth] for scope in scopes for depth in range(1, len(scope) + 1)}
+    places: dict[Node, tuple[tuple[Box, ...], Box]] = {}
+    for node in graph.nodes:
+        scope, leaf = node.scope, Box(node.name, node)
+        may_move = node.name and (graph.native or node.category is Category.CONTROL)
+        if may_move and (*scope, node.name) in vacant:
+            scope, leaf.is_namesake = (*scope, node.name), True
+            vacant.remove(scope)
+        if scope not in chains:
+            _open_scopes(scope, chains)
+        chains[scope][-1].children.append(leaf)
+        places[node] = chains[scope], leaf
+    for node, (chain, leaf) in places.items():
+        for producer in node.producers():
+            other_chain, other = places[producer]
+            if other_chain is not chain:
+                pairs = zip((*chain, leaf), (*other_chain, other), strict=False)
+                reader, read = next((a, b) for a, b in pairs if a is not b)
+                reader.reads[read] = None
+            elif other is not leaf:
+                leaf.reads[other] = None
+    return root
+
+
+def _open_scopes(scope: tuple[str, ...], chains: dict[tuple[str, ...], tuple[Box, ...]]) -> None:
+    for depth in range(1, len(scope) + 1):
+        if scope[:depth] not in chains:
+            outer, box = chains[scope[: depth - 1]], Box(scope[depth - 1])
+            outer[-1].children.append(box)
+            chains[scope[:depth]] = (*outer, box)
+
+
+def enclose(scope: Box, groups: Sequence[Box]) -> None:
+    """Replace children of a scope by new boxes that hold them, and redirect the flow.
+
+    A box that is named after its last member makes that node its namesake.
+    """
+    holders = {member: group for group in groups for member in group.children}
+    if not holders:
+        return
+    for child in scope.children:
+        holder = holders.get(child, child)
+        if holder is not child:
+            child.is_namesake = child is holder.children[-1] and child.name == holder.name
+        reads, child.reads = child.reads, {}
+        for read in reads:
+            if (other := holders.get(read, read)) is holder:
+                child.reads[read] = None
+            else:
+                holder.reads[other] = None
+    scope.children = list(dict.fromkeys(holders.get(child, child) for child in scope.children))
+
+
+def flow_order(boxes: Sequence[Box]) -> list[Box]:
+    """Order siblings so that each follows what it reads, as far as cycles allow.
+
+    The given order is kept where it can be, but a box that reads nothing, such as a weight,
+    waits until its first reader needs it.
+    """
+    waiting = {read for box in boxes for read in box.reads if not read.reads}
+    unvisited = set(boxes)
+    ordered: list[Box] = []
+    for start in (*(box for box in boxes if box not in waiting), *boxes):
+        if start not in unvisited:
+            continue
+        unvisited.remove(start)
+        stack = [(start, iter(start.reads))]
+        while stack:
+            box, reads = stack[-1]
+            for read in reads:
+                if read in unvisited:
+                    unvisited.remove(read)
+                    stack.append((read, iter(read.reads)))
+                    break
+            else:
+                ordered.append(box)
+                stack.pop()
+    return ordered

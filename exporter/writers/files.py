@@ -1,0 +1,75 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import uuid
+from contextlib import suppress
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from exporter.errors import OutputError
+from exporter.locations import locate
+
+
+def write_atomically(location: str, data: bytes) -> None:
+    """Write to a path or URL, making its folders. On failure, remove all that was made."""
+    filesystem, path = locate(location)
+    try:
+        if isinstance(filesystem, LocalFileSystem):
+            _write_local(path, data)
+        else:
+            _write_remote(filesystem, path, data)
+    except Exception as error:  # Each remote file system has errors of its own.
+        raise cannot_write(posixpath.dirname(location) or ".", error) from error
+
+
+def cannot_write(folder: str, error: Exception) -> OutputError:
+    """Return the error for a folder that does not take our file."""
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return OutputError(
+        f"Cannot write to {folder}: {cause}. Choose a directory that you can write to, "
+        "with room to spare."
+    )
+
+
+def _temporary(path: str) -> str:
+    """Return a name beside `path`. It must not contain `tfevents`, or TensorBoard reads it."""
+    return posixpath.join(posixpath.dirname(path), f".tbexport-{uuid.uuid4().hex}.tmp")
+
+
+def _write_local(path: str, data: bytes) -> None:
+    temporary, new_folders = _temporary(path), []
+    folder = os.path.dirname(path)
+    while not os.path.lexists(folder) and folder not in new_folders:
+        new_folders.append(folder)
+        folder = os.path.dirname(folder)
+    try:
+        with suppress(FileExistsError):  # If a file is in the way, `open` says so more clearly.
+            os.makedirs(os.path.dirname(path))
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.remove(temporary)
+        for folder in new_folders:
+            with suppress(OSError):
+                os.rmdir(folder)
+        raise
+
+
+def _write_remote(filesystem: AbstractFileSystem, path: str, data: bytes) -> None:
+    temporary = _temporary(path)
+    try:
+        filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+        filesystem.pipe_file(temporary, data)
+        filesystem.mv(temporary, path)
+    except BaseException:
+        with suppress(Exception):
+            filesystem.rm_file(temporary)
+        raise

@@ -1,0 +1,1 @@
+"""The GraphDef that TensorBoard's graph dashboard draws, and the event files that hold it."""

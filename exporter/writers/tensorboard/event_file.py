@@ -1,0 +1,92 @@
+"""Adds an event file to a run, beside whatever logs are there.
+
+TensorBoard reads a run's files in the order of their names and shows the last graph. Its Python
+loader never returns to an earlier file, so a file that sorted after a training job's would cut off
+that job's later scalars. Ours therefore sorts as early as it can: just after the last graph.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import struct
+import time
+import uuid
+from collections.abc import Iterable
+from typing import IO
+
+import google_crc32c
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
+
+from exporter.locations import locate
+from exporter.writers.files import cannot_write, write_atomically
+
+WRITER = "tbexport/1"
+"""Marks our files, with the version of what they hold."""
+
+_EARLIEST = "events.out.tfevents.0000000000"
+_OURS = re.compile(r"(.*)\.tbexport\.(\d{13})\.[0-9a-f]{8}")
+_RECORDS_SEARCHED = 32
+"""Other writers log their graph at the start of a run, so we look no further."""
+
+
+def write_event_file(logdir: str, events: Iterable[Event]) -> str:
+    """Write the events to a new file in a directory or URL, and return its location."""
+    now = time.time()
+    prefix, last_step = _place(logdir)
+    step = max(int(now * 1000), last_step + 1)  # A graph replaces one with a lower step.
+    header = Event(wall_time=now, file_version="brain.Event:2")
+    header.source_metadata.writer = WRITER
+    records = _record(header)
+    for event in events:
+        event.wall_time, event.step = now, step
+        records += _record(event)
+    location = posixpath.join(logdir, f"{prefix}.tbexport.{step:013}.{uuid.uuid4().hex[:8]}")
+    write_atomically(location, b"".join(records))
+    return location
+
+
+def _record(event: Event) -> list[bytes]:
+    data = event.SerializeToString()
+    length = struct.pack("<Q", len(data))
+    return [length, _masked_crc(length), data, _masked_crc(data)]
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _place(logdir: str) -> tuple[str, int]:
+    """Return the name that our file must extend, and the step of our last export there."""
+    filesystem, folder = locate(logdir)
+    try:
+        filesystem.invalidate_cache(folder)
+        entries = filesystem.ls(folder, detail=True)
+    except (FileNotFoundError, NotADirectoryError):
+        entries = []
+    except Exception as error:  # Each remote file system has errors of its own.
+        raise cannot_write(logdir, error) from error
+    prefix, last_step = _EARLIEST, 0
+    for entry in entries:
+        name = posixpath.basename(entry["name"])
+        if ours := _OURS.fullmatch(name):
+            prefix, last_step = max(prefix, ours[1]), max(last_step, int(ours[2]))
+        elif "tfevents" in name and name > prefix and entry["type"] != "directory":
+            try:
+                with filesystem.open(entry["name"], "rb") as file:
+                    prefix = name if _has_graph(file, entry["size"]) else prefix
+            except (OSError, DecodeError):
+                continue  # TensorBoard cannot get a graph from it either.
+    return prefix, last_step
+
+
+def _has_graph(file: IO[bytes], size: int) -> bool:
+    for _ in range(_RECORDS_SEARCHED):
+        length = int.from_bytes(file.read(12)[:8], "little")
+        if not 0 < length < size:
+            return False
+        if Event.FromString(file.read(length + 4)[:-4]).HasField("graph_def"):
+            return True
+    return False
