@@ -1,0 +1,103 @@
+"""One call of one op, with its arguments sorted into operands and settings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import EllipsisType, NoneType
+from typing import Any
+
+import torch
+
+from exporter.ir import Attr, Value
+from exporter.readers.pytorch.escapes import Escapes
+from exporter.readers.pytorch.operators import operator_for
+from exporter.readers.pytorch.structures import ATOMS
+from exporter.readers.pytorch.values import physical
+
+_RESHAPES_IN_PLACE = frozenset(
+    ["squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_", "resize_", "resize_as_"]
+)
+_BASIC_INDICES = (int, slice, NoneType, EllipsisType)
+
+
+class Invocation:
+    """The arguments of an op that is about to run."""
+
+    __slots__ = ("arguments", "op", "operator", "tensors", "written")
+
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        self.operator = operator_for(function, tuple(map(type, args)), tuple(kwargs))
+        self.op = self.operator.op
+        self.arguments = arguments = self.operator.bind(args, kwargs)
+        self.tensors = tensors_in(list(arguments.values()))
+        written = [arguments.get(name) for name in (*self.operator.written, "out")]
+        if arguments.get("inplace") and arguments.get("training", True):
+            written.append(self.tensors[:1])
+        self.written = tensors_in(written)
+
+    def may_write(self) -> list[torch.Tensor]:
+        """Return the tensors that change, with those that change only as a side effect."""
+        if "max_norm" in self.arguments or "running_mean" in self.arguments:
+            names = ("weight",) if "max_norm" in self.arguments else ("running_mean", "running_var")
+            return self.written + tensors_in([self.arguments.get(name) for name in names])
+        return self.written
+
+    def changed_part(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Return the view of a tensor whose elements the op changes, if it changes any."""
+        if self.op in _RESHAPES_IN_PLACE or all(tensor is not each for each in self.written):
+            return None
+        if self.op == "setitem" and tensor is self.arguments["input"]:
+            index = self.arguments["index"]
+            parts = index if isinstance(index, tuple) else (index,)
+            if type(tensor) is torch.Tensor and all(type(each) in _BASIC_INDICES for each in parts):
+                return tensor.detach()[index]
+        return tensor
+
+    def operands(self, escapes: Escapes) -> Iterator[tuple[str, torch.Tensor | Value]]:
+        """Yield each tensor that the op reads, or value that is back from Python, with a name."""
+        for name, argument in self.arguments.items():
+            if name == "out":
+                continue
+            if isinstance(argument, torch.Tensor):
+                yield name, physical(argument)
+            elif escapes or type(argument) not in ATOMS:
+                found = _leaves(argument, escapes)
+                is_list = isinstance(argument, list | tuple) and len(found) > 1
+                for position, item in enumerate(found):
+                    yield f"{name}_{position}" if is_list else name, item
+
+    def attrs(self) -> dict[str, Attr]:
+        """Return the settings: every argument but those that are nothing but tensors."""
+        return {
+            name: self.operator.attr(name, argument)
+            for name, argument in self.arguments.items()
+            if not _is_all_tensors(argument)
+        }
+
+
+def tensors_in(item: Any) -> list[torch.Tensor]:
+    """Return the tensors among an op's arguments or results."""
+    return _leaves(item, None)
+
+
+def _leaves(item: Any, escapes: Escapes | None) -> list[Any]:
+    if isinstance(item, torch.Tensor):
+        return [physical(item)]
+    if escapes and (value := escapes.value_of(item)):
+        return [value]
+    if isinstance(item, slice):
+        item = (item.start, item.stop, item.step)
+    elif not isinstance(item, list | tuple):
+        return []
+    return [
+        leaf
+        for member in item
+        if escapes or type(member) not in ATOMS
+        for leaf in _leaves(member, escapes)
+    ]
+
+
+def _is_all_tensors(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return bool(item) and all(isinstance(each, torch.Tensor) for each in item)
+    return isinstance(item, torch.Tensor)

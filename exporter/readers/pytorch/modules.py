@@ -1,0 +1,124 @@
+"""The paths of a model's modules and of the tensors that they keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from exporter.ir import NodeKind
+from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_object, is_tensor
+from exporter.readers.pytorch.vocabulary import Scope
+
+# The attribute under which each wrapper keeps the user's module. It is no part of a path.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+}
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """A tensor that belongs to a module."""
+
+    tensor: torch.Tensor
+    kind: NodeKind
+    paths: list[Scope]
+    """Each ends with the attribute's name. Tied weights have several."""
+
+
+class ModuleIndex:
+    """Finds modules and their tensors by identity, and keeps them alive so that it can."""
+
+    def __init__(self, on_module: Callable[[nn.Module], None] | None = None) -> None:
+        self._modules: dict[int, tuple[nn.Module, list[Scope]]] = {}
+        self._tensors: dict[int, Kept] = {}
+        self._on_module = on_module
+
+    def paths(self, module: nn.Module) -> list[Scope]:
+        """Return every path of a module: none if it is a stranger, several if it is shared."""
+        return self._modules.get(id(module), (module, []))[1]
+
+    def kept(self, tensor: torch.Tensor) -> Kept | None:
+        """Return where a tensor is kept, if a known module keeps it."""
+        return self._tensors.get(id(tensor))
+
+    def add(self, root: nn.Module, path: Scope) -> None:
+        """Add a module and all below it. A registered path wins over one through a plain list."""
+        if self._on_module:
+            self._on_module(root)
+        unregistered: list[tuple[Scope, Any]] = [(path, root)]
+        for start, item in unregistered:
+            if is_tensor(item):
+                if id(item) not in self._tensors:
+                    self._keep(item, start, NodeKind.CONSTANT)
+            elif id(item) not in self._modules:
+                for where, module in _registered(item, start):
+                    self._modules.setdefault(id(module), (module, []))[1].append(where)
+                    self._keep_state(module, where)
+                    unregistered += _plain_attributes(module, where)
+
+    def _keep_state(self, module: nn.Module, path: Scope) -> None:
+        for name, tensor in module._parameters.items():
+            if tensor is not None:
+                self._keep(tensor, (*path, name), NodeKind.PARAMETER)
+        for name, tensor in module._buffers.items():
+            if tensor is not None:
+                self._keep(tensor, (*path, name), NodeKind.BUFFER)
+
+    def _keep(self, tensor: torch.Tensor, path: Scope, kind: NodeKind) -> None:
+        kind = NodeKind.PARAMETER if isinstance(tensor, nn.Parameter) else kind
+        self._tensors.setdefault(id(tensor), Kept(tensor, kind, [])).paths.append(path)
+
+
+def wrapped_attribute(module: nn.Module) -> str | None:
+    """Return the name of the child that a wrapper stands for, or `None` for any other module."""
+    for cls in type(module).__mro__:
+        if cls.__name__ in _WRAPPERS and cls.__module__.startswith("torch."):
+            return _WRAPPERS[cls.__name__]
+    return None
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Return the user's module from inside any wrappers."""
+    while name := wrapped_attribute(module):
+        module = getattr(module, name)
+    return module
+
+
+def class_name(module: nn.Module) -> str:
+    """Return the name of the class that the user wrote."""
+    module = unwrapped(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(getattr(module, "original_name", type(module).__name__))
+    return type(module).__name__
+
+
+def _registered(root: nn.Module, start: Scope) -> Iterator[tuple[Scope, nn.Module]]:
+    pending: list[tuple[Scope, nn.Module, tuple[int, ...]]] = [(start, root, ())]
+    while pending:
+        path, module, above = pending.pop()
+        yield path, module
+        above, hidden = (*above, id(module)), wrapped_attribute(module)
+        pending += [
+            (path if name == hidden else (*path, name), child, above)
+            for name, child in reversed(list(module._modules.items()))
+            if child is not None and id(child) not in above
+        ]
+
+
+def _plain_attributes(module: nn.Module, path: Scope) -> Iterator[tuple[Scope, Any]]:
+    for name, value in vars(module).items():
+        if name not in _BOOKKEEPING and type(value) not in ATOMS:
+            for inner, item in find(value, is_object):
+                if is_module(item):
+                    yield (*path, name, *inner), item
+                elif is_tensor(item):
+                    yield (*path, ".".join((name, *inner))), item

@@ -1,0 +1,227 @@
+"""Builds the graph of whatever runs while it is recording. It neither calls nor changes a model."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+from torch._C import DisableTorchFunction
+
+from exporter.ir import Graph, GraphBuilder, Node, Value
+from exporter.readers.pytorch.boundary import add_outputs
+from exporter.readers.pytorch.escapes import ESCAPES, TESTS, Escapes
+from exporter.readers.pytorch.flow import Flow
+from exporter.readers.pytorch.interception import CONTROL_FLOW_CODE, intercepting
+from exporter.readers.pytorch.invocations import Invocation, tensors_in
+from exporter.readers.pytorch.modules import ModuleIndex
+from exporter.readers.pytorch.pruning import drop_internal_checks
+from exporter.readers.pytorch.sources import add_source
+from exporter.readers.pytorch.stack import CallStack, Place
+from exporter.readers.pytorch.structures import find, is_tensor
+from exporter.readers.pytorch.values import literal, physical, type_of
+from exporter.reporting import Warn
+
+_MOST_GUESSES = 1000
+"""How often one line may test a meta tensor. More is a loop that waits for a real value."""
+
+_FROM_DATA = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "lift_fresh"})
+_SETS_DATA = torch.Tensor.data.__set__
+
+
+class Keeper(Protocol):
+    """Hears of all that the call may change, before it does."""
+
+    def keep(self, root: object) -> None:
+        """Take note of a module or tensor that existed before the call."""
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        """Take note that a tensor's elements are about to change."""
+
+
+class Recorder:
+    """Records one call: `add_inputs`, then the call inside `recording`, then `finish`."""
+
+    def __init__(self, name: str, model: nn.Module | None, keeper: Keeper | None = None) -> None:
+        self._builder = GraphBuilder(name)
+        self._keeper = keeper
+        self._index = ModuleIndex(keeper.keep if keeper else None)
+        self.stack = CallStack(model, self._index)
+        self._flow = Flow(self._builder)
+        self._escapes = Escapes()
+        self._internal: set[Node] = set()
+        self._guesses: Counter[str | None] = Counter()
+        self.failure: tuple[Exception, Invocation] | None = None
+        """The last op that raised."""
+
+    def add_inputs(self, arguments: Mapping[str, Any]) -> None:
+        """Add an input for each tensor in the arguments, which are given by name."""
+        for (*scope, name), tensor in find(arguments, is_tensor):
+            value = self._builder.input(name, *type_of(tensor), tuple(scope))
+            if tensor not in self._flow:
+                self._flow.bind_source(tensor, value)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Record this thread's ops."""
+        self.stack.start(sys._getframe(2))
+        try:
+            with intercepting(self._handle):
+                yield
+        finally:
+            self.stack.stop()
+
+    def add_unused_parameters(self, model: nn.Module) -> None:
+        """Add the weights that the call did not read, so that the graph has all of the model's."""
+        for parameter in model.parameters():
+            if parameter not in self._flow:
+                self._read(parameter, self.stack.locate(None)).producer.attrs["unused"] = True
+
+    def finish(self, result: Any, warn: Warn) -> Graph:
+        """Add an output for each tensor in the call's result, and return the graph."""
+        place, escaped = self.stack.locate(None), self._escapes.value_of
+        results = [
+            (path, escaped(item) or self._read(physical(item), place))
+            for path, item in find(result, lambda each: is_tensor(each) or bool(escaped(each)))
+        ]
+        add_outputs(self._builder, results)
+        graph = self._builder.graph
+        for warning in self._escapes.warnings(graph):
+            warn(warning)
+        drop_internal_checks(graph, self._internal, self._escapes.internal_tests())
+        return graph
+
+    def _handle(
+        self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType
+    ) -> Any:
+        with DisableTorchFunction():
+            place = self.stack.locate(frame)
+            if frame.f_code in CONTROL_FLOW_CODE:
+                place = place._replace(is_internal=False)
+            call = Invocation(function, args, kwargs)
+            self._prepare(call, place)
+            is_guess = self._must_guess(call, place)
+        try:
+            result = False if is_guess else function(*args, **kwargs)
+        except Exception as error:
+            self.failure = (error, call)
+            raise
+        if place.is_muted:
+            return result
+        with DisableTorchFunction():
+            if call.op in ESCAPES:
+                self._escape(call, result, place, is_guess)
+            elif function == _SETS_DATA:
+                self._flow.bind(call.tensors[0], self._read(call.tensors[1], place))
+            else:
+                result = self._record(call, result, place)
+        return result
+
+    def _prepare(self, call: Invocation, place: Place) -> None:
+        """Do what must be done while the operands are as they were."""
+        if self._keeper:
+            for tensor in call.tensors:
+                if tensor not in self._flow:
+                    self._keeper.keep(tensor)
+            for tensor in call.may_write():
+                self._keeper.before_write(tensor)
+        for tensor in call.written:
+            if tensor not in self._flow and not place.is_muted:
+                self._read(tensor, place)
+
+    def _must_guess(self, call: Invocation, place: Place) -> bool:
+        if call.op not in TESTS or not any(tensor.is_meta for tensor in call.tensors):
+            return False
+        self._guesses[place.source] += 1
+        return self._guesses[place.source] <= _MOST_GUESSES
+
+    def _escape(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
+        if call.tensors:
+            node = self._add_node(call, place)
+            node.add_output(*(("bool", ()) if call.op in TESTS else type_of(call.tensors[0])))
+            self._escapes.add(node, result, place, is_guess)
+
+    def _record(self, call: Invocation, result: Any, place: Place) -> Any:
+        """Add the node for an op that ran, if it did anything. Return what its caller gets."""
+        made = tensors_in(result)
+        if call.op in _FROM_DATA and made and self._is_literal(call):
+            self._add_data(made[0], place)
+            return result
+        if not call.written:
+            if call.op.endswith(("dropout", "dropout1d", "dropout2d", "dropout3d")):
+                result = _distinct(result, call)
+                made = tensors_in(result)
+            elif all(any(each is tensor for tensor in call.tensors) for each in made):
+                return result
+        node = self._add_node(call, place)
+        for tensor in {id(each): each for each in (*made, *call.written)}.values():
+            value = node.add_output(*type_of(tensor))
+            if (part := call.changed_part(tensor)) is not None:
+                self._flow.write(tensor, value, part)
+            else:
+                self._flow.bind(tensor, value)
+            if not (tensor.is_cpu or tensor.is_meta):
+                node.device = str(tensor.device)
+        return result
+
+    def _is_literal(self, call: Invocation) -> bool:
+        if call.op == "lift_fresh":
+            return True
+        return not any(call.operands(self._escapes))
+
+    def _add_data(self, tensor: torch.Tensor, place: Place) -> None:
+        """Add a tensor that was made from Python's or NumPy's data."""
+        scope = place.call.scope
+        if sources := self._escapes.sources(tensor, place.call):
+            value = self._builder.node("from_numpy", "", scope, sources).add_output(
+                *type_of(tensor)
+            )
+        else:
+            value = self._builder.constant("", literal(tensor), scope)
+        self._describe(value.producer, place)
+        self._flow.bind(tensor, value)
+
+    def _add_node(self, call: Invocation, place: Place) -> Node:
+        operands = list(call.operands(self._escapes))
+        inputs: list[Value] = []
+        # In `x[i] += y`, the value that is assigned already is the write that `x` has missed.
+        is_assignment = call.op == "setitem"
+        for _, item in reversed(operands) if is_assignment else operands:
+            besides = inputs if is_assignment else ()
+            inputs.append(item if isinstance(item, Value) else self._read(item, place, besides))
+        if is_assignment:
+            inputs.reverse()
+        node = self._builder.node(
+            call.op, "", place.call.scope, inputs, category=call.operator.category
+        )
+        node.input_names = tuple([name for name, _ in operands])
+        node.attrs = call.attrs()
+        self._describe(node, place)
+        return node
+
+    def _describe(self, node: Node, place: Place) -> None:
+        node.source, node.step = place.source, place.step
+        if place.call.class_name:
+            node.attrs["module"] = place.call.class_name
+        if place.is_internal:
+            self._internal.add(node)
+
+    def _read(self, tensor: torch.Tensor, place: Place, besides: Any = ()) -> Value:
+        if tensor not in self._flow:
+            self._flow.bind_source(tensor, add_source(self._builder, self._index, tensor, place))
+        return self._flow.read(tensor, besides)
+
+
+def _distinct(result: Any, call: Invocation) -> Any:
+    """Tell an idle dropout's result from its operand, whose other readers must not follow it.
+
+    Where autograd is watching, an alias could change the order in which gradients add up.
+    """
+    if type(result) is not torch.Tensor or result is not call.tensors[0]:
+        return result
+    return result if result.requires_grad and torch.is_grad_enabled() else result.detach()

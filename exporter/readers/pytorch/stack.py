@@ -1,0 +1,207 @@
+"""Where in the model an op runs, read from Python's call stack.
+
+The stack needs no hooks, so the model is not touched, and it also shows what hooks miss: a direct
+call of `forward`, another method of a submodule, and a custom autograd function.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from exporter.readers.pytorch.modules import ModuleIndex, class_name
+from exporter.readers.pytorch.structures import find, is_module, is_object
+from exporter.readers.pytorch.vocabulary import Scope, repeated
+
+_NOT_THE_USERS = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.dirname(__file__) + os.sep,
+    "<eval_with_key>",
+)
+_APPLY = torch.autograd.Function.apply.__func__.__code__
+_INITIALISE = nn.modules.lazy.LazyModuleMixin._infer_parameters.__code__
+_ENTRIES = ("forward", "__call__")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call:
+    """One call of a module, of a custom autograd function, or of the whole model."""
+
+    scope: Scope
+    path: Scope
+    """The module's path, which unlike the scope is the same for all its calls."""
+    module: nn.Module | None
+    class_name: str | None
+    caller: Call | None = None
+    is_function: bool = False
+
+    def outwards(self) -> Iterator[Call]:
+        """Yield this call and then those that it is inside."""
+        call: Call | None = self
+        while call:
+            yield call
+            call = call.caller
+
+    def place(self, paths: list[Scope]) -> list[tuple[Scope, Scope]]:
+        """Return the scope and path of those paths that are below the nearest call."""
+        for call in self.outwards():
+            depth = len(call.path)
+            below = [path for path in paths if path[:depth] == call.path]
+            if below and not call.is_function:
+                return [(call.scope + path[depth:], path) for path in sorted(below, key=len)]
+        return [(path, path) for path in paths]
+
+
+class Place(NamedTuple):
+    """What one frame and those above it say."""
+
+    call: Call
+    user: FrameType | str | None = None
+    """The user's innermost frame, or a recorded `file:line`."""
+    step: str | None = None
+    has_begun: bool = False
+    """Whether the call's own function is running, so that any further one is a helper."""
+    is_internal: bool = False
+    """Whether this frame is PyTorch's."""
+    is_muted: bool = False
+    """Whether a lazy module is making its weights, which is no part of the model's work."""
+
+    @property
+    def source(self) -> str | None:
+        """Return the user's current line."""
+        if isinstance(self.user, FrameType):
+            return f"{self.user.f_code.co_filename}:{self.user.f_lineno}"
+        return self.user
+
+
+class CallStack:
+    """Follows one thread's stack. Each frame is studied once, however many ops run below it."""
+
+    def __init__(self, model: nn.Module | None, index: ModuleIndex) -> None:
+        self._index = index
+        self._root = Place(Call((), (), model, None if model is None else class_name(model)))
+        self._places: dict[FrameType, Place] = {}
+        self._calls: Counter[Scope] = Counter()
+        self._strangers: Counter[Scope] = Counter()
+        if model is not None:
+            index.add(model, ())
+
+    def start(self, frame: FrameType | None) -> None:
+        """Take this frame and those above it to be outside the model."""
+        self._places = dict.fromkeys(reversed(list(_outwards(frame))), self._root)
+
+    def stop(self) -> None:
+        """Let go of the frames, and so of their variables."""
+        self._places.clear()
+
+    def locate(self, frame: FrameType | None) -> Place:
+        """Return the place of a running frame."""
+        places, new = self._places, []
+        while frame is not None and frame not in places:
+            new.append(frame)
+            frame = frame.f_back
+        while places and next(reversed(places)) is not frame:
+            places.popitem()
+        place = self._root if frame is None else places[frame]
+        for each in reversed(new):
+            place = places[each] = self._enter(each, place)
+        return place
+
+    def pin(self, frame: FrameType, place: Place) -> None:
+        """Say where a running frame is. An interpreter knows better than its frames do."""
+        self.locate(frame)
+        self._places[frame] = place
+
+    def _enter(self, frame: FrameType, place: Place) -> Place:
+        code = frame.f_code
+        is_users, is_method, name = _study(code)
+        call, user, step, has_begun, _, is_muted = place
+        if is_method and is_module(owner := frame.f_locals.get(code.co_varnames[0])):
+            if all(owner is not each.module for each in call.outwards()):
+                call, step, has_begun = self._call_module(owner, place), None, False
+            if owner is call.module and name in _ENTRIES:
+                step, has_begun = None, False
+        elif code is _APPLY and not (cls := frame.f_locals["cls"]).__module__.startswith("torch."):
+            scope = self._next_call((*call.scope, cls.__name__))
+            call = Call(scope, call.path, call.module, cls.__name__, call, is_function=True)
+            step, has_begun = None, False
+        if is_users and name:
+            if has_begun and name not in _ENTRIES:
+                step = step or name
+            has_begun = True
+        is_muted = is_muted or code is _INITIALISE
+        return Place(call, frame if is_users else user, step, has_begun, not is_users, is_muted)
+
+    def _call_module(self, module: nn.Module, place: Place) -> Call:
+        caller = place.call
+        if not self._index.paths(module):
+            self._adopt(module, place)
+        options = caller.place(self._index.paths(module))
+        scope, path = options[0]
+        if path != caller.path:  # Else the caller only wraps it.
+            if path and path[-1].isdigit():  # One module may fill several places in a list.
+                siblings = [each for each in options if each[1][:-1] == path[:-1]]
+                scope, path = min(siblings, key=lambda each: self._calls[each[0]])
+            scope = self._next_call(scope)
+        return Call(scope, path, module, class_name(module), caller)
+
+    def _next_call(self, scope: Scope) -> Scope:
+        self._calls[scope] += 1
+        return repeated(scope, self._calls[scope]) if scope else scope
+
+    def _adopt(self, module: nn.Module, place: Place) -> None:
+        """Name a module from outside the model after the caller's variable, or else its class."""
+        found = [
+            (path, item) for path, item in find(variables(place), is_object) if is_module(item)
+        ]
+        # A loop's variable comes after the list that it runs over, and a child after its parent.
+        found.sort(key=lambda each: (each[1] is module, -len(each[0])))
+        for path, item in [*found, ((class_name(module),), module)]:
+            if not self._index.paths(item) and any(each is module for each in item.modules()):
+                path = (*place.call.path, *path)
+                self._strangers[path] += 1
+                if self._strangers[path] > 1:
+                    path = (*path[:-1], f"{path[-1]}_{self._strangers[path]}")
+                self._index.add(item, path)
+                return
+
+
+def variables(place: Place) -> dict[str, Any]:
+    """Return the variables that the user's function can name, with `self`'s fields for `self`."""
+    if not isinstance(frame := place.user, FrameType):
+        return {}
+    names = [name for name in frame.f_code.co_names if name in frame.f_globals]
+    found = {name: frame.f_globals[name] for name in names} | dict(frame.f_locals)
+    owner = found.pop("self", None)
+    return found if is_module(owner) else {**getattr(owner, "__dict__", {}), **found}
+
+
+def is_users_file(filename: str) -> bool:
+    """Tell the model's code, a library's included, from PyTorch's and ours."""
+    return not filename.startswith(_NOT_THE_USERS)
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+@lru_cache(maxsize=4096)
+def _study(code: CodeType) -> tuple[bool, bool, str | None]:
+    """Return whether code is the user's, whether it is a method, and its name if that tells."""
+    name = code.co_name
+    is_special = name.startswith("__") and name != "__call__"
+    is_method = code.co_argcount > 0 and code.co_varnames[0] == "self" and not is_special
+    is_decorator = "<locals>" in code.co_qualname and code.co_flags & inspect.CO_VARARGS
+    is_nameless = name.startswith("<") or (is_decorator and name not in _ENTRIES)
+    return is_users_file(code.co_filename), is_method, None if is_nameless else name

@@ -1,0 +1,217 @@
+"""Undoes what a call does to the model, its inputs and the random generators."""
+
+from __future__ import annotations
+
+import operator
+import random
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from exporter.readers.pytorch.structures import (
+    ATOMS,
+    OBJECT_DEPTH,
+    holds_data,
+    is_module,
+    is_tensor,
+    slots_of,
+)
+from exporter.readers.pytorch.values import storage_of
+
+_SMALL = 4096
+"""Tensors and arrays of up to this many elements are copied at once, whatever may change them."""
+
+_LONGEST = 10_000
+"""A longer container is a data set. It is put back, but we do not look into its items."""
+
+_GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
+    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
+    random.Random: (random.Random.getstate, random.Random.setstate),
+    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
+    np.random.Generator: (
+        lambda generator: generator.bit_generator.state,
+        lambda generator, state: setattr(generator.bit_generator, "state", state),
+    ),
+}
+
+
+@contextmanager
+def preserved() -> Iterator[Snapshot]:
+    """Put back, at the end, the global random state and all that the snapshot was shown."""
+    with ExitStack() as undo:
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        undo.enter_context(torch.random.fork_rng(devices, device_type="cuda"))
+        if torch.backends.mps.is_available():
+            undo.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        yield Snapshot(undo)
+
+
+class Snapshot:
+    """Shallow copies of objects and containers. Large tensors are copied only before a write."""
+
+    def __init__(self, undo: ExitStack) -> None:
+        self._undo = undo
+        self._seen: dict[int, Any] = {}
+        self._unsaved: dict[int, list[_TensorState]] = {}
+        """By the identity of their memory."""
+
+    def keep(self, root: object) -> None:
+        """Save the state of all that can be reached from `root`, unless that was done."""
+        pending = [(root, 0)]
+        with torch._C.DisableTorchFunction():
+            while pending:
+                item, depth = pending.pop()
+                if id(item) in self._seen:
+                    continue
+                self._seen[id(item)] = item
+                is_container = isinstance(item, dict | list | tuple | set | deque)
+                depth = 0 if is_module(item) else depth + (not is_container)
+                inside = self._save(item, depth <= OBJECT_DEPTH)
+                if len(inside) <= _LONGEST:
+                    pending += [(each, depth) for each in inside if type(each) not in ATOMS]
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        """Copy the kept tensors that share their memory with this one."""
+        for state in self._unsaved.pop(_memory(tensor), ()):
+            state.save_elements()
+
+    def _save(self, item: Any, opens_objects: bool) -> list[Any]:
+        """Arrange for one object to be put back, and return what it holds."""
+        later = self._undo.callback
+        if is_tensor(item):
+            state = _TensorState(item)
+            later(state.restore)
+            self._unsaved.setdefault(_memory(item), []).append(state)
+        elif isinstance(item, dict):
+            keys, values = list(item), list(item.values())
+            later(_restore_dict, item, keys, values)
+            return values if type(item) is dict else [*values, getattr(item, "__dict__", 0) or 0]
+        elif isinstance(item, list | set | deque):
+            later(_restore_collection, item, items := list(item))
+            return items
+        elif isinstance(item, tuple):
+            return list(item)
+        elif type(item) in _GENERATORS:
+            get, put = _GENERATORS[type(item)]
+            later(put, item, get(item))
+        elif type(item) is np.ndarray:
+            if item.size <= _SMALL and item.flags.writeable:
+                later(np.copyto, item, item.copy())
+        elif is_module(item) or (opens_objects and holds_data(type(item))):
+            return self._save_object(item)
+        return []
+
+    def _save_object(self, item: Any) -> list[Any]:
+        fields = {name: getattr(item, name) for name in slots_of(type(item)) if hasattr(item, name)}
+        fields["__class__"] = type(item)  # A lazy module changes its class.
+        write = object.__setattr__
+        if isinstance(item, torch.jit.RecursiveScriptModule):  # Its state lives in C++.
+            fields |= _script_attributes(item)
+            write = _set_script_attribute
+        self._undo.callback(_restore_fields, item, fields, write)
+        return [*fields.values(), getattr(item, "__dict__", None)]
+
+
+class _TensorState:
+    """All of a tensor that a call can change."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self._class = tensor, type(tensor)
+        self._data = tensor.data
+        self._storage = storage_of(tensor)  # Alive, it keeps its identity.
+        self._requires_grad = tensor.requires_grad
+        self._version = None if tensor.is_inference() else tensor._version
+        self._elements: torch.Tensor | None = None
+        self._grad = tensor.grad if tensor.is_leaf else None
+        if self._grad is not None and torch.is_grad_enabled():
+            tensor.grad = None  # A backward pass inside the model would add to it in place.
+        if type(tensor) is torch.Tensor and self._is_dense and tensor.numel() <= _SMALL:
+            self.save_elements()
+
+    @property
+    def _is_dense(self) -> bool:
+        data = self._data
+        return type(data) is torch.Tensor and self._storage is not None and not data.is_nested
+
+    def save_elements(self) -> None:
+        if self._elements is None and not self._data.is_meta:
+            self._elements = self._data.clone()
+
+    def restore(self) -> None:
+        tensor, data = self._tensor, self._data
+        with torch._C.DisableTorchFunction(), torch.inference_mode(data.is_inference()):
+            saved = self._elements
+            if saved is not None and not (self._is_dense and _is_same(data, saved)):
+                data.copy_(saved)
+            if self._storage is None:
+                if saved is not None:
+                    tensor.data = data
+            elif self._is_dense and _placement(tensor) != _placement(data):
+                tensor.data = data
+            if type(tensor) is not self._class:
+                tensor.__class__ = self._class
+            if tensor.is_leaf:
+                if tensor.requires_grad != self._requires_grad:
+                    tensor.requires_grad = self._requires_grad
+                if tensor.grad is not self._grad:
+                    tensor.grad = self._grad
+            # A backward pass that is still to come refuses tensors whose version has moved.
+            if self._version is not None and tensor._version != self._version:
+                torch._C._autograd._unsafe_set_version_counter([tensor], [self._version])
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    storage = storage_of(tensor)
+    return id(tensor if storage is None else storage)
+
+
+def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return _memory(tensor), tensor.storage_offset(), tensor.size(), tensor.stride(), tensor.dtype
+
+
+def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return bool(torch.equal(first, second))
+
+
+def _is_unchanged(now: Any, before: list[Any]) -> bool:
+    return len(now) == len(before) and all(map(operator.is_, now, before))
+
+
+def _restore_dict(item: dict[Any, Any], keys: list[Any], values: list[Any]) -> None:
+    if not (_is_unchanged(item, keys) and _is_unchanged(item.values(), values)):
+        item.clear()
+        for key, value in zip(keys, values, strict=True):
+            item[key] = value
+
+
+def _restore_collection(item: Any, items: list[Any]) -> None:
+    if not _is_unchanged(item, items):
+        item.clear()
+        (item.update if isinstance(item, set) else item.extend)(items)
+
+
+def _restore_fields(item: Any, fields: dict[str, Any], write: Callable[..., None]) -> None:
+    for name, value in fields.items():
+        if (type(item) if name == "__class__" else getattr(item, name, None)) is not value:
+            write(item, name, value)
+
+
+def _script_attributes(module: nn.Module) -> dict[str, Any]:
+    """Return the attributes that a TorchScript module's methods may assign to."""
+    found = {name: value for name, value in (*module._parameters.items(), *module._buffers.items())}
+    for method in module._c._method_names():
+        for node in module._c._get_method(method).graph.findAllNodes("prim::SetAttr"):
+            if module._c.hasattr(name := node.s("name")):
+                found[name] = module._c.getattr(name)
+    return found
+
+
+def _set_script_attribute(module: nn.Module, name: str, value: Any) -> None:
+    module._c.setattr(name, value)

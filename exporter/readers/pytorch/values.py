@@ -1,0 +1,110 @@
+"""PyTorch's tensors and settings, in the terms of the IR."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from typing import Any
+
+import torch
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
+
+from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, Tensor
+from exporter.ir.tensors import PREVIEW_ELEMENTS, format_shape, is_small
+
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_CONVERSIONS = ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex))
+_SPELLED = (
+    *(str, enum.Enum, range, slice, torch.device, torch.layout, torch.memory_format),
+    *(torch.SymInt, torch.SymFloat, torch.SymBool),
+)
+
+
+def physical(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor behind the wrappers of `vmap` and `grad`, with all its dimensions."""
+    while is_functorch_wrapped_tensor(tensor):
+        tensor = get_unwrapped(tensor)
+    return tensor
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """Return the memory that a tensor shares with its views. Sparse tensors have none."""
+    try:
+        return tensor.untyped_storage()
+    except (RuntimeError, ValueError):
+        return None
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """Spell a dtype as the IR does."""
+    return str(dtype).removeprefix("torch.")
+
+
+def type_of(tensor: torch.Tensor) -> tuple[str, Shape]:
+    """Return the dtype and shape. A ragged dimension is unknown."""
+    dtype = dtype_name(tensor.dtype)
+    if torch.nn.parameter.is_lazy(tensor):
+        return dtype, None
+    if tensor.is_nested:
+        return dtype, tuple(_regular_size(tensor, axis) for axis in range(tensor.dim()))
+    return dtype, tuple([size if type(size) is int else str(size) for size in tensor.shape])
+
+
+def spell_type(tensor: torch.Tensor) -> str:
+    """Describe a tensor for a message: `2x8 float32`."""
+    dtype, shape = type_of(tensor)
+    return f"{format_shape(shape)} {dtype}"
+
+
+def literal(tensor: torch.Tensor) -> Tensor:
+    """Return a constant, with its values if it is small and has any."""
+    dtype, shape = type_of(tensor)
+    if not is_small(shape):
+        return Tensor(dtype, shape)
+    try:
+        return Tensor(dtype, shape, tuple(tensor.detach().reshape(-1).tolist()))
+    except RuntimeError:  # Meta, sparse and quantized tensors cannot list their elements.
+        return Tensor(dtype, shape)
+
+
+def attr_of(value: Any) -> Attr:
+    """Return a setting as an attribute. An object that has no spelling shows its class."""
+    if type(value) in _PLAIN:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, list | tuple):
+        if len(value) > PREVIEW_ELEMENTS:
+            return f"{len(value)} values"
+        return tuple(map(attr_of, value))
+    if isinstance(value, torch.dtype):
+        return DTypeAttr(dtype_name(value))
+    if isinstance(value, _SPELLED):
+        return str(value).removeprefix("torch.")
+    for kind, convert in _CONVERSIONS:
+        if isinstance(value, kind):
+            return convert(value)  # type: ignore[no-any-return]
+    if isinstance(value, torch.Tensor | torch.fx.Node):
+        return "tensor"
+    if callable(value) and not isinstance(value, torch.ScriptObject):
+        return FunctionAttr(getattr(value, "__name__", type(value).__name__))
+    return type(value).__name__
+
+
+def spell_index(index: Any) -> str:
+    """Spell a subscript as it was written: `:, :2, None`."""
+    if isinstance(index, tuple):
+        return ", ".join(map(spell_index, index))
+    if isinstance(index, slice):
+        bounds = (index.start, index.stop, index.step)
+        spelled = ("" if bound is None else spell_index(bound) for bound in bounds)
+        return ":".join(spelled).removesuffix(":" if index.step is None else "")
+    if isinstance(index, list) and len(index) <= PREVIEW_ELEMENTS:
+        return f"[{spell_index(tuple(index))}]"
+    return "..." if index is Ellipsis else str(attr_of(index))
+
+
+def _regular_size(tensor: torch.Tensor, axis: int) -> int | None:
+    try:
+        size = tensor.size(axis)
+    except RuntimeError:
+        return None
+    return size if type(size) is int else None
