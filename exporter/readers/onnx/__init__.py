@@ -1,0 +1,18 @@
+"""ONNX models: binary files, the three text forms, and `ModelProto` objects."""
+
+from exporter.readers.onnx import recognition
+from exporter.readers.support.reader import FileReader, ObjectReader, lazy
+
+READERS = (
+    FileReader(
+        format="onnx",
+        recognises=recognition.is_model_file,
+        read=lazy("exporter.readers.onnx.files:read_file"),
+        extensions=(".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"),
+    ),
+    ObjectReader(
+        format="onnx",
+        recognises=recognition.is_model_proto,
+        read=lazy("exporter.readers.onnx.model:read_model"),
+    ),
+)

@@ -1,0 +1,73 @@
+"""Weighs the types that a model declares against those that we work out.
+
+Declared types go stale when a tool edits a model, for instance to make its batch size dynamic.
+So they only fill gaps, and one contradiction discredits that aspect of all of them.
+"""
+
+from __future__ import annotations
+
+from enum import Flag, auto
+
+from exporter.ir import Dim, Shape
+from exporter.readers.onnx import dims
+from exporter.readers.onnx.facts import Fact
+
+
+class Aspect(Flag):
+    """The parts of a declared type."""
+
+    NONE = 0
+    DTYPES = auto()
+    RANKS = auto()
+    SIZES = auto()
+
+
+class Trust:
+    """Which aspects of a model's declared types were relied on, and which proved stale."""
+
+    def __init__(self) -> None:
+        self._stale = self._used = Aspect.NONE
+
+    def was_misled(self) -> bool:
+        """Tell whether something stale was relied on since last asked, so the work must be redone."""
+        misled, self._used = self._stale & self._used, Aspect.NONE
+        return bool(misled)
+
+    def complete(self, inferred: Fact, declared: Fact) -> Fact:
+        """Return a fact with its gaps filled from a declared type."""
+        if inferred.dtype and inferred.containers != declared.containers:
+            return inferred
+        dtype = inferred.dtype
+        if dtype and declared.dtype and dtype != declared.dtype:
+            self._stale |= Aspect.DTYPES
+        elif not dtype and declared.dtype and self._relies_on(Aspect.DTYPES):
+            dtype = declared.dtype
+        shape = self._shape(inferred.shape, declared.shape)
+        return Fact(dtype, shape, inferred.values, inferred.containers or declared.containers)
+
+    def _shape(self, inferred: Shape, declared: Shape) -> Shape:
+        if declared is None or inferred == declared:
+            return inferred
+        if inferred is None:
+            if not self._relies_on(Aspect.RANKS):
+                return None
+            inferred = (None,) * len(declared)
+        if len(inferred) != len(declared):
+            self._stale |= Aspect.RANKS | Aspect.SIZES
+            return inferred
+        return tuple(map(self._dim, inferred, declared))
+
+    def _dim(self, inferred: Dim, declared: Dim) -> Dim:
+        if declared is None or inferred == declared:
+            return inferred
+        if isinstance(declared, int) and (isinstance(inferred, int) or dims.varies(inferred)):
+            self._stale |= Aspect.SIZES
+        elif dims.is_private(inferred) and self._relies_on(Aspect.SIZES):
+            return declared
+        return inferred
+
+    def _relies_on(self, aspect: Aspect) -> bool:
+        if aspect & self._stale:
+            return False
+        self._used |= aspect
+        return True

@@ -1,0 +1,82 @@
+"""From a file in any of ONNX's four encodings to a `ModelProto` without weights."""
+
+from __future__ import annotations
+
+import re
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+
+from exporter import limits
+from exporter.errors import DamagedModelError
+from exporter.ir import Graph
+from exporter.readers.onnx.model import graph_of
+from exporter.readers.onnx.protos import MalformedError
+from exporter.readers.onnx.recognition import COMMENT_LINE, encoding_of
+from exporter.readers.support import wire
+from exporter.readers.support.files import ModelFile
+from exporter.readers.support.reader import Request
+
+_PAYLOADS = {
+    "TensorProto": (
+        "raw_data",
+        "float_data",
+        "double_data",
+        "int32_data",
+        "int64_data",
+        "uint64_data",
+        "string_data",
+    )
+}
+_PARSE_ERRORS = (
+    DecodeError,
+    text_format.Error,
+    json_format.Error,
+    onnx.parser.ParseError,
+    # How exceptions of the C++ parser arrive, and nesting too deep for the Python ones:
+    IndexError,
+    OverflowError,
+    RuntimeError,
+    ValueError,
+)
+_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
+
+
+def read_file(file: ModelFile, request: Request) -> Graph:
+    """Read an ONNX file. Its external data is never opened."""
+    try:
+        return graph_of(_parse(file), request)
+    except MalformedError as error:
+        raise _damaged(file, error) from error
+
+
+def _parse(file: ModelFile) -> onnx.ModelProto:
+    try:
+        match encoding_of(file):
+            case "syntax":
+                return _parse_syntax(file.text())
+            case "textproto":
+                return text_format.Parse(file.text(), onnx.ModelProto(), allow_unknown_field=True)
+            case "json":
+                return json_format.Parse(file.text(), onnx.ModelProto(), ignore_unknown_fields=True)
+            case _:
+                return wire.parse_without_weights(onnx.ModelProto, file.data, _PAYLOADS)
+    except _PARSE_ERRORS as error:
+        raise _damaged(file, error) from error
+
+
+def _parse_syntax(text: str) -> onnx.ModelProto:
+    """Check the nesting first: the C++ parser recurses, and could overflow the stack."""
+    text = COMMENT_LINE.sub("", text)
+    depth = 0
+    for opening, closing in _BRACKET.findall(text):
+        depth += len(opening) - len(closing)
+        limits.NESTING.check(depth)
+    return onnx.parser.parse_model(text)
+
+
+def _damaged(file: ModelFile, error: Exception) -> DamagedModelError:
+    detail = error.args[0] if error.args else error
+    text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+    return file.damaged("an ONNX model", " ".join(text.split()))

@@ -1,0 +1,47 @@
+"""What PyTorch's dynamo exporter records about each node."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import NamedTuple
+
+from onnx import NodeProto
+
+from exporter.readers.onnx.protos import text
+
+_QUOTED = re.compile(r"'([^']*)'")
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_TORCH_FILE = re.compile(r"(^|[\\/])torch[\\/]|^<")
+
+
+class Origin(NamedTuple):
+    """Where in the user's model a node was made."""
+
+    modules: tuple[str, ...] | None
+    """The full path of each module that was running, outermost first, without the model."""
+    source: str | None
+
+
+def origin_of(proto: NodeProto) -> Origin:
+    """Return what a node's metadata says."""
+    metadata = {each.key: text(each.value) for each in proto.metadata_props}
+    return Origin(_modules(metadata), _source(metadata.get("pkg.torch.onnx.stack_trace", "")))
+
+
+def _modules(metadata: dict[str, str]) -> tuple[str, ...] | None:
+    """Both forms end with the name of the op itself."""
+    if scopes := metadata.get("pkg.torch.onnx.name_scopes"):
+        paths = _QUOTED.findall(scopes)
+    elif namespace := metadata.get("namespace"):
+        paths = [part.partition(": ")[0] for part in namespace.split("/")]
+    else:
+        return None
+    return tuple(sys.intern(path) for path in paths[:-1] if path)
+
+
+def _source(stack_trace: str) -> str | None:
+    for file, line in reversed(_FRAME.findall(stack_trace)):
+        if not _TORCH_FILE.search(file):
+            return f"{file}:{line}"
+    return None

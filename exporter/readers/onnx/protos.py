@@ -1,0 +1,131 @@
+"""From ONNX's tensors and attributes to plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto, numpy_helper
+
+from exporter.ir import Attr, DTypeAttr, Tensor
+from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
+from exporter.readers.onnx import dims
+from exporter.readers.onnx.facts import MOST_VALUES, Fact, dtype_name, from_type
+
+_DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "stash_type"})
+_LITERAL_DTYPES = {int: TensorProto.INT64, float: TensorProto.FLOAT}
+
+
+class MalformedError(Exception):
+    """The model breaks a rule of ONNX. The message is a clause that says which."""
+
+
+def text(string: str | bytes) -> str:
+    """Return a string field as text: protobuf hands over bytes where they are not UTF-8."""
+    return string if isinstance(string, str) else string.decode(errors="replace")
+
+
+def domain_of(string: str | bytes) -> str:
+    """Return a domain, with the default one spelled as empty."""
+    return "" if string == "ai.onnx" else text(string)
+
+
+def tensor_fact(proto: TensorProto | SparseTensorProto) -> Fact:
+    """Return a stored tensor's type, and its elements if they are few and in the model itself."""
+    shape = shape_of(proto.dims) if len(proto.dims) <= dims.LARGEST_RANK else None
+    if isinstance(proto, SparseTensorProto):
+        return Fact(proto.values.data_type, shape)
+    most = MOST_VALUES if proto.data_type == TensorProto.INT64 else PREVIEW_ELEMENTS
+    count = element_count(shape)
+    if count is None or count > most or proto.data_location == TensorProto.EXTERNAL:
+        return Fact(proto.data_type, shape)
+    try:
+        values = tuple(numpy_helper.to_array(proto).ravel().tolist())
+    except (KeyError, TypeError, ValueError):  # An unknown dtype, or data of another length.
+        return Fact(proto.data_type, shape)
+    return Fact(proto.data_type, shape, values)
+
+
+def constant_fact(attributes: Iterable[AttributeProto]) -> Fact:
+    """Return the tensor that a `Constant` node holds, in whichever attribute."""
+    for proto in attributes:
+        content = _content(proto)
+        if isinstance(content, TensorProto | SparseTensorProto):
+            return tensor_fact(content)
+        items = content if isinstance(content, tuple) else (content,)
+        if items and isinstance(items[0], int | float | bytes):
+            dtype = _LITERAL_DTYPES.get(type(items[0]), TensorProto.STRING)
+            values = tuple(map(_plain, items)) if len(items) <= MOST_VALUES else None
+            return Fact(dtype, (len(items),) if items is content else (), values)
+        if proto.type == AttributeProto.INTS:
+            return Fact(TensorProto.INT64, (0,), ())
+    return Fact()
+
+
+def preview(fact: Fact) -> Tensor:
+    """Return a stored tensor as the graph keeps it."""
+    return Tensor(dtype_name(fact.dtype), fact.shape, fact.values if is_small(fact.shape) else None)
+
+
+def graphs_in(proto: AttributeProto) -> list[GraphProto]:
+    """Return the sub-graphs that an attribute holds."""
+    return [proto.g] if proto.HasField("g") else list(proto.graphs)
+
+
+def attribute(proto: AttributeProto, name: str) -> Attr:
+    """Return the value of an attribute that is not a graph."""
+    content = _content(proto)
+    if isinstance(content, int) and name in _DTYPE_ATTRIBUTES:
+        dtype = dtype_name(content)
+        return DTypeAttr(dtype) if dtype else content
+    if isinstance(content, float):
+        return float(str(np.float32(content)))  # 0.1 as it was written, not 0.10000000149.
+    return tuple(map(_plain, content)) if isinstance(content, tuple) else _plain(content)
+
+
+_FIELDS: dict[int, str] = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.TYPE_PROTO: "tp",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
+
+
+def _content(proto: AttributeProto) -> Any:
+    """The oldest models do not state an attribute's type: the field that is set tells."""
+    field = _FIELDS.get(proto.type) or next(
+        (each.name for each, _ in proto.ListFields() if each.name in _FIELDS.values()), None
+    )
+    if field is None:
+        return None
+    content = getattr(proto, field)
+    return tuple(content) if proto.DESCRIPTOR.fields_by_name[field].is_repeated else content
+
+
+def _string(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content
+
+
+_CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
+    bytes: _string,
+    TensorProto: lambda proto: preview(tensor_fact(proto)),
+    SparseTensorProto: lambda proto: preview(tensor_fact(proto)),
+    TypeProto: lambda proto: DTypeAttr(from_type(proto, declared=True).shown()[0] or "?"),
+}
+
+
+def _plain(content: Any) -> Attr:
+    convert = _CONVERSIONS.get(type(content))
+    return convert(content) if convert else content  # type: ignore[no-any-return]
