@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from exporter.ir import Graph, Node, NodeKind
+from exporter.ir import Category, Graph, Node, NodeKind
 
 Scope = tuple[str, ...]
 
@@ -29,31 +29,56 @@ def scope_ops_by_weights(graph: Graph) -> None:
     """Give a graph without scopes those of its weights, in place.
 
     An op joins the layer of the weights it reads. An op without weights joins the deepest scope
-    that holds its nearest layers both upstream and downstream, so an activation stays in its
-    block and no scope is left and then entered again.
+    that holds both the last layer that it depends on and the first that depends on it, so an
+    activation or a residual sum stays in its block and no scope is left and then entered again.
     """
     ops = [node for node in graph.nodes if node.kind is NodeKind.OP]
-    layers: dict[Node, Scope] = {}
-    for node in ops:
-        scopes = [each.scope for each in node.producers() if each.kind in _WEIGHTS and each.scope]
-        if scopes:
-            layers[node] = common_scope(scopes)
-    upstream = dict(layers)
-    for node in ops:
-        if node not in layers and (
-            seen := [upstream[p] for p in node.producers() if p in upstream]
-        ):
-            upstream[node] = common_scope(seen)
-    downstream = dict(layers)
+    layers = _layers(ops)
+    # Positions in `ops` of the nearest layers. The model's inputs come before any layer.
+    upstream: dict[Node, int] = dict.fromkeys(graph.inputs, -1)
+    downstream: dict[Node, int] = {}
+    for position, node in enumerate(ops):
+        if node in layers:
+            upstream[node] = downstream[node] = position
+        elif seen := [upstream[each] for each in node.producers() if each in upstream]:
+            upstream[node] = max(seen)
     for node in reversed(ops):
         if node in downstream:
             for producer in node.producers():
                 if producer not in layers:
-                    scope = downstream[node]
-                    downstream[producer] = common_scope([scope, downstream.get(producer, scope)])
+                    downstream[producer] = min(downstream[node], downstream.get(producer, len(ops)))
     for node in ops:
-        if node in downstream and not node.scope:
-            node.scope = common_scope([downstream[node], upstream.get(node, downstream[node])])
+        if node in downstream and not node.scope and upstream.get(node) != -1:
+            nearest = downstream[node], upstream.get(node, downstream[node])
+            node.scope = common_scope(layers[ops[position]] for position in nearest)
+
+
+def _layers(ops: list[Node]) -> dict[Node, Scope]:
+    """Return the scope of each op that applies a weight.
+
+    An op that only prepares weights, by transposing or dequantising them, counts as a weight.
+    A product with a weight that has no scope joins the layer of the bias that is added to it.
+    """
+    layers: dict[Node, Scope] = {}
+    prepared: dict[Node, list[Scope]] = {}
+    unscoped: set[Node] = set()
+    for node in ops:
+        weights: list[Scope] = []
+        data: list[Node] = []
+        for producer in node.producers():
+            if producer.kind in _WEIGHTS or producer in prepared:
+                weights += prepared.get(producer, [producer.scope])
+            elif producer.kind is not NodeKind.CONSTANT:
+                data.append(producer)
+        if weights and not data:
+            prepared[node] = [common_scope(filter(None, weights))]
+        elif any(weights):
+            layers[node] = common_scope(filter(None, weights))
+            if node.category is Category.ELEMENTWISE:
+                layers.update(dict.fromkeys(unscoped.intersection(data), layers[node]))
+        elif weights:
+            unscoped.add(node)
+    return layers
 
 
 def place_with_readers(graph: Graph) -> None:

@@ -6,6 +6,7 @@ Protobuf copies every byte that it parses, unknown fields too, so payloads are c
 from __future__ import annotations
 
 import mmap
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -19,8 +20,11 @@ M = TypeVar("M", bound=Message)
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 
-LARGEST_PAYLOAD = 4096
-"""A tensor whose message is larger than this many bytes loses its payload."""
+LARGEST_PAYLOAD = 2048
+"""A tensor whose data takes more than this many bytes loses all of it."""
+
+_RESIDENT_BYTES = 16 << 20
+_ELEMENTS = {VARINT: rb"[\x80-\xff]{0,9}[\x00-\x7f]", FIXED64: rb".{8}", FIXED32: rb".{4}"}
 
 
 class Field(NamedTuple):
@@ -41,20 +45,24 @@ def fields(buffer: Buffer, start: int = 0, end: int | None = None) -> Iterator[F
     end = len(buffer) if end is None else min(end, len(buffer))
     position = start
     while position < end:
-        tag, start = read_varint(buffer, position)
-        number, wire_type = tag >> 3, tag & 7
-        if number == 0 or wire_type not in (VARINT, FIXED64, BYTES, FIXED32):
-            raise DecodeError(f"bad field tag at byte {position}")
-        if wire_type == VARINT:
-            _, position = read_varint(buffer, start)
-        elif wire_type == BYTES:
-            length, start = read_varint(buffer, start)
-            position = start + length
-        else:
-            position = start + (8 if wire_type == FIXED64 else 4)
-        yield Field(number, wire_type, start, position)
+        field = Field(*_field_at(buffer, position))
+        position = field.end
+        yield field
     if position > end:
         raise DecodeError(f"a field runs {position - end:,} bytes past the end")
+
+
+def _field_at(buffer: Buffer, position: int) -> tuple[int, int, int, int]:
+    tag, start = read_varint(buffer, position)
+    number, wire_type = tag >> 3, tag & 7
+    if number == 0 or wire_type not in (VARINT, FIXED64, BYTES, FIXED32):
+        raise DecodeError(f"bad field tag at byte {position}")
+    if wire_type == BYTES:
+        length, start = read_varint(buffer, start)
+        return number, wire_type, start, start + length
+    if wire_type == VARINT:
+        return number, wire_type, start, read_varint(buffer, start)[1]
+    return number, wire_type, start, start + (8 if wire_type == FIXED64 else 4)
 
 
 def leading_fields(
@@ -74,6 +82,8 @@ def leading_fields(
 
 def read_varint(buffer: Buffer, position: int) -> tuple[int, int]:
     """Return the unsigned number at a position, and the position after it."""
+    if position < len(buffer) and (value := buffer[position]) < 0x80:
+        return value, position + 1
     value = 0
     for index, byte in enumerate(buffer[position : position + 10]):
         value |= (byte & 0x7F) << (7 * index)
@@ -97,43 +107,59 @@ def parse_without_weights(
     end = len(buffer) if end is None else end
     if end > len(buffer):
         raise DecodeError(f"the message runs {end - len(buffer):,} bytes past the end")
-    slim = _slim(buffer, start, end, message_class.DESCRIPTOR, payloads, depth=0)
+    slim = _Slimmer(buffer, payloads).message(start, end, message_class.DESCRIPTOR, depth=0)
     return message_class.FromString(slim)
 
 
-def _slim(
-    buffer: Buffer,
-    start: int,
-    end: int,
-    descriptor: Any,
-    payloads: Mapping[str, Collection[str]],
-    depth: int,
-) -> bytes:
-    if end - start <= LARGEST_PAYLOAD:
-        return buffer[start:end]
-    limits.NESTING.check(depth)
-    dropped = {descriptor.fields_by_name[name].number for name in payloads.get(descriptor.name, ())}
-    pieces: list[bytes] = []
-    kept_from = previous_end = start
-    for field in fields(buffer, start, end):
-        field_from, previous_end = previous_end, field.end
-        is_large = field.end - field.start > LARGEST_PAYLOAD
-        if field.end > end or not (is_large or field.number in dropped):
-            continue
-        declared = descriptor.fields_by_number.get(field.number)
-        if field.number in dropped or declared is None:
-            pieces.append(buffer[kept_from:field_from])
-        elif declared.type == FieldDescriptor.TYPE_MESSAGE:
-            inner = _slim(
-                buffer, field.start, field.end, declared.message_type, payloads, depth + 1
-            )
-            header = _varint(field.number << 3 | BYTES) + _varint(len(inner))
-            pieces += (buffer[kept_from:field_from], header, inner)
-        else:
-            continue
-        kept_from = field.end
-    pieces.append(buffer[kept_from:end])
-    return b"".join(pieces)
+class _Slimmer:
+    """Copies a message without its payloads, in one pass from front to back."""
+
+    def __init__(self, buffer: Buffer, payloads: Mapping[str, Collection[str]]) -> None:
+        self._buffer, self._payloads = buffer, payloads
+        self._released = 0
+
+    def message(self, start: int, end: int, descriptor: Any, depth: int) -> bytes:
+        limits.NESTING.check(depth)
+        names = self._payloads.get(descriptor.name, ())
+        payload = {descriptor.fields_by_name[name].number for name in names}
+        kept, data = bytearray(), bytearray()
+        data_size = 0
+        position = start
+        while position < end:
+            number, wire_type, content, stop = _field_at(self._buffer, position)
+            if stop > end:
+                raise DecodeError(f"a field runs {stop - end:,} bytes past the end")
+            if number in payload:
+                if wire_type != BYTES:
+                    stop = self._end_of_run(self._buffer[position:content], wire_type, stop, end)
+                data_size += stop - position
+                if data_size <= LARGEST_PAYLOAD:
+                    data += self._buffer[position:stop]
+            elif stop - content <= LARGEST_PAYLOAD:
+                kept += self._buffer[position:stop]
+            elif declared := descriptor.fields_by_number.get(number):
+                if declared.type == FieldDescriptor.TYPE_MESSAGE:
+                    inner = self.message(content, stop, declared.message_type, depth + 1)
+                    kept += _varint(number << 3 | BYTES) + _varint(len(inner)) + inner
+                else:
+                    kept += self._buffer[position:stop]
+            position = stop
+            if position - self._released > _RESIDENT_BYTES:
+                self._release(position)
+        return bytes(kept + data if data_size <= LARGEST_PAYLOAD else kept)
+
+    def _end_of_run(self, tag: bytes, wire_type: int, position: int, end: int) -> int:
+        """Skip many elements of an unpacked repeated field at once."""
+        run = re.compile(b"(?s:%b%b){0,4096}" % (re.escape(tag), _ELEMENTS[wire_type]))
+        match = run.match(self._buffer, position, end)
+        return match.end() if match else position
+
+    def _release(self, position: int) -> None:
+        """Hand back the mapped pages before a position: once touched, they count as our memory."""
+        until = position - position % mmap.PAGESIZE
+        if isinstance(self._buffer, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self._buffer.madvise(mmap.MADV_DONTNEED, self._released, until - self._released)
+        self._released = until
 
 
 def _varint(value: int) -> bytes:
