@@ -37,6 +37,8 @@ def assign_names(graph: Graph) -> dict[Node, str]:
         _name_children(scope)
     if not graph.native:
         tidy(root, graph)
+        for scope in root.scopes():
+            scope.name = clean(scope.name) or "unnamed"
     split(root, DASHBOARD)
     for child in root.children:
         if child.name in RESERVED or child.name.startswith(_LIBRARY_PREFIX):

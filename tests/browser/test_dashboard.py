@@ -1,0 +1,79 @@
+import pytest
+
+import exporter
+from examples.resnet import resnet
+from exporter.ir import GraphBuilder, Tensor
+from tests.support import samples
+from tests.support.contract import children
+from tests.support.dashboard import eventually
+from tests.support.samples import op
+
+
+def test_a_model_opens_scope_by_scope_with_shapes_on_its_edges(show):
+    dashboard = show(resnet())
+    assert dashboard.shown() == {"image", "stem", "stage1", "stage2", "stage3", "head", "logits"}
+    dashboard.expand("stage2/block0/conv1")
+    assert {"stage2/block0/conv1/Conv", "stage2/block0/conv1/weight"} <= dashboard.shown()
+    assert "?\N{MULTIPLICATION SIGN}32\N{MULTIPLICATION SIGN}16\N{MULTIPLICATION SIGN}16" in (
+        dashboard.edge_labels()
+    )
+
+
+@pytest.mark.parametrize(
+    "build",
+    [lambda: samples.chain(3000), lambda: samples.fan(3000), lambda: samples.dense(150, 150)],
+    ids=["chain", "fan", "dense"],
+)
+def test_a_flat_graph_draws_down_to_its_ops(show, build):
+    dashboard, scopes = show(build()), children(exporter.to_graph_def(build()))
+    deepest = max(filter(None, scopes), key=lambda scope: (scope.count("/"), len(scopes[scope])))
+    dashboard.expand(deepest)
+    assert any(name.startswith(f"{deepest}/") for name in dashboard.shown())
+
+
+def test_names_that_mean_something_to_the_page_draw_as_plain_nodes(show):
+    names = ["constructor", "__proto__", "valueOf", "length", "__root__", "__function_library__f"]
+    names += ["a:b", "^c", "/d//e/", "编码器", "<img src=x onerror=alert(1)>", '"{\n}']
+    builder = GraphBuilder()
+    value = builder.constant("c", Tensor("float32", (2,), (float("nan"), float("inf"))))
+    for name in names:
+        value = op(builder, name, value, name=name, shape=(0, None), attrs={name: name})
+        value.producer.device = name
+    assert len(show(builder.graph).shown()) == len(names)
+
+
+def test_interleaved_numbered_ops_do_not_collapse_into_a_cycle(show):
+    builder = GraphBuilder()
+    value = builder.input("x")
+    for index in range(6):
+        value = op(
+            builder, "Exp", op(builder, "Log", value, name=f"log_{index}"), name=f"exp_{index}"
+        )
+    dashboard = show(builder.graph)
+    assert dashboard.shown(".series") == set()
+    assert len(dashboard.shown(".op")) == 13
+
+
+def test_a_loop_opens_as_scopes(show):
+    dashboard = show(samples.while_loop())
+    dashboard.expand("loop/body")
+    assert {"loop/(loop)", "loop/cond", "loop/body/Add"} <= dashboard.shown()
+
+
+def test_a_second_export_replaces_the_first_while_tensorboard_runs(show, run):
+    dashboard = show(samples.chain(1, "Old"))
+    exporter.export_to_tensorboard(samples.chain(1, "New"), run)
+    eventually(lambda: "New" in dashboard.get(f"plugin/graphs/graph?run={run.name}").text())
+    dashboard.open(run.name)
+    assert dashboard.shown() == {"x", "New", "y"}
+
+
+def test_named_graphs_share_a_run(dashboard, run):
+    for name in ("Decoder", "Encoder"):
+        exporter.export_to_tensorboard(samples.chain(1, name), run, name=name)
+    eventually(
+        lambda: set(dashboard.runs().get(run.name, {}).get("tags", ())) == {"Decoder", "Encoder"}
+    )
+    assert "Encoder" in dashboard.get(f"plugin/graphs/graph?run={run.name}&tag=Encoder").text()
+    dashboard.open(run.name)
+    assert dashboard.shown() == {"x", "Decoder", "y"}
