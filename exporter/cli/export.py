@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from exporter.api import export_to_tensorboard
+from exporter.api.exporting import export_to_tensorboard
 from exporter.cli import models
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from exporter.api import read
+from exporter.api.reading import read
 from exporter.cli.terminal import working
 from exporter.errors import ExportError, ModelNotFoundError, ModelRunError, UsageError
 from exporter.ir import Graph

@@ -2,10 +2,10 @@
 
 from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
 from exporter.ir.builder import GraphBuilder
-from exporter.ir.graph import Binding, Body, Graph, Node, Value
+from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Value
 from exporter.ir.tensors import Dim, Shape, Tensor
 from exporter.ir.validation import validate
-from exporter.ir.vocabulary import BodyKind, Category, NodeKind
+from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 
 __all__ = [
     "Attr",
@@ -18,6 +18,8 @@ __all__ = [
     "FunctionAttr",
     "Graph",
     "GraphBuilder",
+    "Mark",
+    "Measurement",
     "Node",
     "NodeKind",
     "Shape",

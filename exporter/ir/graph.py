@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from exporter.ir.attrs import Attr
 from exporter.ir.tensors import Shape, format_shape
-from exporter.ir.vocabulary import BodyKind, Category, NodeKind
+from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -58,6 +58,8 @@ class Node:
     """The user's code that made this node, as `file:line`."""
     step: str | None = None
     """A name shared by the ops that do one job in a scope, such as their helper function's."""
+    mark: Mark | None = None
+    measurement: Measurement | None = None
 
     @property
     def path(self) -> str:
@@ -87,6 +89,14 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.path} = {self.op}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """What one run of a node took."""
+
+    microseconds: float
+    output_bytes: int
 
 
 @dataclass(frozen=True, slots=True)

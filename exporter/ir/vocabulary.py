@@ -52,3 +52,15 @@ class BodyKind(StrEnum):
     CONDITION = "condition"
     BODY = "body"
     """A loop's body, or any other sub-graph that the node runs in its own way."""
+
+
+class Mark(StrEnum):
+    """Why a node deserves attention. Every writer colours by it, and never folds it away."""
+
+    ADDED = "added"
+    REMOVED = "removed"
+    CHANGED = "changed"
+    FAILED = "failed"
+    NOT_FINITE = "not finite"
+    """The first op to produce NaN or infinity."""
+    NO_GRADIENT = "no gradient"

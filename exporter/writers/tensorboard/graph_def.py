@@ -143,6 +143,9 @@ def _facts(node: Node, values: list[Value], name: str, op: str) -> Iterator[tupl
         yield "omitted_inputs", tuple(index for index, each in enumerate(node.inputs) if not each)
     if node.source:
         yield "source", node.source
+    if node.mark:
+        yield "status", str(node.mark)
+        yield "_XlaCluster", str(node.mark)  # The one colouring that the dashboard leaves to us.
 
 
 def _says_more(value: Value, node: Node) -> bool:

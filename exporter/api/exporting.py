@@ -1,4 +1,4 @@
-"""What users call. Writers are imported on first use, to keep `import exporter` quick."""
+"""From a model to TensorBoard."""
 
 from __future__ import annotations
 
@@ -6,40 +6,14 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from exporter.api.reading import as_graph
 from exporter.errors import UsageError
 from exporter.ir import Graph
 from exporter.passes.inline import inline
-from exporter.readers.registry import read_model
-from exporter.readers.support.reader import Request
-from exporter.reporting import Warn, reporting
+from exporter.reporting import reporting
 
 if TYPE_CHECKING:
     from tensorboard.compat.proto.graph_pb2 import GraphDef
-
-
-def read(
-    model: Any,
-    inputs: Any = None,
-    *,
-    kwargs: Mapping[str, Any] | None = None,
-    format: str | None = None,
-    strict: bool = False,
-    **options: Any,
-) -> Graph:
-    """Return a model's graph.
-
-    Args:
-        model: A live model, the path or URL of a saved one, or a `Graph`.
-        inputs: For a model that must be called: a tuple of positional arguments, one argument,
-            or a mapping of keyword arguments, such as a tokenizer returns.
-        kwargs: More keyword arguments for that call.
-        format: The reader to use, where the model is not recognised without it.
-        strict: Raise `ExportError` in place of any `ExportWarning`.
-        **options: Those of the model's own format, such as `signature` for a SavedModel.
-
-    """
-    with reporting(strict) as warn:
-        return _read(model, inputs, kwargs, format, options, warn)
 
 
 def to_graph_def(
@@ -57,7 +31,7 @@ def to_graph_def(
     `tf.compat.v1.GraphDef.FromString(result.SerializeToString())`.
     """
     with reporting(strict) as warn:
-        return _graph_def(_read(model, inputs, kwargs, format, options, warn))
+        return _graph_def(as_graph(model, inputs, kwargs, format, options, warn))
 
 
 def export_to_tensorboard(
@@ -84,22 +58,8 @@ def export_to_tensorboard(
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"A graph's name must be some text, not {name!r}. Or leave it out.")
     with reporting(strict) as warn:
-        graph_def = _graph_def(_read(model, inputs, kwargs, format, options, warn))
+        graph_def = _graph_def(as_graph(model, inputs, kwargs, format, options, warn))
     return write_event_file(directory, [graph_event(graph_def, name)])
-
-
-def _read(
-    model: Any,
-    inputs: Any,
-    kwargs: Mapping[str, Any] | None,
-    format: str | None,
-    options: Mapping[str, Any],
-    warn: Warn,
-) -> Graph:
-    if isinstance(model, Graph):
-        return model
-    request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
-    return read_model(model, request, format)
 
 
 def _graph_def(graph: Graph) -> GraphDef:

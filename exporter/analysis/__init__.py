@@ -1,0 +1,1 @@
+"""Graph to facts: costs, summaries and differences."""

@@ -1,0 +1,1 @@
+"""What users call. Writers are imported on first use, to keep `import exporter` quick."""

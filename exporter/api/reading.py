@@ -1,0 +1,51 @@
+"""From anything that users call a model to its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from exporter.ir import Graph
+from exporter.readers.registry import read_model
+from exporter.readers.support.reader import Request
+from exporter.reporting import Warn, reporting
+
+
+def read(
+    model: Any,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> Graph:
+    """Return a model's graph.
+
+    Args:
+        model: A live model, the path or URL of a saved one, or a `Graph`.
+        inputs: For a model that must be called: a tuple of positional arguments, one argument,
+            or a mapping of keyword arguments, such as a tokenizer returns.
+        kwargs: More keyword arguments for that call.
+        format: The reader to use, where the model is not recognised without it.
+        strict: Raise `ExportError` in place of any `ExportWarning`.
+        **options: Those of the model's own format, such as `signature` for a SavedModel.
+
+    """
+    with reporting(strict) as warn:
+        return as_graph(model, inputs, kwargs, format, options, warn)
+
+
+def as_graph(
+    model: Any,
+    inputs: Any,
+    kwargs: Mapping[str, Any] | None,
+    format: str | None,
+    options: Mapping[str, Any],
+    warn: Warn,
+) -> Graph:
+    """Read a model on behalf of a public function, unless it is a graph already."""
+    if isinstance(model, Graph):
+        return model
+    request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
+    return read_model(model, request, format)
