@@ -18,7 +18,8 @@ _NAMES = {
         QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearAdd QLinearMul""",
     Category.REDUCTION: "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare",
     Category.MOVEMENT: """GatherElements GatherND ScatterElements ScatterND CastLike DepthToSpace
-        SpaceToDepth Compress ReverseSequence Trilu SplitToSequence ConcatFromSequence SequenceAt""",
+        SpaceToDepth Compress ReverseSequence Trilu SplitToSequence ConcatFromSequence
+        SequenceAt""",
     Category.SHAPE: "Shape Size",
     Category.CONTROL: "SequenceMap",
 }

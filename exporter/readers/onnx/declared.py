@@ -29,7 +29,7 @@ class Trust:
         self._stale = self._used = Aspect.NONE
 
     def was_misled(self) -> bool:
-        """Tell whether something stale was relied on since last asked, so the work must be redone."""
+        """Tell whether something stale was relied on since this was last asked."""
         misled, self._used = self._stale & self._used, Aspect.NONE
         return bool(misled)
 

@@ -13,6 +13,7 @@ from exporter.readers.onnx.protos import text
 _QUOTED = re.compile(r"'([^']*)'")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _TORCH_FILE = re.compile(r"(^|[\\/])torch[\\/]|^<")
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 
 
 class Origin(NamedTuple):
@@ -36,6 +37,8 @@ def _modules(metadata: dict[str, str]) -> tuple[str, ...] | None:
     elif namespace := metadata.get("namespace"):
         paths = [part.partition(": ")[0] for part in namespace.split("/")]
     else:
+        return None
+    if _NO_MODULE in paths:
         return None
     return tuple(sys.intern(path) for path in paths[:-1] if path)
 

@@ -98,17 +98,18 @@ _FIELDS: dict[int, str] = {
     AttributeProto.SPARSE_TENSORS: "sparse_tensors",
     AttributeProto.TYPE_PROTOS: "type_protos",
 }
+_LIST_FIELDS = frozenset({"floats", "ints", "strings", "tensors", "sparse_tensors", "type_protos"})
 
 
 def _content(proto: AttributeProto) -> Any:
-    """The oldest models do not state an attribute's type: the field that is set tells."""
+    """Return the field that an attribute's type names or, in the oldest models, that is set."""
     field = _FIELDS.get(proto.type) or next(
         (each.name for each, _ in proto.ListFields() if each.name in _FIELDS.values()), None
     )
     if field is None:
         return None
     content = getattr(proto, field)
-    return tuple(content) if proto.DESCRIPTOR.fields_by_name[field].is_repeated else content
+    return tuple(content) if field in _LIST_FIELDS else content
 
 
 def _string(content: bytes) -> str | bytes:

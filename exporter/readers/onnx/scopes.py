@@ -1,4 +1,4 @@
-"""Gives nodes their scopes: from metadata, else from their names, else from their weights' names."""
+"""Gives nodes their scopes: from metadata, else their names, else their weights' names."""
 
 from __future__ import annotations
 
@@ -112,6 +112,7 @@ def _scope_by_modules(ops: list[Node], origins: Mapping[Node, Origin]) -> set[No
             continue
         limits.NESTING.check(len(modules))
         sources = [seen[each.producer] for each in node.inputs if each and each.producer in seen]
+        node.name = node.name.removeprefix("node_")
         calls: list[_Call] = []
         for parent, module in zip(("", *modules), modules, strict=False):
             *outer, own = module.removeprefix(f"{parent}.").split(".")

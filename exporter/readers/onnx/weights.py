@@ -51,11 +51,12 @@ def split_weight_name(name: str) -> tuple[Scope, str]:
 
 def place_initializers(graph: Graph, initializers: set[Node]) -> None:
     """Move each initializer into the scope of the reader that its name fits best, in place."""
-    homes: dict[Node, tuple[int, Scope]] = {}
+    homes: dict[Node, tuple[tuple[bool, int], Scope]] = {}
     for node in graph.nodes:
         if node.kind is NodeKind.OP:
             for producer in initializers.intersection(node.producers()):
-                fit = _fit(producer.name, node.scope)
+                # PyTorch stores equal weights once, and other layers read an `Identity` of it.
+                fit = node.op != "Identity", _fit(producer.name, node.scope)
                 if producer not in homes or fit > homes[producer][0]:
                     homes[producer] = fit, node.scope
     for node in initializers:

@@ -9,6 +9,7 @@ import onnx
 from onnx import NodeProto, TensorProto, defs, helper
 
 from exporter.readers.onnx.facts import UNKNOWN, Fact, dtype_name, from_type, to_type
+from exporter.readers.onnx.inference.hazards import is_hazardous
 from exporter.readers.onnx.inference.op import Op
 
 _LATEST = 1 << 30
@@ -54,12 +55,12 @@ def _ports(
 
 def infer(op: Op, schema: defs.OpSchema) -> list[Fact] | None:
     """Return what ONNX works out for an op's outputs, or `None` if it finds the op wrong."""
+    if is_hazardous(op):
+        return None
     known = _attribute_names(schema)
     attributes = tuple(
         (name, proto.SerializeToString()) for name, proto in op.attributes.items() if name in known
     )
-    if not _is_safe(op):
-        return None
     facts = _infer(schema, attributes, tuple(op.operands), tuple(op.outputs))
     return None if facts is None else list(facts)
 
@@ -67,11 +68,6 @@ def infer(op: Op, schema: defs.OpSchema) -> list[Fact] | None:
 @cache
 def _attribute_names(schema: defs.OpSchema) -> frozenset[str]:
     return frozenset(schema.attributes)
-
-
-def _is_safe(op: Op) -> bool:
-    """Tell whether an op is free of what ONNX's C++ code takes on trust, and crashes on."""
-    return True
 
 
 @lru_cache(maxsize=1024)

@@ -16,12 +16,15 @@ _ARITHMETIC = "Add Sub Mul Div Pow Mod Max Min Sum Mean"
 _COMPARISONS = "Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor"
 _SAME_AS_INPUT = """Relu LeakyRelu PRelu Elu Selu Sigmoid HardSigmoid Tanh Abs Neg Exp Log Sqrt
     Reciprocal Ceil Floor Clip InstanceNormalization GroupNormalization MeanVarianceNormalization"""
+_GEMM_OF_ANY_RANK = 29
 _TO_THE_END = (1 << 31) - 1
 """A slice that ends here or later is taken to run to the end of a symbolic axis."""
 
 
 def infer(op: Op) -> list[Fact] | None:
-    """Return the fact for an op's one output, or `None` to leave it to ONNX."""
+    """Return facts for an op's outputs, or `None` to leave it to ONNX."""
+    if op.type == "Attention":
+        return _attention(op)
     rule = _RULES.get(op.type)
     fact = rule(op) if rule else None
     if fact is None:
@@ -114,10 +117,15 @@ def _tile(op: Op) -> Fact | None:
 
 
 def _range(op: Op) -> Fact | None:
-    match [op.operand(index).values for index in range(3)]:
+    operands = [op.operand(index) for index in range(3)]
+    dtype = max(each.dtype for each in operands)
+    match [each.values for each in operands]:
         case [(0,), (str(symbol),), (1,)]:
-            return Fact(op.operand(0).dtype, (symbol,))
-    return None
+            return Fact(dtype, (symbol,))
+        case [(int(start),), (int(end),), (int(step),)]:
+            return Fact(dtype, (len(range(start, end, step)),))
+    # ONNX insists on scalars, but runtimes also take vectors of one element.
+    return None if all(each.shape == () for each in operands) else Fact(dtype, (None,))
 
 
 def _resize(op: Op) -> Fact | None:
@@ -153,7 +161,9 @@ def _sliced(size: Dim, start: Any, end: Any, step: Any) -> Dim:
     return None
 
 
-def _gemm(op: Op) -> Fact:
+def _gemm(op: Op) -> Fact | None:
+    if op.version >= _GEMM_OF_ANY_RANK:
+        return None
     first, second = (op.operand(index).shape or (None, None) for index in range(2))
     rows, columns = first[bool(op.setting("transA"))], second[not op.setting("transB")]
     return Fact(op.operand(0).dtype or op.operand(1).dtype, (rows, columns))
@@ -167,6 +177,49 @@ def _convolution(op: Op) -> Fact | None:
     return Fact(weights.dtype, (None, weights.shape[0], *(None for _ in weights.shape[2:])))
 
 
+def _attention(op: Op) -> list[Fact] | None:
+    """Work out the sizes here, because ONNX takes a symbolic one for zero."""
+
+    def in_heads(index: int, heads_setting: str) -> tuple[Dim, ...]:
+        shape, heads = op.operand(index).shape, dims.size(op.setting(heads_setting))
+        if shape is not None and len(shape) == 3:
+            return shape[0], heads, shape[1], dims.quotient(shape[2:], [heads])
+        return shape or (None,) * 4
+
+    query = op.operand(0)
+    if query.shape is None:
+        return [Fact(query.dtype)]
+    batch, heads, length, _ = in_heads(0, "q_num_heads")
+    _, groups, total, key_size = in_heads(1, "kv_num_heads")
+    *_, size = in_heads(2, "kv_num_heads")
+    if op.has(4):
+        past = in_heads(4, "kv_num_heads")[2]
+        total = dims.size(past + total) if type(past) is int and type(total) is int else None
+    joined = (batch, length, dims.quotient([heads, size]))
+    return [
+        Fact(query.dtype, joined if len(query.shape) == 3 else (batch, heads, length, size)),
+        Fact(query.dtype, (batch, groups, total, key_size)),
+        Fact(op.operand(2).dtype, (batch, groups, total, size)),
+        Fact(query.dtype, (batch, heads, length, total)),
+    ]
+
+
+def _max_unpool(op: Op) -> Fact | None:
+    """Keep indices of unknown rank from ONNX, which reads their second axis regardless."""
+    data = op.operand(0)
+    if op.has(2):
+        return Fact(data.dtype, _sizes(op.listed(2)))
+    return Fact(data.dtype) if op.operand(1).shape is None else None
+
+
+def _stft(op: Op) -> Fact | None:
+    """Accept a real signal without its last axis, as PyTorch writes it and runtimes take it."""
+    signal = op.operand(0)
+    if signal.shape is None or len(signal.shape) != 2:
+        return None
+    return Fact(signal.dtype, (signal.shape[0], None, None, 2))
+
+
 _RULES: dict[str, Callable[[Op], Fact | None]] = {
     **dict.fromkeys(_SAME_AS_INPUT.split(), _same_as_input),
     **dict.fromkeys(_ARITHMETIC.split(), _arithmetic),
@@ -176,9 +229,11 @@ _RULES: dict[str, Callable[[Op], Fact | None]] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "Gemm": _gemm,
+    "MaxUnpool": _max_unpool,
     "Range": _range,
     "Reshape": _reshape,
     "Resize": _resize,
+    "STFT": _stft,
     "Slice": _slice,
     "Tile": _tile,
     "Where": _where,

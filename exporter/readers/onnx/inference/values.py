@@ -29,8 +29,9 @@ def with_values(op: Op, facts: list[Fact]) -> list[Fact]:
         return facts
     if op.type not in _FROM_SHAPES and not any(each and each.values for each in op.operands):
         return facts
-    results = rule(op, facts) if op.type == "Split" else [rule(op, facts)]
-    return [_filled(fact, result) for fact, result in zip(facts, results, strict=True)]
+    with np.errstate(all="ignore"):
+        results = rule(op, facts) if op.type == "Split" else [rule(op, facts)]
+        return [_filled(fact, result) for fact, result in zip(facts, results, strict=True)]
 
 
 def _is_followed(fact: Fact) -> bool:
@@ -51,8 +52,7 @@ def _stored(element: Any, dtype: int) -> Any:
     if dtype in _INTEGER_BITS:
         bound = 1 << _INTEGER_BITS[dtype]
         return int(element) if -bound <= element < bound else None
-    with np.errstate(all="ignore"):
-        return helper.tensor_dtype_to_np_dtype(dtype).type(element).item()
+    return helper.tensor_dtype_to_np_dtype(dtype).type(element).item()
 
 
 def _array(op: Op, index: int = 0) -> Any:

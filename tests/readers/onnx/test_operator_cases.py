@@ -1,0 +1,92 @@
+"""Every operator case of the `onnx` package, judged by the outputs that come with it."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from exporter.ir import validate
+from exporter.passes.inline import inline
+from exporter.readers import Request
+from exporter.readers.onnx.model import read_model
+from tests.support.onnx_models import contradicts
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = load_model_tests(kind="node")
+    assert len(found) > 1000
+    return found
+
+
+def read(model, warn=lambda warning: None):
+    """Go straight to the reader: finding it would take longer than reading these models."""
+    graph = read_model(model, Request(warn=warn))
+    validate(graph)
+    validate(inline(graph))
+    return graph
+
+
+def as_array(data):
+    return numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else data
+
+
+def tensors(infos, data):
+    pairs = zip(infos, data, strict=False)
+    return [(info, as_array(each)) for info, each in pairs if info.type.HasField("tensor_type")]
+
+
+def undeclared(case):
+    """Return the model without its outputs' types, so that all we state is our own work."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    del model.graph.value_info[:]
+    for output in model.graph.output:
+        output.ClearField("type")
+    return model
+
+
+def judge(case, graph, symbols=None):
+    """Return, for each tensor output, what we state and whether that is wrong."""
+    stated = {node.name: node.inputs[0] for node in graph.outputs}
+    outputs = tensors(case.model.graph.output, case.data_sets[0][1])
+    results = [(stated[info.name], array) for info, array in outputs]
+    for each, array in results:
+        yield case.name, each, contradicts(each, array, symbols)
+
+
+def check(verdicts, least_ranked):
+    assert [(name, each) for name, each, is_wrong in verdicts if is_wrong] == []
+    assert np.mean([each.shape is not None for _, each, _ in verdicts]) >= least_ranked
+
+
+def test_every_case_converts_without_a_warning(cases):
+    warned = []
+    check([each for case in cases for each in judge(case, read(case.model, warned.append))], 1)
+    assert warned == []
+
+
+def test_shapes_follow_from_constant_inputs(cases):
+    verdicts = []
+    for case in cases:
+        model = undeclared(case)
+        for info, array in tensors(model.graph.input, case.data_sets[0][0]):
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), info.name))
+        verdicts += judge(case, read(model))
+    check(verdicts, 0.95)
+
+
+def test_shapes_follow_from_symbolic_inputs(cases):
+    verdicts = []
+    for case in cases:
+        model, symbols = undeclared(case), {}
+        for info, array in tensors(model.graph.input, case.data_sets[0][0]):
+            for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(array), strict=False):
+                dim.dim_param = f"n{size}"
+                symbols[dim.dim_param] = size
+        verdicts += judge(case, read(model), symbols)
+    check(verdicts, 0.7)
