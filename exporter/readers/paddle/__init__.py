@@ -1,0 +1,27 @@
+"""PaddlePaddle: saved and live programs, legacy and PIR, and dynamic layers."""
+
+from __future__ import annotations
+
+from exporter.readers.paddle.recognition import is_dynamic, is_paddle_file, is_programs
+from exporter.readers.support.reader import FileReader, ObjectReader, lazy
+
+READERS = (
+    FileReader(
+        format="paddle",
+        recognises=is_paddle_file,
+        read=lazy(f"{__name__}.programs:read_program"),
+        extensions=(".pdmodel", "__model__", ".json"),
+        options=("startup",),
+    ),
+    ObjectReader(
+        format="paddle",
+        recognises=lambda model, _: is_programs(model),
+        read=lazy(f"{__name__}.programs:read_program"),
+        options=("startup",),
+    ),
+    ObjectReader(
+        format="paddle",
+        recognises=is_dynamic,
+        read=lazy(f"{__name__}.dynamic:read_dynamic"),
+    ),
+)
