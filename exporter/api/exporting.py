@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from exporter.api.reading import as_graph
 from exporter.errors import UsageError
 from exporter.ir import Graph
+from exporter.ir.allocation import many_objects
 from exporter.passes.inline import inline
 from exporter.reporting import reporting
 
@@ -66,8 +67,9 @@ def _graph_def(graph: Graph) -> GraphDef:
     from exporter.writers.tensorboard.graph_def import build_graph_def
     from exporter.writers.tensorboard.names import assign_names
 
-    flat = inline(graph)
-    return build_graph_def(flat, assign_names(flat))
+    with many_objects():
+        flat = inline(graph)
+        return build_graph_def(flat, assign_names(flat))
 
 
 def _directory(logdir: Any) -> str:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from exporter.api.exporting import export_to_tensorboard
-from exporter.cli import models
+from exporter.cli import cuts, models
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
 
@@ -36,11 +36,18 @@ def export(
     format: models.Format = None,
     options: models.Options = None,
     strict: models.Strict = False,
+    feeds: cuts.Feeds = None,
+    fetches: cuts.Fetches = None,
+    targets: cuts.Targets = None,
+    scope: cuts.Scope = None,
+    around: cuts.Around = None,
+    hops: cuts.Hops = 2,
 ) -> None:
     """Write models' graphs for TensorBoard."""
     flags = models.ReadFlags(inputs, format, options, strict)
+    cut = cuts.CutFlags(feeds, fetches, targets, scope, around, hops)
     # Read them all before writing any, so that a bad one leaves nothing behind.
-    graphs = [models.read_argument(each, flags) for each in model]
+    graphs = [cut.apply(models.read_argument(each, flags)) for each in model]
     runs = [posixpath.join(logdir, run) for run in _run_names(model)] if model[1:] else [logdir]
     for argument, graph, run in zip(model, graphs, runs, strict=True):
         with working(f"Writing {len(graph.nodes):,} nodes to {run}"):

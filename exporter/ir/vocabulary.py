@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+RECEIVE, SEND = "_Recv", "_Send"
+"""The op types of the inputs and outputs that a cut makes."""
+
 
 class NodeKind(StrEnum):
     """What a node stands for."""

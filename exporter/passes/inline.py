@@ -29,10 +29,16 @@ def inline(graph: Graph) -> Graph:
     or a `LoopState` that the holder makes. A recursive call stays, with the attribute `calls`.
     A graph that has no bodies is returned as it is.
     """
+    return inline_with_origins(graph)[0]
+
+
+def inline_with_origins(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
+    """Inline, and map the copies of the main graph's own nodes back to them, if copies are made."""
     if not any(node.bodies for node in graph.nodes):
-        return graph
+        return graph, {}
     limits.NODES.check(inlined_size(graph))
-    return _Inliner(graph).result
+    inliner = _Inliner(graph)
+    return inliner.result, {copy: node for node, copy in inliner.main.copies.items()}
 
 
 def inlined_size(graph: Graph) -> int:
@@ -86,7 +92,8 @@ class _Inliner:
         self._frames: list[_Frame] = []
         self._variables: list[tuple[Node, _Frame, Node, Binding]] = []
         self._uses: Counter[tuple[str, ...]] = Counter()
-        self._open(_Frame(graph))
+        self.main = _Frame(graph)
+        self._open(self.main)
         for frame in self._frames:
             self._connect(frame)
         for variable in self._variables:

@@ -12,6 +12,7 @@ from importlib.metadata import entry_points
 from exporter import readers
 from exporter.errors import ExportWarning, UnsupportedModelError, UsageError
 from exporter.ir import Graph
+from exporter.ir.allocation import many_objects
 from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.support.files import ModelFile
 from exporter.readers.support.reader import FileReader, ObjectReader, Request
@@ -27,9 +28,8 @@ def read_model(model: object, request: Request, format: str | None = None) -> Gr
     if format is not None:
         available = _of_format(available, format)
     if isinstance(model, str | os.PathLike):
-        with ModelFile(model) as file:
-            file_readers = [each for each in available if isinstance(each, FileReader)]
-            return _run(_file_reader(file, file_readers, format is not None), file, request)
+        file_readers = [each for each in available if isinstance(each, FileReader)]
+        return _read_file(model, request, file_readers, forced=format is not None)
     object_readers = [each for each in available if isinstance(each, ObjectReader)]
     object_readers.sort(key=lambda each: -each.priority)
     for reader in object_readers:
@@ -69,6 +69,17 @@ def _of_format(available: list[Reader], format: str) -> list[Reader]:
     if not chosen:
         raise UsageError(f"There is no format {format!r}. Use one of: {_formats(available)}.")
     return chosen
+
+
+def _read_file(
+    location: str | os.PathLike[str], request: Request, available: list[FileReader], forced: bool
+) -> Graph:
+    with ModelFile(location) as file, many_objects():
+        graph = _run(_file_reader(file, available, forced), file, request)
+    if request.inputs is not None or request.kwargs:
+        message = f"{file} is read as it is, without running it. Leave out the example inputs."
+        request.warn(ExportWarning(message))
+    return graph
 
 
 def _file_reader(file: ModelFile, available: list[FileReader], forced: bool) -> FileReader:

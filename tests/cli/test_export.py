@@ -110,3 +110,9 @@ def test_a_busy_port_is_one_message():
     assert result.returncode == 2
     assert "Choose another --port" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_cut_exports_only_its_part(tbexport):
+    assert tbexport("export", "model.onnx", "--feed", "head/Flatten", "--fetch", "logits")[0] == 0
+    ops = sorted(node.op for node in logged("runs").Graph().node)
+    assert ops == ["Gemm", "Parameter", "Parameter", "_Recv", "_Send"]

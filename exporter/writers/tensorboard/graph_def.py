@@ -13,6 +13,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Attr, DTypeAttr, Graph, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
+from exporter.ir.vocabulary import RECEIVE, SEND
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto
 from exporter.writers.tensorboard.names import RESERVED, clean
 
@@ -57,7 +58,8 @@ def _op(node: Node, native: bool) -> str:
     """Return the op type, changing its case where the dashboard would shrink the node to a dot."""
     if node.kind is NodeKind.CONSTANT:
         return "Const"
-    op = node.op if native else _SUMMARY_OP.sub("summary", _OPS.get(node.kind, node.op))
+    as_it_is = native or node.op in (RECEIVE, SEND)
+    op = node.op if as_it_is else _SUMMARY_OP.sub("summary", _OPS.get(node.kind, node.op))
     return _key(anyascii(op).replace("Const", "const") or "unnamed")
 
 

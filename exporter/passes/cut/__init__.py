@@ -1,0 +1,1 @@
+"""Cuts out the part of a graph that matters."""
