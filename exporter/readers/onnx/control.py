@@ -9,7 +9,7 @@ from onnx import GraphProto, TensorProto
 
 from exporter.ir import Binding, Body, BodyKind, Dim, Graph
 from exporter.readers.onnx import dims
-from exporter.readers.onnx.facts import UNKNOWN, Fact, either
+from exporter.readers.onnx.facts import UNKNOWN, Fact, either, from_type
 from exporter.readers.onnx.inference import Op
 from exporter.readers.onnx.protos import graphs_in
 
@@ -103,12 +103,13 @@ def _loop(site: Site) -> Outcome | None:
     proto = _body(op, "body", max(count, 2), max(count - 1, 1))
     if proto is None:
         return None
-    running = Fact(TensorProto.BOOL, (), (True,))
-    if op.has(1):
-        shape = op.operand(1).shape
-        running = running._replace(shape=shape) if shape in ((), (1,)) else Fact(TensorProto.BOOL)
+    # Runtimes pass the counter and the condition as scalars, unless declared as vectors.
+    counter, condition = (
+        (1,) if from_type(each.type, declared=True).shape else () for each in proto.input[:2]
+    )
+    before = [Fact(TensorProto.INT64, counter), Fact(TensorProto.BOOL, condition, (True,))]
     state = [op.operand(index) for index in range(2, count)]
-    opened, state = _settle(site, proto, [Fact(TensorProto.INT64, ()), running], state, [])
+    opened, state = _settle(site, proto, before, state, [])
     trips = None
     starts = not op.has(1) or op.operand(1).values == (True,)
     if starts and opened.results[0].values == (True,):

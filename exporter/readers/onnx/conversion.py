@@ -105,6 +105,8 @@ class Conversion:
     def _body(self, frame: _Frame, nodes: Sequence[NodeProto], results: Iterable[str]) -> Opened:
         limits.NESTING.check(frame.depth)
         limits.NODES.check(len(nodes))
+        if frame.callers:
+            self._functions.nodes_read += len(nodes)
         for proto in in_order(nodes):
             self._node(frame, proto)
         facts = []
@@ -181,7 +183,7 @@ class Conversion:
         opened = self._functions.opened.get(signature.key)
         if opened is None:
             opened = self._function(frame, function, signature)
-            self._functions.remember(signature, opened)
+            self._functions.opened[signature.key] = opened
         node.inputs += [None] * (len(function.input) - len(node.inputs))
         node.input_names = tuple(map(text, function.input))
         bindings = tuple(map(Binding, range(len(node.inputs))))

@@ -31,8 +31,9 @@ class Functions:
 
     def __init__(self, protos: Iterable[FunctionProto]) -> None:
         self.opened: dict[Hashable, Opened] = {}
+        self.nodes_read = 0
+        """How many nodes have been read inside functions, counting each time."""
         self._protos = {(domain_of(f.domain), text(f.name), f.overload): f for f in protos}
-        self._nodes = 0
 
     def called_by(self, node: NodeProto, op: Op) -> FunctionProto | None:
         """Return the function that a node calls, if it is a call."""
@@ -47,14 +48,9 @@ class Functions:
         arguments = {text(each.name): each for each in function.attribute_proto} | {**op.attributes}
         settings = frozenset((name, each.SerializeToString()) for name, each in arguments.items())
         key = (id(function), operands, settings)
-        if is_settled and (key in self.opened or self._nodes < _MOST_SPECIALISED_NODES):
+        if is_settled and (key in self.opened or self.nodes_read < _MOST_SPECIALISED_NODES):
             return Signature(key, operands, arguments)
         return Signature(id(function), (UNKNOWN,) * len(operands), None)
-
-    def remember(self, signature: Signature, opened: Opened) -> None:
-        """Keep the graph made for a signature."""
-        self.opened[signature.key] = opened
-        self._nodes += sum(1 + len(node.bodies) for node in opened.graph.nodes)
 
 
 def _passed(fact: Fact) -> Fact:

@@ -129,4 +129,4 @@ _CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
 
 def _plain(content: Any) -> Attr:
     convert = _CONVERSIONS.get(type(content))
-    return convert(content) if convert else content  # type: ignore[no-any-return]
+    return convert(content) if convert else content

@@ -35,7 +35,9 @@ def assign_scopes(main: Graph, origins: Mapping[Node, Origin]) -> None:
             for body in node.bodies:
                 enclosing.setdefault(body.graph, max(node.scope, enclosing[graph], key=len))
             # The names in a body repeat the scope of the node that holds it.
-            scope = node.scope[len(common_scope([node.scope, enclosing[graph]])) :]
+            scope = node.scope
+            if enclosing[graph]:
+                scope = scope[len(common_scope([scope, enclosing[graph]])) :]
             node.scope = scopes.setdefault(scope, scope)
             is_same = graph is main and name == node.path
             node.original_name = name if name and not is_same else None
@@ -58,7 +60,8 @@ def _scope_graph(graph: Graph, origins: Mapping[Node, Origin]) -> None:
     ]
     placed = _scope_by_modules(ops, origins) or _scope_by_names(ops)
     if any(node.scope for node in ops if node.kind is NodeKind.OP):
-        _scope_by_neighbours(graph, [node for node in ops if node not in placed], placed)
+        if loose := [node for node in ops if node not in placed]:
+            _scope_by_neighbours(graph, loose, placed)
         place_initializers(graph, initializers)
     else:
         for node in initializers:
@@ -140,7 +143,7 @@ def _scope_by_neighbours(graph: Graph, loose: list[Node], placed: set[Node]) -> 
     upstream = {node: node.scope for node in placed if node.kind is NodeKind.OP}
     for node in loose:
         if scopes := [upstream[each] for each in node.producers() if each in upstream]:
-            upstream[node] = scopes[0] if len(scopes) == 1 else max(scopes, key=len)
+            upstream[node] = max(scopes, key=len)
     downstream: dict[Node, Scope] = {}
     for node in reversed(graph.nodes):
         scope = node.scope if node in placed else downstream.get(node)

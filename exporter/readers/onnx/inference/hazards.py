@@ -30,7 +30,7 @@ def _has_bad_setting(op: Op) -> bool:
             return True
     if op.type == "LayerNormalization" and (shape := op.operand(0).shape) is not None:
         return not -len(shape) <= op.setting("axis", -1) < len(shape)
-    return False
+    return bool(op.setting("batch_dims", 0) < 0)
 
 
 def _has_bad_shape(op: Op) -> bool:

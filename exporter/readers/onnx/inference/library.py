@@ -50,7 +50,7 @@ def _ports(
     formals: Sequence[defs.OpSchema.FormalParameter], count: int
 ) -> list[defs.OpSchema.FormalParameter]:
     repeats = count - len(formals) if formals and formals[-1].option == _VARIADIC else 0
-    return [*formals, *formals[-1:] * repeats][:count]
+    return [*formals, *list(formals[-1:]) * repeats][:count]
 
 
 def infer(op: Op, schema: defs.OpSchema) -> list[Fact] | None:

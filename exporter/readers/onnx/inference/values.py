@@ -18,7 +18,7 @@ from exporter.readers.onnx.inference.op import Op
 from exporter.readers.onnx.inference.shapes import positions, slices
 from exporter.readers.onnx.protos import tensor_fact
 
-_INTEGER_BITS = {TensorProto.INT64: 63, TensorProto.INT32: 31}
+_INTEGER_BITS: dict[int, int] = {TensorProto.INT64: 63, TensorProto.INT32: 31}
 _FOLLOWED = (*_INTEGER_BITS, TensorProto.BOOL, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
@@ -60,7 +60,7 @@ def _array(op: Op, index: int = 0) -> Any:
     if not _is_followed(fact):
         raise ValueError("the operand is too large to follow")
     elements = fact.values or (None,) * (element_count(fact.shape) or 0)
-    return np.array(elements, object).reshape(fact.shape)  # type: ignore[arg-type]
+    return np.array(elements, object).reshape(fact.shape)
 
 
 def _arrays(op: Op) -> list[Any]:
