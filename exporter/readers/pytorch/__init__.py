@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from exporter.readers.pytorch.exported import archive
 from exporter.readers.support.objects import example_leaves, is_instance
-from exporter.readers.support.reader import ObjectReader, Request, lazy
+from exporter.readers.support.reader import FileReader, ObjectReader, Request, lazy
 
-_MODELS = ("Module", "ExportedProgram", "ScriptFunction", "ScriptMethod")
+_MODELS = ("Module", "ScriptFunction", "ScriptMethod")
 
 
 def _is_live_model(model: Any, request: Request) -> bool:
@@ -26,7 +27,15 @@ def _is_live_model(model: Any, request: Request) -> bool:
 READERS = (
     ObjectReader(
         format="pytorch",
+        recognises=lambda model, _: is_instance(model, "torch", "ExportedProgram"),
+        read=lazy("exporter.readers.pytorch.exported.live:read"),
+    ),
+    ObjectReader(
+        format="pytorch",
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.live:read"),
+    ),
+    FileReader(
+        format="pt2", recognises=archive.recognises, read=archive.read, extensions=(".pt2",)
     ),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,47 +12,79 @@ from torch import nn
 
 from exporter.errors import UsageError
 from exporter.readers.pytorch.structures import is_tensor, replace_leaves
+from exporter.readers.pytorch.values import dtype_name
 from exporter.readers.support.calls import InputSpec, call_arguments
 from exporter.readers.support.reader import Request
 
 
-def declared_inputs(model: nn.Module) -> Any:
-    """Return the example inputs that a Lightning or transformers model brings, if any."""
+def with_declared_inputs(model: nn.Module, request: Request) -> Request | None:
+    """Fill in the example inputs that a model brings, or that it was traced with, if any."""
+    if isinstance(model, torch.fx.GraphModule):
+        return _with_traced_inputs(model, request)
     example = getattr(model, "example_input_array", None)
-    if example is not None:
-        return tuple(example) if isinstance(example, list) else example
-    example = getattr(model, "dummy_inputs", None)
-    # Every transformers model inherits token ids, whether it takes text or not.
-    main = getattr(model, "main_input_name", None)
-    return None if isinstance(example, Mapping) and main and main not in example else example
+    if example is None:
+        example = getattr(model, "dummy_inputs", None)
+        # Every transformers model inherits token ids, whether it takes text or not.
+        main = getattr(model, "main_input_name", None)
+        if example is None or (isinstance(example, Mapping) and main and main not in example):
+            return None
+    device = _device(model)
+    example = replace_leaves(example, lambda item: item.to(device) if is_tensor(item) else item)
+    return replace(request, inputs=example)
 
 
 def example_arguments(
-    signature: Callable[..., Any], inputs: Any, model: nn.Module | None, request: Request
+    signature: Callable[..., Any], model: nn.Module | None, request: Request
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Return arguments in which every tensor is our own copy.
+    """Return arguments whose tensors are our own copies, on the meta device if the model is.
 
     A copy keeps the user's tensor safe, and tells two inputs apart when one tensor stands for both.
     """
-    state = () if model is None else itertools.chain(model.parameters(), model.buffers())
-    devices = list(dict.fromkeys(tensor.device for tensor in state))
-    real = [device for device in devices if device.type != "meta"]
-    device = (real or devices or [None])[0]
-    is_ours = inputs is not request.inputs
+    device = _device(model)
 
     def prepare(item: Any) -> Any:
         if isinstance(item, InputSpec):
             return _from_spec(item, device)
         if not is_tensor(item) or isinstance(item, nn.Parameter):
             return item
-        moves = device is not None and (is_ours or device.type == "meta")
-        copy = item.detach().to(device) if moves else item.detach()
-        copy = copy.clone().requires_grad_(item.requires_grad)
+        copy = item.detach().to(device) if _is_meta(device) else item.detach().clone()
         vars(copy).update(vars(item) | vars(copy))
-        return copy
+        return copy.requires_grad_() if item.requires_grad else copy
 
-    arguments = call_arguments(signature, inputs, request.kwargs)
+    arguments = call_arguments(signature, request.inputs, request.kwargs)
     return replace_leaves(arguments, prepare)  # type: ignore[no-any-return]
+
+
+def _device(model: nn.Module | None) -> torch.device | None:
+    """Return where a model's first real weights are. Those that are offloaded look like meta."""
+    device = None
+    for tensor in () if model is None else itertools.chain(model.parameters(), model.buffers()):
+        if not _is_meta(device := tensor.device):
+            break
+    return device
+
+
+def _is_meta(device: torch.device | None) -> bool:
+    return device is not None and device.type == "meta"
+
+
+def _with_traced_inputs(model: torch.fx.GraphModule, request: Request) -> Request | None:
+    placeholders = model.graph.find_nodes(op="placeholder")
+    if not placeholders or any("val" not in each.meta for each in placeholders):
+        return None
+    leaves = [
+        InputSpec(tuple(map(_example_size, each.shape)), dtype_name(each.dtype))
+        if is_tensor(each)
+        else each
+        for each in (node.meta["val"] for node in placeholders)
+    ]
+    structure = getattr(model, "_in_spec", None)
+    args, kwargs = (leaves, None) if structure is None else structure.unflatten(leaves)
+    return replace(request, inputs=tuple(args), kwargs=kwargs)
+
+
+def _example_size(size: int | torch.SymInt) -> int:
+    return size if isinstance(size, int) else int(size.node.hint)
 
 
 def _from_spec(spec: InputSpec, device: torch.device | None) -> torch.Tensor:
@@ -59,7 +92,7 @@ def _from_spec(spec: InputSpec, device: torch.device | None) -> torch.Tensor:
     dtype = getattr(torch, spec.dtype, None)
     if not isinstance(dtype, torch.dtype):
         raise UsageError(f"PyTorch has no dtype {spec.dtype!r}. Use one such as float32 or int64.")
-    if not dtype.is_floating_point or (device is not None and device.type == "meta"):
+    if not dtype.is_floating_point or _is_meta(device):
         return torch.ones(spec.shape, dtype=dtype, device=device)
     noise = torch.rand(spec.shape, generator=torch.Generator().manual_seed(0), device="cpu")
     return noise.to(device, dtype)

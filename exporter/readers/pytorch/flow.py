@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import bisect
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, MutableMapping
 from typing import NamedTuple
 
 import torch
 
-from exporter.ir import Category, GraphBuilder, Value
-from exporter.readers.pytorch.memory import Region, overlap, region_of
-from exporter.readers.pytorch.values import storage_of, type_of
+from exporter.ir import GraphBuilder, Value
+from exporter.readers.pytorch.memory import Region, Write, join_writes, writes_to
+from exporter.readers.pytorch.values import storage_of
 
 
 class _Binding(NamedTuple):
@@ -22,19 +21,13 @@ class _Binding(NamedTuple):
     """How many writes had happened when the tensor held exactly this value."""
 
 
-class _Write(NamedTuple):
-    time: int
-    region: Region | None
-    value: Value
-
-
 class Flow:
     """Maps tensors to values."""
 
     def __init__(self, builder: GraphBuilder) -> None:
         self._builder = builder
         self._bindings: dict[int, _Binding] = {}
-        self._writes: weakref.WeakKeyDictionary[torch.UntypedStorage, list[_Write]] = (
+        self._writes: MutableMapping[torch.UntypedStorage, list[Write]] = (
             weakref.WeakKeyDictionary()
         )
         self._time = 0
@@ -55,33 +48,26 @@ class Flow:
         """Say that a tensor holds a value because `part`, itself or a view of it, was changed."""
         if (storage := storage_of(tensor)) is not None:
             self._time += 1
-            self._writes.setdefault(storage, []).append(_Write(self._time, region_of(part), value))
+            self._writes.setdefault(storage, []).append(Write(self._time, _region(part), value))
         self.bind(tensor, value)
 
     def read(self, tensor: torch.Tensor, besides: Collection[Value] = ()) -> Value:
-        """Return the value of a known tensor.
-
-        If it was changed through another view, a `view_write` node joins its old value and the
-        writes. The reader may name writes that it has an edge from anyway.
-        """
+        """Return a known tensor's value, with any writes but those the reader reads anyway."""
         _, value, time = self._bindings[id(tensor)]
-        if time == self._time:
-            return value
-        missed = [each for each in self._writes_to(tensor, time) if each not in besides]
-        if missed:
-            last = missed[-1].producer
-            node = self._builder.node(
-                "view_write", "", last.scope, [value, *missed], category=Category.MOVEMENT
-            )
-            node.source, node.step = last.source, last.step
-            value = node.add_output(*type_of(tensor))
-        self.bind(tensor, value)
+        if time < self._time:
+            storage = storage_of(tensor)
+            writes = None if storage is None else self._writes.get(storage)
+            if writes and writes[-1].time > time:
+                missed = writes_to(_region(tensor), writes, time)
+                missed = [each for each in missed if each not in besides]
+                value = join_writes(self._builder, value, missed)
+                self.bind(tensor, value)
         return value
 
-    def _writes_to(self, tensor: torch.Tensor, since: int) -> list[Value]:
-        storage = storage_of(tensor)
-        if storage is None or not (writes := self._writes.get(storage)):
-            return []
-        region = region_of(tensor)
-        later = writes[bisect.bisect_right(writes, since, key=lambda each: each.time) :]
-        return [each.value for each in later if overlap(each.region, region)]
+
+def _region(tensor: torch.Tensor) -> Region | None:
+    if tensor.is_nested or tensor.layout is not torch.strided:
+        return None
+    size = tensor.element_size()
+    strides = tuple(stride * size for stride in tensor.stride())
+    return Region(tensor.storage_offset() * size, tuple(tensor.shape), strides, size)

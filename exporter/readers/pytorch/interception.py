@@ -18,7 +18,7 @@ Handler = Callable[[Any, tuple[Any, ...], Mapping[str, Any], FrameType], Any]
 
 # The commonest questions about a tensor, which need no look at all.
 _QUESTIONS = frozenset(
-    [getattr(Tensor, name).__get__ for name in ["shape", "dtype", "device", "ndim", "requires_grad"]]
+    [each.__get__ for each in (Tensor.shape, Tensor.dtype, Tensor.device, Tensor.ndim)]
     + [Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.is_floating_point]
 )
 

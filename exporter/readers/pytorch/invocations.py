@@ -13,10 +13,8 @@ from exporter.readers.pytorch.escapes import Escapes
 from exporter.readers.pytorch.operators import operator_for
 from exporter.readers.pytorch.structures import ATOMS
 from exporter.readers.pytorch.values import physical
+from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE
 
-_RESHAPES_IN_PLACE = frozenset(
-    ["squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_", "resize_", "resize_as_"]
-)
 _BASIC_INDICES = (int, slice, NoneType, EllipsisType)
 
 
@@ -44,7 +42,7 @@ class Invocation:
 
     def changed_part(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """Return the view of a tensor whose elements the op changes, if it changes any."""
-        if self.op in _RESHAPES_IN_PLACE or all(tensor is not each for each in self.written):
+        if self.op in RESHAPES_IN_PLACE or all(tensor is not each for each in self.written):
             return None
         if self.op == "setitem" and tensor is self.arguments["input"]:
             index = self.arguments["index"]

@@ -15,9 +15,15 @@ from torch import nn
 
 from exporter.errors import ExportError, ModelRunError
 from exporter.ir import Graph
-from exporter.readers.pytorch.examples import declared_inputs, example_arguments
+from exporter.readers.pytorch.examples import example_arguments, with_declared_inputs
 from exporter.readers.pytorch.modules import class_name, unwrapped
 from exporter.readers.pytorch.recorder import Recorder
+from exporter.readers.pytorch.script import (
+    Interpreter,
+    is_compiled,
+    raised_in_interpreter,
+    signature_of,
+)
 from exporter.readers.pytorch.stack import is_users_file
 from exporter.readers.pytorch.state import preserved
 from exporter.readers.pytorch.structures import find, is_module, is_object, is_tensor
@@ -42,26 +48,32 @@ class _Target:
 
 
 def read(model: Any, request: Request) -> Graph:
-    """Return the graph of a module, method, function or exported program."""
+    """Return the graph of a module, method or function."""
     target = _target(model)
-    inputs = request.inputs
-    if inputs is None and not request.kwargs:
-        inputs = declared_inputs(target.module) if target.is_whole else None
-        if inputs is None and _needs_arguments(target.signature):
-            raise missing_inputs(target.name, target.signature)
+    if request.inputs is not None or request.kwargs:
+        return _capture_somehow(target, request)
+    if target.is_whole and (declared := with_declared_inputs(target.module, request)):
+        return _capture_somehow(target, declared)
+    missing = missing_inputs(target.name, target.signature)
+    if required_arguments(target.signature):
+        raise missing
     try:
-        with torch.no_grad():  # Saving activations would take many times the memory.
-            return _capture(target, inputs, request)
+        return _capture_somehow(target, request)
     except ModelRunError as error:
-        if "grad" not in str(error.__cause__) or not torch.is_grad_enabled():
+        if not inspect.signature(target.signature).parameters:
             raise
-    return _capture(target, inputs, request)  # The model takes gradients itself.
+        raise missing from error.__cause__
 
 
 def _target(model: Any) -> _Target:
     if is_module(model):
-        inner = unwrapped(model)
-        return _Target(model, class_name(inner), inner.forward, model, is_whole=True)
+        return _Target(
+            model, class_name(model), signature_of(unwrapped(model).forward), model, True
+        )
+    if isinstance(model, torch.ScriptMethod):
+        owner = torch.jit._recursive.wrap_cpp_module(model.owner)
+        name = f"{class_name(owner)}.{model.name}"
+        return _Target(model, name, signature_of(model), owner, model.name == "forward")
     function = model
     while isinstance(function, functools.partial):
         function = function.func
@@ -71,32 +83,41 @@ def _target(model: Any) -> _Target:
     owner = getattr(inspect.unwrap(function), "__self__", getattr(function, "__self__", None))
     if is_module(owner):
         return _Target(model, f"{class_name(owner)}.{name}", model, owner, name == "forward")
-    return _Target(model, name, model)
+    return _Target(model, name, signature_of(model))
 
 
-def _needs_arguments(signature: Callable[..., Any]) -> bool:
+def _capture_somehow(target: _Target, request: Request) -> Graph:
+    """Call the model in the way that shows most and costs least, or else just as it is."""
     try:
-        return bool(inspect.signature(signature).parameters) and (
-            bool(required_arguments(signature)) or True
-        )
-    except ValueError:
-        return True
+        with torch.no_grad():  # Saving activations would take many times the memory.
+            return _capture(target, request, interprets=True)
+    except ModelRunError as error:
+        cause = error.__cause__
+        takes_gradients = "grad" in str(cause) and torch.is_grad_enabled()
+        if not (takes_gradients or (cause and raised_in_interpreter(cause))):
+            raise
+    return _capture(target, request, interprets=False)
 
 
-def _capture(target: _Target, inputs: Any, request: Request) -> Graph:
+def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
     with preserved() as snapshot, torch.compiler.set_stance("force_eager"):
-        args, kwargs = example_arguments(target.signature, inputs, target.module, request)
+        args, kwargs = example_arguments(target.signature, target.module, request)
         named = dict(zip(argument_names(target.signature, len(args)), args, strict=True)) | kwargs
-        snapshot.keep([named, *_reachable(target.function)])
+        reachable = [named, target.module, *_reachable(target.function)]
+        snapshot.keep(reachable)
         recorder = Recorder(target.name, target.module, snapshot)
         recorder.add_inputs(named)
-        described = [
-            f"{'.'.join(path)}: {spell_type(each)}" for path, each in find(named, is_tensor)
-        ]
+        described = [f"{'.'.join(path)}: {spell_type(x)}" for path, x in find(named, is_tensor)]
+        interpreter = Interpreter(recorder.stack) if interprets else None
+        for _, module in find(reachable, is_module):
+            _open_up(module, interpreter)
+        function = target.function
+        if interpreter and isinstance(function, torch.ScriptMethod):
+            function = interpreter.method(target.module, function.name)
         with warnings.catch_warnings(), recorder.recording():
             warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
             try:
-                result = target.function(*args, **kwargs)
+                result = function(*args, **kwargs)
             except ExportError:
                 raise
             except Exception as error:
@@ -104,6 +125,15 @@ def _capture(target: _Target, inputs: Any, request: Request) -> Graph:
         if target.is_whole:
             recorder.add_unused_parameters(target.module)
         return recorder.finish(result, request.warn)
+
+
+def _open_up(model: nn.Module, interpreter: Interpreter | None) -> None:
+    """Bypass what hides ops, or runs threads or collectives. The snapshot undoes this."""
+    for module in model.modules():
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            vars(module)["forward"] = module.module
+        elif interpreter and is_compiled(module):
+            vars(module)["forward"] = interpreter.method(module, "forward")
 
 
 def _reachable(function: Any) -> list[Any]:

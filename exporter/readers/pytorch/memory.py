@@ -1,19 +1,21 @@
-"""Which part of its storage a tensor covers, to tell whether a write to one view reaches another."""
+"""Whether a write to one view of a storage reaches another. This module needs no PyTorch."""
 
 from __future__ import annotations
 
+import bisect
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
-import torch
+
+from exporter.ir import Category, GraphBuilder, Value
 
 _EFFORT = 10_000
 _ADDRESS = 4096  # Any address will do: NumPy only does arithmetic on it.
 
 
 class Region(NamedTuple):
-    """A strided layout, in bytes."""
+    """The part of its storage that a tensor covers."""
 
     start: int
     shape: tuple[int, ...]
@@ -22,22 +24,37 @@ class Region(NamedTuple):
 
     @property
     def end(self) -> int:
-        """Return the offset after the last byte."""
+        """Return the offset after the last item."""
         steps = zip(self.shape, self.strides, strict=True)
         return self.start + sum((size - 1) * stride for size, stride in steps) + self.item_size
 
 
-def region_of(tensor: torch.Tensor) -> Region | None:
-    """Return what a tensor covers, or `None` if its layout is not a simple one."""
-    if tensor.is_nested or tensor.layout is not torch.strided:
-        return None
-    size = tensor.element_size()
-    strides = tuple(stride * size for stride in tensor.stride())
-    return Region(tensor.storage_offset() * size, tuple(tensor.shape), strides, size)
+class Write(NamedTuple):
+    """One change to a storage."""
+
+    time: int
+    region: Region | None
+    """`None` if it is not known."""
+    value: Value
 
 
-def overlap(first: Region | None, second: Region | None) -> bool:
-    """Tell whether two regions of one storage share a byte. In doubt, they do."""
+def writes_to(region: Region | None, writes: list[Write], since: int) -> list[Value]:
+    """Return the values of a storage's later writes that reach a region."""
+    later = writes[bisect.bisect_right(writes, since, key=lambda each: each.time) :]
+    return [each.value for each in later if _overlap(each.region, region)]
+
+
+def join_writes(builder: GraphBuilder, stale: Value, writes: list[Value]) -> Value:
+    """Return a tensor's value after writes through other views: a `view_write` of them all."""
+    if not writes:
+        return stale
+    last = writes[-1].producer
+    node = builder.node("view_write", "", last.scope, [stale, *writes], category=Category.MOVEMENT)
+    node.source, node.step = last.source, last.step
+    return node.add_output(stale.dtype, stale.shape)
+
+
+def _overlap(first: Region | None, second: Region | None) -> bool:
     if first is None or second is None:
         return True
     if first.end <= second.start or second.end <= first.start:

@@ -93,6 +93,13 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return module
 
 
+def module_at(root: nn.Module | None, path: Scope) -> nn.Module | None:
+    """Return a registered submodule, if there is one at this path."""
+    for name in path:
+        root = None if root is None else root._modules.get(name)
+    return root
+
+
 def class_name(module: nn.Module) -> str:
     """Return the name of the class that the user wrote."""
     module = unwrapped(module)

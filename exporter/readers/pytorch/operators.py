@@ -12,7 +12,13 @@ import torch
 
 from exporter.ir import Attr, Category
 from exporter.readers.pytorch.values import attr_of, spell_index
-from exporter.readers.pytorch.vocabulary import argument_name, category_of, op_type
+from exporter.readers.pytorch.vocabulary import (
+    TEMPLATES,
+    argument_name,
+    category_of,
+    op_type,
+    words,
+)
 
 _RENAMED = {
     "__bool__": "branch",
@@ -26,7 +32,7 @@ _RENAMED = {
     "_threshold": "threshold",
 }
 _BINARY = {
-    **{name: name for name in ["add", "sub", "mul", "div", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]},
+    **{name: name for name in words("add sub mul div pow matmul and or xor lshift rshift")},
     "truediv": "div",
     "floordiv": "floor_divide",
     "mod": "remainder",
@@ -47,11 +53,6 @@ _ARGUMENTS: dict[Any, tuple[str, ...]] = {
     torch.tensor: ("data",),
     torch.as_tensor: ("data", "dtype", "device"),
     torch.asarray: ("data",),
-}
-# Arguments that lend only their shape or dtype to an op that reads another's elements.
-_TEMPLATES = {
-    **dict.fromkeys(("to", "type_as", "view_as", "reshape_as", "expand_as"), "other"),
-    "new_tensor": "input",
 }
 _WRITES_NOTHING = {"requires_grad_", "detach_", "share_memory_", "rename_"}
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
@@ -90,7 +91,7 @@ class Operator:
         if self.names[:2] == ("other", "input"):
             bound = dict(reversed(bound.items()))
         bound.update(kwargs)
-        bound.pop(_TEMPLATES.get(self.op, ""), None)
+        bound.pop(TEMPLATES.get(self.op, ""), None)
         return {
             name: value
             for name, value in bound.items()

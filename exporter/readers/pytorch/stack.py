@@ -18,14 +18,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from exporter.readers.pytorch.modules import ModuleIndex, class_name
+from exporter.readers.pytorch.generated import GeneratedCode
+from exporter.readers.pytorch.modules import ModuleIndex, class_name, module_at
+from exporter.readers.pytorch.provenance import RecordedCalls
 from exporter.readers.pytorch.structures import find, is_module, is_object
 from exporter.readers.pytorch.vocabulary import Scope, repeated
 
+_GENERATED = "<eval_with_key>"
 _NOT_THE_USERS = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(__file__) + os.sep,
-    "<eval_with_key>",
+    _GENERATED,
 )
 _APPLY = torch.autograd.Function.apply.__func__.__code__
 _INITIALISE = nn.modules.lazy.LazyModuleMixin._infer_parameters.__code__
@@ -92,6 +95,7 @@ class CallStack:
         self._places: dict[FrameType, Place] = {}
         self._calls: Counter[Scope] = Counter()
         self._strangers: Counter[Scope] = Counter()
+        self._generated: dict[FrameType, GeneratedCode] = {}
         if model is not None:
             index.add(model, ())
 
@@ -102,6 +106,7 @@ class CallStack:
     def stop(self) -> None:
         """Let go of the frames, and so of their variables."""
         self._places.clear()
+        self._generated.clear()
 
     def locate(self, frame: FrameType | None) -> Place:
         """Return the place of a running frame."""
@@ -110,16 +115,42 @@ class CallStack:
             new.append(frame)
             frame = frame.f_back
         while places and next(reversed(places)) is not frame:
-            places.popitem()
-        place = self._root if frame is None else places[frame]
+            self._generated.pop(places.popitem()[0], None)
+        place = self._root if frame is None else self._now(frame)
         for each in reversed(new):
-            place = places[each] = self._enter(each, place)
+            places[each] = self._enter(each, place)
+            if each.f_code.co_filename.startswith(_GENERATED):
+                self._enter_generated(each)
+            place = self._now(each)
         return place
 
     def pin(self, frame: FrameType, place: Place) -> None:
         """Say where a running frame is. An interpreter knows better than its frames do."""
         self.locate(frame)
         self._places[frame] = place
+
+    def _now(self, frame: FrameType) -> Place:
+        """Return a known frame's place, which in generated code changes from line to line."""
+        place = self._places[frame]
+        if frame not in self._generated:
+            return place
+        recorded, source, step = self._generated[frame].origin(frame)
+        call = root = place.call
+        if recorded.path:
+            module = module_at(root.module, recorded.path)
+            scope, path = root.scope + recorded.scope, root.path + recorded.path
+            call = Call(scope, path, module, recorded.class_name, root)
+        return Place(call, source or place.user, step, has_begun=True)
+
+    def _enter_generated(self, frame: FrameType) -> None:
+        module = frame.f_locals.get("self")
+        if not isinstance(module, torch.fx.GraphModule):
+            return
+        calls = RecordedCalls()
+        if self._generated and any("nn_module_stack" in each.meta for each in module.graph.nodes):
+            outer = next(reversed(self._generated))  # A part of a graph records the whole's paths.
+            self._places[frame], calls = self._places[outer], self._generated[outer].calls
+        self._generated[frame] = GeneratedCode(module, calls)
 
     def _enter(self, frame: FrameType, place: Place) -> Place:
         code = frame.f_code

@@ -205,7 +205,7 @@ def _restore_fields(item: Any, fields: dict[str, Any], write: Callable[..., None
 
 def _script_attributes(module: nn.Module) -> dict[str, Any]:
     """Return the attributes that a TorchScript module's methods may assign to."""
-    found = {name: value for name, value in (*module._parameters.items(), *module._buffers.items())}
+    found = dict([*module._parameters.items(), *module._buffers.items()])
     for method in module._c._method_names():
         for node in module._c._get_method(method).graph.findAllNodes("prim::SetAttr"):
             if module._c.hasattr(name := node.s("name")):

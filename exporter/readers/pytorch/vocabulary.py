@@ -7,6 +7,23 @@ from exporter.readers.support.categories import categorise
 
 Scope = tuple[str, ...]
 
+
+def words(text: str) -> frozenset[str]:
+    """Return a set of names from a compact list."""
+    return frozenset(text.split())
+
+
+RESHAPES_IN_PLACE = words(
+    "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_ resize_ resize_as_"
+)
+"""These change a tensor, but none of its elements."""
+
+TEMPLATES = {
+    **dict.fromkeys(("to", "type_as", "view_as", "reshape_as", "expand_as"), "other"),
+    "new_tensor": "input",
+}
+"""The argument that lends only its shape or dtype. Like `x.shape`, it makes no edge."""
+
 _NAMES = {
     Category.MATMUL: """addbmm addmv mv inner outer tensordot vdot grouped_mm scaled_mm
         linalg_matmul quantized::linear quantized::linear_relu quantized::linear_dynamic""",

@@ -1,0 +1,79 @@
+"""The values of one exported graph by name, through views and in-place writes.
+
+`torch.export` keeps `y[0] = z` as a `copy_` into a view, and later nodes still name `y`.
+"""
+
+from __future__ import annotations
+
+import math
+
+from exporter.ir import GraphBuilder, Value
+from exporter.readers.pytorch.exported.schema import Json, region_in
+from exporter.readers.pytorch.memory import Region, Write, join_writes, writes_to
+from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE, words
+
+_VIEWS = RESHAPES_IN_PLACE | words(
+    """view view_as _unsafe_view slice select narrow expand expand_as broadcast_to permute transpose
+    t numpy_T mT movedim moveaxis swapaxes swapdims squeeze unsqueeze unflatten unfold diagonal
+    as_strided alias detach detach_ split split_with_sizes tensor_split chunk unbind"""
+)
+_VIEWS_IF_POSSIBLE = words("reshape reshape_as flatten ravel")
+_COPIES_IF_NEEDED = words("to type_as contiguous")
+
+
+class Names:
+    """Maps names to values."""
+
+    def __init__(self, builder: GraphBuilder, graph: Json) -> None:
+        self._builder, self._graph = builder, graph
+        self._values: dict[str, tuple[Value, int]] = {}
+        self._bases: dict[str, str] = {}
+        self._writes: dict[str, list[Write]] = {}
+        self._time = 0
+
+    def bind(self, name: str, value: Value) -> None:
+        """Say that a name holds a value now."""
+        self._values[name] = (value, self._time)
+
+    def read(self, name: str) -> Value:
+        """Return a name's value, with any writes through other views."""
+        value, time = self._values[name]
+        if writes := self._writes.get(self._bases.get(name, name)):
+            missed = writes_to(region_in(self._graph, name), writes, time)
+            value = join_writes(self._builder, value, missed)
+            self.bind(name, value)
+        return value
+
+    def bind_result(self, name: str, value: Value, first_operand: str | None) -> None:
+        """Say that a name holds an op's result, which may be a view of its first operand."""
+        op = value.producer.op
+        if first_operand is not None:
+            writes = op.endswith("_") and op not in _VIEWS
+            if writes or self._is_view(op, first_operand, name):
+                self._bases[name] = self._bases.get(first_operand, first_operand)
+            if writes:
+                self.write(first_operand, value)
+        self.bind(name, value)
+
+    def write(self, name: str, value: Value) -> None:
+        """Say that a name holds a value because its elements were changed."""
+        self._time += 1
+        write = Write(self._time, region_in(self._graph, name), value)
+        self._writes.setdefault(self._bases.get(name, name), []).append(write)
+        self.bind(name, value)
+
+    def _is_view(self, op: str, operand: str, result: str) -> bool:
+        if op in _VIEWS_IF_POSSIBLE:
+            before, after = region_in(self._graph, operand), region_in(self._graph, result)
+            return not before or not after or _is_contiguous(before) or not _is_contiguous(after)
+        if op in _COPIES_IF_NEEDED:
+            types = self._graph["tensor_values"]
+            return bool(types.get(operand) == types.get(result))
+        return op in _VIEWS
+
+
+def _is_contiguous(region: Region) -> bool:
+    return all(
+        size == 1 or stride == math.prod(region.shape[axis + 1 :])
+        for axis, (size, stride) in enumerate(zip(region.shape, region.strides, strict=True))
+    )

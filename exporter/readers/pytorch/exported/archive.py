@@ -1,0 +1,79 @@
+"""`.pt2` files. Only the JSON in them is read: no weights, and no pickles."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+import zipfile
+import zlib
+from typing import TYPE_CHECKING, Any
+
+from exporter import limits
+from exporter.errors import IncompleteGraphWarning, UnsupportedModelError
+from exporter.readers.support.reader import lazy
+
+if TYPE_CHECKING:
+    from exporter.ir import Graph
+    from exporter.readers.support.files import ModelFile
+    from exporter.readers.support.reader import Request
+
+_PROGRAM = re.compile(r"([^/]+/)?(models/[^/]+|serialized_exported_program)\.json")
+_MARKER = re.compile(r"([^/]+/)?(archive_format|serialized_exported_program\.json)")
+_BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError)
+_BROKEN_PROGRAM = (LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError)
+
+_convert = lazy("exporter.readers.pytorch.exported.program:convert")
+
+
+def recognises(file: ModelFile) -> bool:
+    """Tell an archive of `torch.export.save` from other zip files, by its members' names."""
+    if file.data[:4] != b"PK\x03\x04":
+        return False
+    try:
+        with zipfile.ZipFile(file.stream) as archive:
+            return any(map(_MARKER.fullmatch, archive.namelist()))
+    except _BROKEN_ZIP:
+        return False
+
+
+def read(file: ModelFile, request: Request) -> Graph:
+    """Return the graph of the archive's program."""
+    try:
+        with zipfile.ZipFile(file.stream) as archive:
+            member = _program_member(archive, file, request)
+            program = _load(archive, member, file)
+            weights = re.sub(r"models/(.*)\.json$", r"data/weights/\1_weights_config.json", member)
+            has_config = weights != member and weights in archive.namelist()
+            config = _load(archive, weights, file)["config"] if has_config else {}
+        places = {name: json.dumps(entry) for name, entry in config.items()}
+        graph: Graph = _convert(program["graph_module"], places, {})
+    except (*_BROKEN_ZIP, *_BROKEN_PROGRAM) as error:
+        raise file.damaged("a program of torch.export", repr(error)) from error
+    graph.name = graph.name or posixpath.splitext(file.name)[0]
+    return graph
+
+
+def _program_member(archive: zipfile.ZipFile, file: ModelFile, request: Request) -> str:
+    members = [name for name in archive.namelist() if _PROGRAM.fullmatch(name)]
+    if not members:
+        raise UnsupportedModelError(
+            f"{file} holds no exported program, perhaps only compiled code. "
+            "Save the program with torch.export.save."
+        )
+    first = min(members, key=lambda name: not name.endswith("/model.json"))
+    if len(members) > 1:
+        request.warn(
+            IncompleteGraphWarning(
+                f"{file} holds {len(members)} programs, and only {first!r} is shown. "
+                "Save each of the others with torch.export.save to see it."
+            )
+        )
+    return first
+
+
+def _load(archive: zipfile.ZipFile, member: str, file: ModelFile) -> Any:
+    size = archive.getinfo(member).file_size
+    limits.UNPACKED_BYTES.check(size, str(file))
+    with archive.open(member) as stream:
+        return json.loads(stream.read(size))

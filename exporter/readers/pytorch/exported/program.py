@@ -1,0 +1,96 @@
+"""An exported program's graph, with the weights, inputs and outputs that its signature names."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Hashable, Mapping
+
+from exporter.ir import Graph, GraphBuilder, Tensor, Value, validate
+from exporter.readers.pytorch.boundary import add_outputs
+from exporter.readers.pytorch.exported.aliases import Names
+from exporter.readers.pytorch.exported.nodes import Context, add_nodes
+from exporter.readers.pytorch.exported.schema import (
+    Json,
+    leaf_paths,
+    module_stack,
+    names_in,
+    type_in,
+)
+from exporter.readers.pytorch.vocabulary import Scope
+from exporter.readers.support.scopes import split_path
+
+_USERS_INPUTS = ("user_input", "constant_input")
+
+
+def convert(module: Json, places: Mapping[str, Hashable], constants: Mapping[str, Tensor]) -> Graph:
+    """Convert a serialized graph module. Weights with equal `places` are tied."""
+    graph, signature = module["graph"], module["signature"]
+    stacks = (module_stack(node["metadata"]) for node in graph["nodes"])
+    root = next((stack[0][2] for stack in stacks if stack and not stack[0][1]), "")
+    builder = GraphBuilder(root.rpartition(".")[2])
+    names = Names(builder, graph)
+    input_paths, output_paths = _paths(module)
+
+    specs = [next(iter(each.items())) for each in signature["input_specs"]]
+    users = [spec for kind, spec in specs if kind in _USERS_INPUTS]
+    for index, spec in enumerate(users):
+        for name in names_in(spec.get("arg")):
+            *scope, last = input_paths[index] if len(input_paths) == len(users) else (name,)
+            names.bind(name, builder.input(last, *type_in(graph, name), tuple(scope)))
+
+    uses = Counter(names_in([each["arg"] for node in graph["nodes"] for each in node["inputs"]]))
+    stored = [(kind, spec) for kind, spec in specs if kind not in (*_USERS_INPUTS, "custom_obj")]
+    added: dict[Hashable, Value] = {}
+    for kind, spec in sorted(stored, key=lambda each: not uses[each[1]["arg"]["name"]]):
+        name = spec["arg"]["name"]
+        target = spec.get(f"{kind}_name", name)
+        place = places.get(target, target)
+        if place not in added:
+            added[place] = _add_stored(builder, graph, kind, name, target, constants)
+        names.bind(name, added[place])
+
+    add_nodes(graph, names, Context(builder))
+    results = [
+        each.get("user_output") or each.get("loss_output") for each in signature["output_specs"]
+    ]
+    results = [each["arg"] for each in results if each]
+    if len(output_paths) != len(results):
+        output_paths = [(str(index),) for index in range(len(results))]
+    pairs = zip(output_paths, results, strict=True)
+    add_outputs(builder, [(path, names.read(n)) for path, each in pairs for n in names_in(each)])
+    validate(builder.graph)
+    return builder.graph
+
+
+def _add_stored(
+    builder: GraphBuilder,
+    graph: Json,
+    kind: str,
+    name: str,
+    target: str,
+    constants: Mapping[str, Tensor],
+) -> Value:
+    scope, attribute = split_path(target, ".")
+    dtype, shape = type_in(graph, name)
+    if kind == "parameter":
+        trainable = graph["tensor_values"][name]["requires_grad"]
+        return builder.parameter(attribute, dtype, shape, scope, trainable=trainable)
+    if kind == "buffer":
+        return builder.buffer(attribute, dtype, shape, scope)
+    return builder.constant(attribute, constants.get(target, Tensor(dtype, shape)), scope)
+
+
+def _paths(module: Json) -> tuple[list[Scope], list[Scope]]:
+    """Return where each of the user's inputs and outputs sits in the arguments or the result."""
+    calls = module.get("module_call_graph")
+    signature = calls[0]["signature"] if calls else None
+    if not signature:
+        return [], []
+    tuples = module.get("treespec_namedtuple_fields", {})
+    arguments = dict(enumerate(signature.get("forward_arg_names") or ()))
+    inputs = [
+        (arguments.get(int(first), f"input_{first}") if group == "0" else first, *rest)
+        for group, first, *rest in leaf_paths(json.loads(signature["in_spec"])[1], tuples)
+    ]
+    return inputs, list(leaf_paths(json.loads(signature["out_spec"])[1], tuples))

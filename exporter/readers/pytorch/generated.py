@@ -1,0 +1,28 @@
+"""The original modules and lines behind the code that `torch.fx` generates."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+import torch
+
+from exporter.readers.pytorch.provenance import RecordedCall, RecordedCalls, source_and_step
+
+
+class GeneratedCode:
+    """One call of a `GraphModule`, whose `forward` has a line for each node."""
+
+    def __init__(self, module: torch.fx.GraphModule, calls: RecordedCalls) -> None:
+        self.calls = calls
+        self._nodes = list(module.graph.nodes)
+        self._lines: dict[int, int | None] = module._lineno_map or {}
+
+    def origin(self, frame: FrameType) -> tuple[RecordedCall, str | None, str | None]:
+        """Return the call, source line and step of the node that a frame is running."""
+        index = self._lines.get(frame.f_lineno - frame.f_code.co_firstlineno)
+        meta = {} if index is None or index >= len(self._nodes) else self._nodes[index].meta
+        stack = [
+            (key, path, getattr(cls, "__name__", str(cls)))
+            for key, (path, cls) in (meta.get("nn_module_stack") or {}).items()
+        ]
+        return self.calls.innermost(stack), *source_and_step(meta.get("stack_trace") or "")
