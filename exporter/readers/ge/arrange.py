@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from exporter.ir import Category, Graph, Node, NodeKind
 from exporter.ir.tensors import element_count, is_small
-from exporter.readers.support.scopes import common_scope, place_with_readers
+from exporter.readers.support.scopes import Scope, common_scope, place_with_readers
 
 _LAYERS = (Category.MATMUL, Category.CONVOLUTION, Category.NORMALIZATION, Category.RECURRENT)
 _LONGEST_SHAPE = 8
@@ -21,6 +21,7 @@ def arrange(graph: Graph) -> None:
     _mark_weights(graph)
     _place_inserted(graph)
     place_with_readers(graph)
+    _shorten_names(graph)
 
 
 def drop_common_scope(graph: Graph) -> None:
@@ -56,20 +57,43 @@ def _place_inserted(graph: Graph) -> None:
     At the top level, where their names put them, they would draw a cycle through that scope.
     """
     inserted = {node for node in graph.nodes if node.op in _INSERTED and not node.scope}
-    neighbours: dict[Node, list[Node]] = defaultdict(list)
+    readers: dict[Node, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        for producer in node.producers():
-            if node in inserted or producer in inserted:
-                neighbours[node].append(producer)
-                neighbours[producer].append(node)
-    while inserted:
-        run = [inserted.pop()]
+        for producer in inserted.intersection(node.producers()):
+            readers[producer].append(node)
+    pending = set(inserted)
+    while pending:
+        run = [pending.pop()]
         for node in run:  # The list grows as we go.
-            found = inserted.intersection(neighbours[node])
-            inserted -= found
+            found = pending.intersection([*node.producers(), *readers[node]])
+            pending -= found
             run += found
-        members = set(run)
-        around = (each for node in run for each in neighbours[node] if each not in members)
-        scope = common_scope(each.scope for each in around if each.kind is NodeKind.OP)
+        before = {each for node in run for each in node.producers()} - inserted
+        after = {each for node in run for each in readers[node]} - inserted
+        scope = _between(
+            [each.scope for each in before if each.kind is NodeKind.OP or each.scope],
+            [each.scope for each in after if each.kind is NodeKind.OP],
+        )
         for node in run:
             node.scope = scope
+
+
+def _between(sources: list[Scope], readers: list[Scope]) -> Scope:
+    """Return the deepest scope that holds the sources and one of the readers."""
+    if not sources or not readers:
+        return common_scope(sources or readers)
+    source = common_scope(sources)
+    return max((common_scope([source, reader]) for reader in readers), key=len)
+
+
+def _shorten_names(graph: Graph) -> None:
+    """Name a generated weight after the port that reads it, and a conversion after its op.
+
+    Labels are cut short, and would all read `dynamic_` and `trans_`.
+    """
+    for node in graph.nodes:
+        if node.name.startswith(f"trans_{node.op}_"):
+            node.name = node.name.removeprefix("trans_")
+        for port, value in zip(node.input_names, node.inputs, strict=False):
+            if port and value and value.producer.name.startswith("dynamic_const_"):
+                value.producer.name = port

@@ -69,7 +69,8 @@ class _Builder:
             nodes = self._add_ops(stored, builder, depth)
             inputs = [op for op, node in nodes.items() if node.kind is NodeKind.INPUT]
             operands = [_operand(op, position) for position, op in enumerate(inputs)]
-            self._built[stored] = _Built(builder.graph, operands, _add_outputs(nodes, builder))
+            results = _add_outputs(nodes, builder, is_main=depth == 0)
+            self._built[stored] = _Built(builder.graph, operands, results)
         if (built := self._built[stored]) is None:
             raise MalformedError(f"the subgraph {stored.name!r} holds itself")
         return built
@@ -149,7 +150,7 @@ def _is_plain_call(holder: Node, built: dict[int, _Built]) -> bool:
     return list(built) == [0] and built[0].results[: len(ports)] == ports
 
 
-def _add_outputs(nodes: dict[StoredOp, Node], builder: GraphBuilder) -> list[int]:
+def _add_outputs(nodes: dict[StoredOp, Node], builder: GraphBuilder, is_main: bool) -> list[int]:
     """Make an output of each operand of `NetOutput`, and return the holder's port for each.
 
     The op gives way to its outputs, unless it has edges that none of them could take over.
@@ -161,7 +162,7 @@ def _add_outputs(nodes: dict[StoredOp, Node], builder: GraphBuilder) -> list[int
         if op.type != "NetOutput" or sink.bodies or not any(sink.inputs):
             continue
         results = _results(op, sink)
-        stays = sink in read or bool(sink.control_inputs and len(results) > 1)
+        stays = sink in read or bool(sink.control_inputs and (len(results) > 1 or not is_main))
         if not stays:
             replaced.add(sink)
         for port, index, value in results:

@@ -51,6 +51,24 @@ def test_what_the_compiler_added_joins_the_scope_around_it(graph_of):
     assert at(graph, "block/trans_1").original_name == "trans_1"
 
 
+def test_a_converted_weight_stays_in_its_layer_although_gradients_read_it(graph_of):
+    main = [
+        op("fc/kernel", "Variable", [""], [desc(4, 4)]),
+        op("dynamic_const_7", "Const", [], [desc(4)]),
+        op("trans_Cast_1", "Cast", ["fc/kernel:0"], [desc(4, 4)]),
+        op("gradients/MatMul", "MatMul", ["trans_Cast_1:0"], [desc(4, 4)]),
+        op(
+            "fc/MatMul",
+            "MatMul",
+            ["trans_Cast_1:0", "dynamic_const_7:0"],
+            [desc(4, 4)],
+            _input_name_key=["x", "bias"],
+            _input_name_value=[0, 1],
+        ),
+    ]
+    assert sources(at(graph_of(model(main)), "fc/MatMul")) == ["fc/Cast_1", "fc/bias"]
+
+
 def test_a_fused_op_is_placed_by_its_parts(graph_of):
     parts = ["a/conv", "a/bias", "a/relu"]
     graph = graph_of(model([op("a/conva/relu", "Conv2D", _datadump_original_op_names=parts)]))
