@@ -90,7 +90,6 @@ class _Wirer:
         for op in block.ops:
             operands = [self._read(frame, each) for each in op.operands]
             values = [value for operand in operands for value in operand]
-            limits.NODES.check(len(values))
             if not (self._unpack(frame, op, values) or self._add_end(frame, op, values)):
                 self._add(frame, op, operands)
 
@@ -104,7 +103,7 @@ class _Wirer:
 
     def _unpack(self, frame: _Frame, op: Op, values: list[Value]) -> bool:
         """Handle an op that only regroups tensors."""
-        if op.type == "builtin.combine":
+        if op.type == "builtin.combine" and len(values) <= len(op.operands):
             groups = [values]
         elif op.type == "builtin.split":
             groups = [[value] for value in values]
