@@ -10,7 +10,7 @@ import torch
 
 from exporter.ir import GraphBuilder, Value
 from exporter.readers.pytorch.memory import Region, Write, join_writes, writes_to
-from exporter.readers.pytorch.values import storage_of
+from exporter.readers.pytorch.values import storage_of, type_of
 
 
 class _Binding(NamedTuple):
@@ -30,6 +30,9 @@ class Flow:
         self._writes: MutableMapping[torch.UntypedStorage, list[Write]] = (
             weakref.WeakKeyDictionary()
         )
+        self._views: MutableMapping[torch.UntypedStorage, dict[Region | None, _Binding]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._time = 0
 
     def __contains__(self, tensor: torch.Tensor) -> bool:
@@ -38,11 +41,29 @@ class Flow:
 
     def bind(self, tensor: torch.Tensor, value: Value) -> None:
         """Say that a tensor holds a value now."""
-        self._bindings[id(tensor)] = _Binding(weakref.ref(tensor), value, self._time)
+        self._bind(tensor, value, self._time)
 
     def bind_source(self, tensor: torch.Tensor, value: Value) -> None:
         """Say that a tensor held a value before the call began."""
-        self._bindings[id(tensor)] = _Binding(weakref.ref(tensor), value, 0)
+        self._bind(tensor, value, 0)
+
+    def bind_alias(self, tensor: torch.Tensor) -> bool:
+        """Bind a tensor that covers the same memory as a known one, if there is such a one.
+
+        PyTorch hides the making of a subclass's instance, such as `as_subclass`, from all modes.
+        """
+        storage = storage_of(tensor)
+        views = {} if storage is None else self._views.get(storage, {})
+        binding = views.get(_region(tensor))
+        if binding and (binding.value.dtype, binding.value.shape) == type_of(tensor):
+            self._bind(tensor, binding.value, binding.time)
+            return True
+        return False
+
+    def _bind(self, tensor: torch.Tensor, value: Value, time: int) -> None:
+        binding = self._bindings[id(tensor)] = _Binding(weakref.ref(tensor), value, time)
+        if (storage := storage_of(tensor)) is not None:
+            self._views.setdefault(storage, {})[_region(tensor)] = binding
 
     def write(self, tensor: torch.Tensor, value: Value, part: torch.Tensor) -> None:
         """Say that a tensor holds a value because `part`, itself or a view of it, was changed."""
@@ -69,5 +90,5 @@ def _region(tensor: torch.Tensor) -> Region | None:
     if tensor.is_nested or tensor.layout is not torch.strided:
         return None
     size = tensor.element_size()
-    strides = tuple(stride * size for stride in tensor.stride())
-    return Region(tensor.storage_offset() * size, tuple(tensor.shape), strides, size)
+    strides = tuple([stride * size for stride in tensor.stride()])
+    return Region(tensor.storage_offset() * size, tuple(tensor.size()), strides, size)

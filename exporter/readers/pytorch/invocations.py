@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 from types import EllipsisType, NoneType
 from typing import Any
@@ -11,7 +12,8 @@ import torch
 from exporter.ir import Attr, Value
 from exporter.readers.pytorch.escapes import Escapes
 from exporter.readers.pytorch.operators import operator_for
-from exporter.readers.pytorch.structures import ATOMS
+from exporter.readers.pytorch.stack import is_users_file
+from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_tensor
 from exporter.readers.pytorch.values import physical
 from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE
 
@@ -27,6 +29,8 @@ class Invocation:
         self.operator = operator_for(function, tuple(map(type, args)), tuple(kwargs))
         self.op = self.operator.op
         self.arguments = arguments = self.operator.bind(args, kwargs)
+        if isinstance(function, torch._ops.HigherOrderOperator) and (found := _captured(args)):
+            arguments["captured"] = found
         self.tensors = tensors_in(list(arguments.values()))
         written = [arguments.get(name) for name in (*self.operator.written, "out")]
         if arguments.get("inplace") and arguments.get("training", True):
@@ -93,6 +97,27 @@ def _leaves(item: Any, escapes: Escapes | None) -> list[Any]:
         if escapes or type(member) not in ATOMS
         for leaf in _leaves(member, escapes)
     ]
+
+
+def _captured(args: tuple[Any, ...]) -> list[torch.Tensor]:
+    """Return the tensors that the functions among an op's arguments name, since they run unseen."""
+    pending = [item for _, item in find(args, inspect.isfunction)]
+    found: dict[int, Any] = {}
+    while pending:
+        item = pending.pop()
+        if id(item) in found:
+            continue
+        found[id(item)] = item
+        if is_module(item):
+            pending += item.parameters()
+        elif inspect.isfunction(item):
+            names = inspect.getclosurevars(item)
+            is_users = is_users_file(item.__code__.co_filename)
+            for each in (*names.nonlocals.values(), *(names.globals.values() if is_users else ())):
+                named = item.__code__.co_names if is_module(each) else ()
+                fields = [getattr(each, name) for name in named if hasattr(each, name)]
+                pending += fields or [each]
+    return list(filter(is_tensor, found.values()))
 
 
 def _is_all_tensors(item: Any) -> bool:

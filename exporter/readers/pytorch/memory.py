@@ -60,7 +60,7 @@ def _overlap(first: Region | None, second: Region | None) -> bool:
     if first.end <= second.start or second.end <= first.start:
         return False
     try:
-        return bool(np.shares_memory(_phantom(first), _phantom(second), max_work=_EFFORT))
+        return bool(np.shares_memory(_phantom(first), _phantom(second), max_work=_EFFORT))  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):
         return True
 

@@ -40,6 +40,7 @@ class ModuleIndex:
     def __init__(self, on_module: Callable[[nn.Module], None] | None = None) -> None:
         self._modules: dict[int, tuple[nn.Module, list[Scope]]] = {}
         self._tensors: dict[int, Kept] = {}
+        self._registered: set[int] = set()
         self._on_module = on_module
 
     def paths(self, module: nn.Module) -> list[Scope]:
@@ -54,16 +55,23 @@ class ModuleIndex:
         """Add a module and all below it. A registered path wins over one through a plain list."""
         if self._on_module:
             self._on_module(root)
-        unregistered: list[tuple[Scope, Any]] = [(path, root)]
-        for start, item in unregistered:
+        pending: list[tuple[Scope, Any]] = [(path, root)]
+        for start, item in pending:
             if is_tensor(item):
                 if id(item) not in self._tensors:
                     self._keep(item, start, NodeKind.CONSTANT)
-            elif id(item) not in self._modules:
+            elif not self.is_registered(item):
                 for where, module in _registered(item, start):
+                    if id(module) not in self._modules:
+                        pending += _plain_attributes(module, where)
                     self._modules.setdefault(id(module), (module, []))[1].append(where)
                     self._keep_state(module, where)
-                    unregistered += _plain_attributes(module, where)
+                if not start:
+                    self._registered = set(self._modules)
+
+    def is_registered(self, module: nn.Module) -> bool:
+        """Tell whether a module is among the model's own `modules()`."""
+        return id(module) in self._registered
 
     def _keep_state(self, module: nn.Module, path: Scope) -> None:
         for name, tensor in module._parameters.items():
@@ -126,6 +134,7 @@ def _plain_attributes(module: nn.Module, path: Scope) -> Iterator[tuple[Scope, A
         if name not in _BOOKKEEPING and type(value) not in ATOMS:
             for inner, item in find(value, is_object):
                 if is_module(item):
-                    yield (*path, name, *inner), item
+                    is_private_table = name.startswith("_") and isinstance(value, dict)
+                    yield (*path, *inner) if is_private_table else (*path, name, *inner), item
                 elif is_tensor(item):
                     yield (*path, ".".join((name, *inner))), item

@@ -147,8 +147,8 @@ def _schemas(function: Any, name: str) -> tuple[str, list[Any]]:
 
 
 def _declared_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    names = []
-    for parameter in inspect.signature(function).parameters.values():
+    names: list[str] = []
+    for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:
             return () if parameter.name == "args" else (*names, f"*{parameter.name}")
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):

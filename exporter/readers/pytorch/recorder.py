@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from exporter.ir import Graph, GraphBuilder, Node, Value
 from exporter.readers.pytorch.boundary import add_outputs
 from exporter.readers.pytorch.escapes import ESCAPES, TESTS, Escapes
 from exporter.readers.pytorch.flow import Flow
+from exporter.readers.pytorch.gaps import Gaps
 from exporter.readers.pytorch.interception import CONTROL_FLOW_CODE, intercepting
 from exporter.readers.pytorch.invocations import Invocation, tensors_in
 from exporter.readers.pytorch.modules import ModuleIndex
@@ -54,6 +55,7 @@ class Recorder:
         self.stack = CallStack(model, self._index)
         self._flow = Flow(self._builder)
         self._escapes = Escapes()
+        self._gaps = Gaps()
         self._internal: set[Node] = set()
         self._guesses: Counter[str | None] = Counter()
         self.failure: tuple[Exception, Invocation] | None = None
@@ -61,10 +63,11 @@ class Recorder:
 
     def add_inputs(self, arguments: Mapping[str, Any]) -> None:
         """Add an input for each tensor in the arguments, which are given by name."""
-        for (*scope, name), tensor in find(arguments, is_tensor):
-            value = self._builder.input(name, *type_of(tensor), tuple(scope))
-            if tensor not in self._flow:
-                self._flow.bind_source(tensor, value)
+        with DisableTorchFunction():
+            for (*scope, name), tensor in find(arguments, is_tensor):
+                value = self._builder.input(name, *type_of(tensor), tuple(scope))
+                if tensor not in self._flow:
+                    self._flow.bind_source(tensor, value)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -91,7 +94,7 @@ class Recorder:
         ]
         add_outputs(self._builder, results)
         graph = self._builder.graph
-        for warning in self._escapes.warnings(graph):
+        for warning in (*self._escapes.warnings(graph), *self._gaps.warnings(graph)):
             warn(warning)
         drop_internal_checks(graph, self._internal, self._escapes.internal_tests())
         return graph
@@ -153,12 +156,14 @@ class Recorder:
             self._add_data(made[0], place)
             return result
         if not call.written:
-            if call.op.endswith(("dropout", "dropout1d", "dropout2d", "dropout3d")):
+            if "dropout" in call.op:
                 result = _distinct(result, call)
                 made = tensors_in(result)
             elif all(any(each is tensor for tensor in call.tensors) for each in made):
                 return result
         node = self._add_node(call, place)
+        if call.written:
+            self._gaps.add_writer(node)
         for tensor in {id(each): each for each in (*made, *call.written)}.values():
             value = node.add_output(*type_of(tensor))
             if (part := call.changed_part(tensor)) is not None:
@@ -211,9 +216,14 @@ class Recorder:
         if place.is_internal:
             self._internal.add(node)
 
-    def _read(self, tensor: torch.Tensor, place: Place, besides: Any = ()) -> Value:
+    def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
         if tensor not in self._flow:
-            self._flow.bind_source(tensor, add_source(self._builder, self._index, tensor, place))
+            is_stranger = not self._index.kept(tensor)
+            if not (is_stranger and self._flow.bind_alias(tensor)):
+                value = add_source(self._builder, self._index, tensor, place)
+                self._flow.bind_source(tensor, value)
+                if is_stranger:
+                    self._gaps.add_stranger(value.producer, tensor, place)
         return self._flow.read(tensor, besides)
 
 

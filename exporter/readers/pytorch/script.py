@@ -165,6 +165,9 @@ class _Run:
             return _get_attribute(operands[0], node.s("name"))
         if kind == "prim::SetAttr":
             return operands[0]._c.setattr(node.s("name"), operands[1])
+        if kind == "prim::isinstance":
+            given = torch._C._jit_try_infer_type(operands[0]).type()
+            return any(given.isSubtypeOf(each) for each in node.tys("types"))
         if kind == "prim::If":
             return self.block(list(node.blocks())[not operands[0]], ())
         if kind == "prim::Loop":

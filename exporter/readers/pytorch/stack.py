@@ -174,8 +174,11 @@ class CallStack:
 
     def _call_module(self, module: nn.Module, place: Place) -> Call:
         caller = place.call
-        if not self._index.paths(module):
+        paths = self._index.paths(module)
+        if not paths:
             self._adopt(module, place)
+        elif not self._index.is_registered(module) and _is_far_and_stateless(module, paths, caller):
+            self._index.add(module, (*caller.path, paths[0][-1]))
         options = caller.place(self._index.paths(module))
         scope, path = options[0]
         if path != caller.path:  # Else the caller only wraps it.
@@ -204,6 +207,12 @@ class CallStack:
                     path = (*path[:-1], f"{path[-1]}_{self._strangers[path]}")
                 self._index.add(item, path)
                 return
+
+
+def _is_far_and_stateless(module: nn.Module, paths: list[Scope], caller: Call) -> bool:
+    """Tell a module that, like a function, is best shown inside each of its callers."""
+    is_near = any(path[: len(caller.path)] == caller.path for path in paths)
+    return not is_near and next(module.parameters(), None) is None
 
 
 def variables(place: Place) -> dict[str, Any]:

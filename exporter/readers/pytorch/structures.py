@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any
 
@@ -23,7 +22,6 @@ _RECORDS = ("SimpleNamespace", "Namespace")
 _MACHINERY = ("torch.utils.", "torch.distributed.", "torch._", "torch.fx.", "torch.jit.")
 
 
-@lru_cache(maxsize=1024)
 def holds_data(cls: type) -> bool:
     """Tell an object with fields from machinery, such as a thread, a file or a data loader."""
     module = str(cls.__module__)
@@ -32,7 +30,6 @@ def holds_data(cls: type) -> bool:
     return not (module.startswith(_MACHINERY) or issubclass(cls, type | torch.Tensor))
 
 
-@lru_cache(maxsize=1024)
 def slots_of(cls: type) -> tuple[str, ...]:
     """Return the names of the fields that are kept outside `__dict__`."""
     return tuple(

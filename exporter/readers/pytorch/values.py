@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,11 @@ from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, format_shape, is_small
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
-_CONVERSIONS = ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex))
+_CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
+    numbers.Integral: int,
+    numbers.Real: float,
+    numbers.Complex: complex,
+}
 _SPELLED = (
     *(str, enum.Enum, range, slice, torch.device, torch.layout, torch.memory_format),
     *(torch.SymInt, torch.SymFloat, torch.SymBool),
@@ -79,9 +84,9 @@ def attr_of(value: Any) -> Attr:
         return DTypeAttr(dtype_name(value))
     if isinstance(value, _SPELLED):
         return str(value).removeprefix("torch.")
-    for kind, convert in _CONVERSIONS:
+    for kind, convert in _CONVERSIONS.items():
         if isinstance(value, kind):
-            return convert(value)  # type: ignore[no-any-return]
+            return convert(value)
     if isinstance(value, torch.Tensor | torch.fx.Node):
         return "tensor"
     if callable(value) and not isinstance(value, torch.ScriptObject):

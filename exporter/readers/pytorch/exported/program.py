@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Hashable, Mapping
 
 from exporter.ir import Graph, GraphBuilder, Tensor, Value, validate
@@ -39,10 +38,9 @@ def convert(module: Json, places: Mapping[str, Hashable], constants: Mapping[str
             *scope, last = input_paths[index] if len(input_paths) == len(users) else (name,)
             names.bind(name, builder.input(last, *type_in(graph, name), tuple(scope)))
 
-    uses = Counter(names_in([each["arg"] for node in graph["nodes"] for each in node["inputs"]]))
     stored = [(kind, spec) for kind, spec in specs if kind not in (*_USERS_INPUTS, "custom_obj")]
     added: dict[Hashable, Value] = {}
-    for kind, spec in sorted(stored, key=lambda each: not uses[each[1]["arg"]["name"]]):
+    for kind, spec in stored:
         name = spec["arg"]["name"]
         target = spec.get(f"{kind}_name", name)
         place = places.get(target, target)

@@ -90,7 +90,7 @@ def attr_of(argument: Json, kind: str = "") -> Attr:
         return FunctionAttr(target_op(argument))
     if kind in _ENUMS:
         return _ENUMS[kind].get(argument, str(argument))
-    return float(argument) if "float" in kind else argument  # type: ignore[no-any-return]
+    return float(argument) if "float" in kind else argument
 
 
 def target_op(target: str) -> str:

@@ -1,0 +1,150 @@
+"""`ExportedProgram`s and `.pt2` files."""
+
+import json
+import random
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from exporter.errors import DamagedModelError, ExportError, UnsupportedModelError
+from exporter.ir import BodyKind, DTypeAttr
+from exporter.passes.inline import inline
+from tests.readers.pytorch.models import (
+    NET_SCOPES,
+    Net,
+    ViewWriter,
+    layers_behind,
+    linears,
+    model_of,
+    nn,
+    operands,
+    paths,
+    torch,
+)
+from tests.readers.pytorch.oracle import judge
+from tests.support.graphs import at, only, read, with_op
+
+IMAGE = torch.ones(2, 2, 4, 4)
+X = torch.ones(3, 4)
+
+
+@pytest.fixture(params=["live", "file"])
+def exported(request, tmp_path):
+    def export(model, *args, **options):
+        program = torch.export.export(model, args, **options)
+        if request.param == "live":
+            return read(program)
+        torch.export.save(program, tmp_path / "model.pt2")
+        return read((tmp_path / "model.pt2").rename(tmp_path / "modèle"))
+
+    return export
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pt2") / "net.pt2"
+    torch.export.save(torch.export.export(Net().eval(), (IMAGE,)), path)
+    return path
+
+
+def rewritten(path, target, change):
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(target, "w") as copy:
+        for name in source.namelist():
+            data = source.read(name)
+            data = change(data) if name.endswith("models/model.json") else data
+            if data is not None:
+                copy.writestr(name, data)
+    return target
+
+
+def test_scopes_edges_and_settings(exported):
+    model = Net().eval()
+    graph = exported(model, IMAGE)
+    assert [node.scope for node in graph.nodes if node.kind == "op"] == NET_SCOPES
+    assert judge(graph, model, (IMAGE,)) == ([], [], 11)
+    conv = at(graph, "blocks/0/conv/conv2d")
+    assert (conv.attrs["padding"], conv.attrs["module"]) == ((1, 1), "Conv2d")
+    assert conv.source == at(read(model, IMAGE), conv.path).source
+
+
+def test_writes_through_views(exported):
+    graph = exported(ViewWriter(), X)
+    assert layers_behind(graph) == ["abc", "ab"]
+
+
+def test_structures_symbols_and_tied_weights(exported):
+    def forward(self, batch, scale):
+        with torch.no_grad():
+            offset = batch["x"].cos()
+        y = self.b(self.a(batch["x"])) * scale + offset
+        return {"twice": torch.cat([y, y]).to(torch.half), "none": None, "parts": y.chunk(2, 1)}
+
+    model = model_of(forward, **linears("a", "b"))
+    model.b.weight = model.a.weight
+    dynamic = ({"x": {0: torch.export.Dim("batch")}}, None)
+    graph = exported(model, {"x": X}, 2, dynamic_shapes=dynamic)
+    assert paths(graph.inputs) == ["batch/x"]
+    assert paths(graph.outputs) == ["twice", "parts/0", "parts/1"]
+    symbol = graph.inputs[0].outputs[0].shape[0]
+    assert at(graph, "to").outputs[0].shape == (f"2*{symbol}", 4)
+    assert at(graph, "to").attrs["dtype"] == DTypeAttr("float16")
+    assert operands(at(graph, "add")) == ["mul", "cos"]
+    assert len(with_op(graph, "Parameter")) == len(list(model.parameters()))
+
+
+def test_cond_holds_both_branches(exported):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda x: self.a(x), lambda x: x.cos(), (x,))
+
+    graph = exported(model_of(forward, **linears("a")), X)
+    assert [body.kind for body in at(graph, "cond").bodies] == [BodyKind.TRUE, BodyKind.FALSE]
+    assert operands(only(with_op(inline(graph), "linear"))) == ["x", "a/weight", "a/bias"]
+
+
+def test_a_loop_feeds_its_results_back():
+    def forward(self, x):
+        step = lambda i, x: (i + 1, x.sin())  # noqa: E731
+        return torch.while_loop(lambda i, x: i < 3, step, (torch.tensor(0), x))[1]
+
+    graph = inline(read(torch.export.export(model_of(forward), (X,))))
+    sin = only(with_op(graph, "sin"))
+    assert list(sin.inputs[0].producer.producers()) == [at(graph, "x"), sin]
+
+
+def test_a_file_needs_no_pytorch(saved):
+    code = "import exporter, sys; exporter.read(sys.argv[1]); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, saved], check=True)
+
+
+def test_bad_files_are_named(saved, tmp_path):
+    with pytest.raises(DamagedModelError, match="truncated or damaged"):
+        read(rewritten(saved, tmp_path / "cut.pt2", lambda data: data[:500]))
+    with pytest.raises(UnsupportedModelError, match="no exported program"):
+        read(rewritten(saved, tmp_path / "none.pt2", lambda data: None))
+    torch.save(nn.Linear(1, 1).state_dict(), tmp_path / "weights.pt2")
+    with pytest.raises(UnsupportedModelError, match="pickle"):
+        read(tmp_path / "weights.pt2")
+
+
+def test_mutated_programs_give_a_graph_or_an_error(saved, tmp_path):
+    chance = random.Random(0)
+
+    def mutate(data):
+        program = parent = json.loads(data)
+        while True:
+            key = chance.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+            child = parent[key]
+            if not (child and isinstance(child, dict | list)) or chance.random() < 0.1:
+                parent[key] = chance.choice([None, -1, 1e99, "", "x", [], {}, [[]], {"a": 1}])
+                return json.dumps(program)
+            parent = child["graph"] if key == "graph_module" and chance.random() < 0.7 else child
+
+    refused = 0
+    for _ in range(150):
+        try:
+            read(rewritten(saved, tmp_path / "mutant.pt2", mutate))
+        except ExportError:
+            refused += 1
+    assert 0 < refused < 150
