@@ -1,0 +1,22 @@
+"""Keras: live Keras 3 models on any backend, and the files of Keras 1, 2 and 3."""
+
+from exporter.readers.keras.files.containers import container_of
+from exporter.readers.support.objects import is_instance
+from exporter.readers.support.reader import FileReader, ObjectReader, lazy
+
+READERS = (
+    FileReader(
+        format="keras",
+        recognises=lambda file: container_of(file) is not None,
+        read=lazy("exporter.readers.keras.files.reader:read_file"),
+        extensions=(".keras", ".h5", ".hdf5", ".json"),
+    ),
+    ObjectReader(
+        format="keras",
+        recognises=lambda model, _: (
+            is_instance(model, "keras", "Layer") or is_instance(model, "tf_keras", "Layer")
+        ),
+        read=lazy("exporter.readers.keras.live:read_model"),
+        priority=10,
+    ),
+)

@@ -1,0 +1,103 @@
+"""Lays out layer calls as nodes and scopes, the same way for live models and for files."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from exporter.ir import Attr, Category, Graph, GraphBuilder, Node, Value
+from exporter.readers.keras.grouping import group_by_prefix
+from exporter.readers.keras.settings import category_of, snake_case
+from exporter.readers.support.scopes import Scope
+
+Operand = tuple[str, Value]
+"""The name of the argument, and what is passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """One variable of a layer."""
+
+    name: str
+    shape: tuple[int | None, ...] | None
+    dtype: str | None = None
+    is_buffer: bool = False
+    trainable: bool | None = None
+
+
+class Assembly:
+    """A graph in the making."""
+
+    def __init__(self, name: str) -> None:
+        self.builder = GraphBuilder(name)
+        self._weights: dict[Hashable, Value] = {}
+        self._calls: Counter[tuple[Scope, Hashable]] = Counter()
+        self._namesakes: Counter[Scope] = Counter()
+        self._chosen: dict[Scope, bool] = {}
+        """For the path of each call, whether the user chose its name."""
+
+    def place(self, scope: Scope, name: str, op: str, layer: Hashable) -> Scope:
+        """Return the path of a layer's next call in a scope: `NAME`, `NAME_call2` and so on."""
+        self._calls[scope, layer] += 1
+        call = self._calls[scope, layer]
+        chosen = call == 1 and re.sub(r"_\d+$", "", name) != snake_case(op)
+        first = path = (*scope, name if call == 1 else f"{name}_call{call}")
+        while path in self._chosen:
+            self._namesakes[first] += 1
+            path = (*scope, f"{first[-1]}_{self._namesakes[first] + 1}")
+        self._chosen[path] = chosen
+        return path
+
+    def weight(self, key: Hashable, weight: Weight, scope: Scope) -> Value:
+        """Return a variable's value, adding it to this scope unless it is already somewhere."""
+        if key not in self._weights:
+            described = weight.name, weight.dtype, weight.shape, scope
+            self._weights[key] = (
+                self.builder.buffer(*described)
+                if weight.is_buffer
+                else self.builder.parameter(*described, trainable=weight.trainable)
+            )
+        return self._weights[key]
+
+    def call(
+        self,
+        op: str,
+        path: Scope,
+        operands: Sequence[Operand],
+        attrs: Mapping[str, Attr],
+        weights: Mapping[Hashable, Weight],
+        category: Category | None = None,
+    ) -> Node:
+        """Add one call. With weights it is a scope, and reads them after its operands."""
+        held = [(each.name, self.weight(key, each, path)) for key, each in weights.items()]
+        scope, name = (path, op) if held else (path[:-1], path[-1])
+        operands = [*operands, *held]
+        node = self.builder.node(
+            op,
+            name,
+            scope,
+            [value for _, value in operands],
+            category=category or category_of(op),
+            attrs=attrs,
+        )
+        if len(operands) > 1:
+            node.input_names = tuple(label for label, _ in operands)
+        return node
+
+    def finish(self) -> Graph:
+        """Return the graph, with its crowded scopes grouped."""
+        chosen = {path for path, is_chosen in self._chosen.items() if is_chosen}
+        group_by_prefix(self.builder.graph, chosen)
+        return self.builder.graph
+
+
+def without_shared_prefix(names: Sequence[Sequence[str]]) -> list[str]:
+    """Name the weights of one layer by what tells their paths apart: `query.kernel`, `bias`."""
+    shared = 0
+    while names and all(
+        len(each) > shared + 1 and each[shared] == names[0][shared] for each in names
+    ):
+        shared += 1
+    return [".".join(each[shared:]) for each in names]

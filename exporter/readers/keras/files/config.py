@@ -1,0 +1,260 @@
+"""The stored configs of Keras 1, 2 and 3, as one description of layers and their calls."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from exporter import limits
+from exporter.ir import Tensor
+from exporter.ir.tensors import is_small
+from exporter.readers.keras.arguments import by_name, leaves
+from exporter.readers.keras.files.legacy import modernise
+
+Sizes = tuple[int | None, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Reference:
+    """One output of one call of a layer, with what the file records of it."""
+
+    layer: str
+    call: int
+    port: int
+    dtype: str | None = None
+    shape: Sizes | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Layer:
+    """A layer, an operation of `keras.ops` or a model."""
+
+    op: str
+    name: str
+    config: dict[str, Any]
+    module: str | None
+    """Where the class is defined; `None` in the files that do not say."""
+    built_for: Sizes | None = None
+    shared_id: str | None = None
+    network: Network | None = None
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    """The arguments of each call by name, with a `Reference` for each tensor."""
+
+    @property
+    def is_operation(self) -> bool:
+        """Tell an operation of `keras.ops` from a layer, which may have the same class name."""
+        return bool(re.match(r"keras(\.src)?\.(ops|activations)", self.module or ""))
+
+    @property
+    def is_custom(self) -> bool:
+        """Tell whether the file says that the class is not Keras's own."""
+        return self.module is not None and self.module.partition(".")[0] not in _PACKAGES
+
+
+@dataclass(slots=True)
+class Network:
+    """The inside of a Sequential or Functional model."""
+
+    layers: list[Layer]
+    inputs: list[Reference]
+    outputs: list[tuple[str, Reference]]
+
+    def references(self) -> list[Reference]:
+        """Return every use of a tensor."""
+        passed = (leaf for layer in self.layers for _, leaf in leaves(layer.calls))
+        return [each for each in passed if isinstance(each, Reference)] + [
+            each for _, each in self.outputs
+        ]
+
+
+TF_OP_LAYERS = ("TFOpLambda", "TensorFlowOpLayer", "SlicingOpLambda")
+"""The layers in which Keras 2 wraps a bare TensorFlow op."""
+_PACKAGES = ("keras", "tf_keras", "tensorflow")
+
+
+def parse_model(document: dict[str, Any]) -> Layer:
+    """Return the model of a config, which TensorFlow.js keeps under `modelTopology`."""
+    document = document.get("modelTopology", document)
+    return parse_layer(document.get("model_config", document))
+
+
+def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
+    """Return a layer without its calls."""
+    limits.NESTING.check(depth)
+    op, config = _text(entry["class_name"]).rpartition(">")[2], entry["config"]
+    if isinstance(config, list):  # Before Keras 2.2.3, a Sequential was only its layers.
+        config = {"layers": config}
+    layer = Layer(
+        op=op or "Layer",
+        name=_text(entry.get("name") or config.get("name") or op.lower()),
+        config={},
+        module=_text(entry["module"] or "") if "module" in entry else None,
+        built_for=sizes((entry.get("build_config") or {}).get("input_shape")),
+        shared_id=str(entry["shared_object_id"]) if "shared_object_id" in entry else None,
+    )
+    if "layers" in config and "input_layers" in config:
+        layer.network = _functional(config, depth + 1)
+    elif op == "Sequential":
+        layer.network = _sequential(config, layer.built_for, depth + 1)
+    else:
+        layer.config = modernise(op, {key: _plain(value) for key, value in config.items()})
+    if layer.network and config.get("trainable") is False and not _is_keras_3(config):
+        _freeze(layer)
+    return layer
+
+
+def _is_keras_3(model_config: dict[str, Any]) -> bool:
+    return any("batch_shape" in entry["config"] for entry in model_config["layers"])
+
+
+def _freeze(layer: Layer) -> None:
+    """Before Keras 3, nothing in a frozen model trained, whatever its own setting."""
+    layer.config["trainable"] = False
+    for inner in layer.network.layers if layer.network else ():
+        _freeze(inner)
+
+
+def sizes(stored: Any) -> Sizes | None:
+    """Return a stored shape, or `None` if it is not the shape of one tensor."""
+    stored = _plain(stored)
+    if not isinstance(stored, list | tuple):
+        return None
+    fits = all(size is None or (type(size) is int and 0 <= size < 1 << 63) for size in stored)
+    return tuple(stored) if fits else None
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"a name is {type(value).__name__}, not text")
+    return value
+
+
+def _plain(value: Any) -> Any:
+    """Undo Keras's encoding of tuples, slices, arrays and symbolic tensors."""
+    match value:
+        case list():
+            return [_plain(each) for each in value]
+        case {"class_name": "__tuple__" | "TensorShape", "items": items} | {
+            "class_name": "__tuple__",
+            "config": {"value": items},
+        }:
+            return _plain(items)
+        case {"class_name": "__slice__", "config": dict(bounds)}:
+            return slice(*(_plain(bounds.get(key)) for key in ("start", "stop", "step")))
+        case {"class_name": "__keras_tensor__", "config": dict(tensor)}:
+            name, call, port = _plain(tensor["keras_history"])
+            dtype = tensor.get("dtype") and _text(tensor["dtype"])
+            return Reference(name, call, port, dtype or None, sizes(tensor.get("shape")))
+        case {"class_name": "__tensor__" | "__numpy__", "config": dict(array)}:
+            return constant(array["value"], _text(array["dtype"]))
+        case {"class_name": "__ellipsis__"}:
+            return Ellipsis
+        case dict() if "class_name" not in value:
+            return {key: _plain(each) for key, each in value.items()}
+    return value
+
+
+def constant(nested: Any, dtype: str | None = None) -> Tensor:
+    """Return an array that is stored as nested lists."""
+    shape, row = [], nested
+    while isinstance(row, list):
+        shape.append(len(row))
+        row = row[0] if row else None
+    if not is_small(tuple(shape)):
+        return Tensor(dtype, tuple(shape))
+    values = tuple(leaf for _, leaf in leaves(nested) if isinstance(leaf, int | float | str))
+    return Tensor(dtype, tuple(shape), values if len(values) == math.prod(shape) else None)
+
+
+def _sequential(config: dict[str, Any], built_for: Sizes | None, depth: int) -> Network:
+    layers = [parse_layer(entry, depth) for entry in config["layers"]]
+    names: set[str] = set()
+    for position, layer in enumerate(layers):
+        if layer.name in names:  # Early files name no layer.
+            layer.name += f"_{position}"
+        names.add(layer.name)
+    if not layers or layers[0].op != "InputLayer":
+        first = layers[0] if layers else None
+        while first and first.network and first.network.layers:
+            first = first.network.layers[0]
+        declared = first.config if first else {}
+        shape = declared.get("batch_shape") or config.get("build_input_shape") or built_for
+        dtype = declared.get("input_dtype") or declared.get("dtype")
+        name = f"{layers[0].name}_input" if "input" in names else "input"
+        layers.insert(0, Layer("InputLayer", name, {"batch_shape": shape, "dtype": dtype}, None))
+    for previous, layer in pairwise(layers):
+        layer.calls = [{"inputs": Reference(previous.name, 0, 0)}]
+    first_tensor, last_tensor = Reference(layers[0].name, 0, 0), Reference(layers[-1].name, 0, 0)
+    return Network(layers, [first_tensor], [("", last_tensor)])
+
+
+def _functional(config: dict[str, Any], depth: int) -> Network:
+    layers = [parse_layer(entry, depth) for entry in config["layers"]]
+    for layer, entry in zip(layers, config["layers"], strict=True):
+        layer.calls = [_call(layer, node) for node in entry.get("inbound_nodes") or ()]
+    inputs = [each for _, each in leaves(_references(_plain(config["input_layers"]), {}))]
+    outputs = list(leaves(_references(_plain(config["output_layers"]), {})))
+    if _is_keras_3(config):  # Here, and only here, it counts a nested model's calls from one.
+        nested = {each.name for each in layers if each.network and each.op != "Sequential"}
+        for _, reference in outputs:
+            reference.call -= reference.layer in nested and reference.call > 0
+    network = Network(layers, inputs, outputs)
+    _renumber_calls(network)
+    return network
+
+
+def _call(layer: Layer, node: Any) -> dict[str, Any]:
+    if isinstance(node, dict) and "args" in node:
+        args, kwargs = _plain(node["args"]), _plain(node.get("kwargs") or {})
+    else:
+        kwargs = {}
+        args = [_references(_plain(node), kwargs)]
+        if isinstance(args[0], list) and len(args[0]) == 1:
+            args = args[0]
+    if layer.op == "TensorFlowOpLayer":  # Its constants are stored by their places as operands.
+        args = args[0] if isinstance(args[0], list) else args
+        for place, nested in sorted((int(k), v) for k, v in layer.config["constants"].items()):
+            args.insert(place, constant(nested))
+    if layer.op == "GetItem" and len(args) == 2:
+        return by_name(["x", "key"], args, kwargs)
+    stem = "x" if layer.is_operation or layer.op in TF_OP_LAYERS else "inputs"
+    names = [stem] if len(args) == 1 else [f"{stem}{index + 1}" for index in range(len(args))]
+    return by_name(names, args, kwargs)
+
+
+def _references(stored: Any, kwargs: dict[str, Any]) -> Any:
+    """Read the `[layer, call, port, kwargs]` of Keras 1 and 2, and collect those `kwargs`."""
+    match stored:
+        case [str(name), int(call), port, *rest] if len(rest) <= 1:
+            if rest:
+                kwargs |= {key: _references(each, {}) for key, each in (rest[0] or {}).items()}
+            return constant(port) if name == "_CONSTANT_VALUE" else Reference(name, call, port)
+        case list():
+            return [_references(each, kwargs) for each in stored]
+        case dict():
+            return {key: _references(each, kwargs) for key, each in stored.items()}
+    return stored
+
+
+def _renumber_calls(network: Network) -> None:
+    """Count each layer's calls from zero.
+
+    Some versions start a nested model's at one, or count calls made outside this model. Every
+    stored call leads to an output, so the numbers in use stand for the stored calls in order.
+    """
+    references = network.references()
+    used: dict[str, set[int]] = defaultdict(set)
+    for reference in references:
+        used[reference.layer].add(reference.call)
+    positions = {
+        (layer.name, number): position
+        for layer in network.layers
+        if len(used[layer.name]) == max(1, len(layer.calls))
+        for position, number in enumerate(sorted(used[layer.name]))
+    }
+    for reference in references:
+        reference.call = positions.get((reference.layer, reference.call), reference.call)

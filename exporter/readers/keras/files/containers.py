@@ -1,0 +1,55 @@
+"""Tells which of Keras's kinds of file something is."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from enum import Enum, auto
+
+from exporter.readers.support.files import ModelFile
+
+CONFIG = "config.json"
+WEIGHTS = "model.weights.h5"
+
+_CONFIG_KEYS = (
+    r"\A\s*\{",
+    r'"class_name"\s*:',
+    r'"config"\s*:\s*[\[{]',
+    r'"(keras_version|inbound_nodes|registered_name|Sequential|Functional|Model)"',
+)
+
+
+class Container(Enum):
+    """A way to store a config."""
+
+    ARCHIVE = auto()
+    DIRECTORY = auto()
+    HDF5 = auto()
+    JSON = auto()
+
+
+def container_of(file: ModelFile) -> Container | None:
+    """Return the kind of Keras file, or `None` for anything else."""
+    if file.is_dir:
+        config = file.children().get(CONFIG)
+        return Container.DIRECTORY if config and _is_config(config) else None
+    if file.data[:8] == b"\x89HDF\r\n\x1a\n":
+        return Container.HDF5
+    if file.data[:4] == b"PK\x03\x04":
+        return Container.ARCHIVE if _is_archive(file) else None
+    return Container.JSON if _is_config(file) else None
+
+
+def _is_config(file: ModelFile) -> bool:
+    return all(re.search(pattern, file.head) for pattern in _CONFIG_KEYS)
+
+
+def _is_archive(file: ModelFile) -> bool:
+    if b'metadata.json{"keras_version"' in file.data[:256]:
+        return True
+    try:
+        with zipfile.ZipFile(file.stream) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist()}
+    except Exception:  # A damaged directory fails in many ways.
+        return False
+    return {CONFIG, WEIGHTS} <= names

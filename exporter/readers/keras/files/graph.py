@@ -1,0 +1,209 @@
+"""From a stored model to the graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
+from typing import Any
+
+from exporter import limits
+from exporter.errors import IncompleteGraphWarning
+from exporter.ir import Category, Graph, Node, NodeKind, Tensor, Value
+from exporter.readers.keras.arguments import leaves, output_names, split_arguments
+from exporter.readers.keras.assembly import Assembly, Operand, Weight
+from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer, Network, Reference, sizes
+from exporter.readers.keras.files.dtypes import output_dtype, policy, weight_dtype
+from exporter.readers.keras.files.shapes import is_standard, output_shapes
+from exporter.readers.keras.files.stored import ArchiveWeights, Stored
+from exporter.readers.keras.files.weights import expected_weights, has_rule
+from exporter.readers.keras.settings import category_of, settings
+from exporter.readers.support.reader import Request
+from exporter.readers.support.scopes import Scope
+from exporter.readers.support.unknowns import name_some, warn_of_unknown_shapes
+
+_PASS_IT_LIVE = "Load the model with Keras and pass the live model to see"
+_MOST_OUTPUTS = 10_000
+_FIRST_ARGUMENTS = {"query": 0, "value": 1, "key": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class _Context:
+    """Where a model or layer is called."""
+
+    scope: Scope
+    stored: Stored | None
+
+
+def build_graph(model: Layer, stored: Stored | None, request: Request) -> Graph:
+    """Return the graph of a Sequential or Functional model."""
+    assert model.network
+    limits.NODES.check(_size(model))
+    reader = _Reader(model.name)
+    builder = reader.assembly.builder
+    layers = {layer.name: layer for layer in model.network.layers}
+    inputs = [
+        builder.input(layer.name, policy(layer), sizes(layer.config.get("batch_shape")))
+        for layer in (layers[each.layer] for each in model.network.inputs)
+    ]
+    context = _Context((), stored)
+    results = reader.network(model.network, inputs, context)
+    labels = [label for label, _ in model.network.outputs]
+    for name, value in zip(output_names(labels), results, strict=True):
+        builder.output(name, value)
+    graph = reader.assembly.finish()
+    unknown = [node for node in graph.nodes if any(each.shape is None for each in node.outputs)]
+    warn_of_unknown_shapes(
+        unknown, request, f"The file records none and no layer is run. {_PASS_IT_LIVE} them."
+    )
+    if reader.weights_unknown:
+        names = name_some([node.path for node in reader.weights_unknown])
+        message = f"The file does not say what weights {names} may have. {_PASS_IT_LIVE} them."
+        request.warn(IncompleteGraphWarning(message))
+    return graph
+
+
+def _size(layer: Layer) -> int:
+    """Count the calls that one call of a layer opens into."""
+    inner = layer.network.layers if layer.network else ()
+    return 1 + sum(len(each.calls) * _size(each) for each in inner)
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self.assembly = Assembly(name)
+        self.weights_unknown: list[Node] = []
+        self._weights: dict[Hashable, dict[Hashable, Weight] | None] = {}
+        self._saved: dict[tuple[str, str], tuple[Layer, Stored]] = {}
+
+    def network(self, network: Network, inputs: Sequence[Value], context: _Context) -> list[Value]:
+        """Add one call of a model, and return its results."""
+        stored = context.stored.children(network) if context.stored else {}
+        outputs: dict[tuple[str, int], list[Value]] = {
+            (each.layer, 0): [value] for each, value in zip(network.inputs, inputs, strict=False)
+        }
+        uses: dict[tuple[str, int], list[Reference]] = defaultdict(list)
+        for reference in network.references():
+            uses[reference.layer, reference.call].append(reference)
+        for layer, call in _in_order(network):
+            operands, attrs = self._operands(layer.calls[call], outputs, context.scope)
+            if len(layer.calls) == len(operands) == 1 and operands[0][1].shape is None:
+                operands[0][1].shape = layer.built_for
+            path = self.assembly.place(context.scope, layer.name, layer.op, layer)
+            own = stored.get(layer.name)
+            original = layer
+            if isinstance(context.stored, ArchiveWeights):
+                original, own = self._first_saved(layer, own)
+            inner = _Context(path, own)
+            if original.network:
+                values = self.network(original.network, [value for _, value in operands], inner)
+            else:
+                node = self._layer(original, layer.calls[call], operands, inner)
+                node.attrs |= attrs
+                _add_ports(node, uses[layer.name, call])
+                values = node.outputs
+            _learn(values, uses[layer.name, call])
+            outputs[layer.name, call] = values
+        return [outputs[each.layer, each.call][each.port] for _, each in network.outputs]
+
+    def _first_saved(self, layer: Layer, own: Stored | None) -> tuple[Layer, Stored | None]:
+        """Return the layer itself or, as an archive stores a shared layer once, its other use."""
+        if own:
+            self._saved[layer.op, layer.name] = layer, own
+            return layer, own
+        return self._saved.get((layer.op, layer.name), (layer, None))
+
+    def _operands(
+        self, arguments: dict[str, Any], outputs: dict[tuple[str, int], list[Value]], scope: Scope
+    ) -> tuple[list[Operand], dict[str, Any]]:
+        ordered = sorted(arguments.items(), key=lambda item: _rank(item[0]))
+        found, attrs = split_arguments(dict(ordered), lambda x: isinstance(x, Reference | Tensor))
+        operands = [
+            (label, self.assembly.builder.constant("", each, scope))
+            if isinstance(each, Tensor)
+            else (label, outputs[each.layer, each.call][each.port])
+            for label, each in found
+        ]
+        return operands, attrs
+
+    def _layer(
+        self, layer: Layer, arguments: dict[str, Any], operands: list[Operand], context: _Context
+    ) -> Node:
+        data = [value for label, value in operands if "mask" not in label]
+        shapes = [sizes(value.shape) for value in data]
+        identity = layer.shared_id or layer
+        if identity not in self._weights:
+            self._weights[identity] = _weights(layer, identity, shapes, context)
+        weights = self._weights[identity]
+        attrs, category = settings(layer.config), _category(layer)
+        node = self.assembly.call(layer.op, context.scope, operands, attrs, weights or {}, category)
+        if weights is None and layer.op != "Lambda":
+            self.weights_unknown.append(node)
+        stored = next((each.dtype for each in (weights or {}).values()), None)
+        tensors = [x for x in data if x.dtype or x.producer.kind is not NodeKind.CONSTANT]
+        dtype = output_dtype(layer, [value.dtype for value in tensors], stored)
+        for shape in output_shapes(layer, arguments, shapes):
+            node.add_output(dtype, shape)
+        return node
+
+
+def _rank(argument: str) -> int:
+    """Order arguments as the layer's signature does, whatever order the caller wrote."""
+    return -1 if argument.startswith("inputs") else _FIRST_ARGUMENTS.get(argument, 3)
+
+
+def _in_order(network: Network) -> Iterator[tuple[Layer, int]]:
+    """Yield each call after those that it reads, and after the layer's earlier calls."""
+    layers = {layer.name: layer for layer in network.layers}
+    sorter: TopologicalSorter[tuple[str, int]] = TopologicalSorter()
+    for layer in layers.values():
+        for call, arguments in enumerate(layer.calls):
+            read = [(x.layer, x.call) for _, x in leaves(arguments) if isinstance(x, Reference)]
+            sorter.add((layer.name, call), *read, *[(layer.name, call - 1)] * (call > 0))
+    for name, call in sorter.static_order():
+        if layers[name].op != "InputLayer":
+            yield layers[name], call
+
+
+def _weights(
+    layer: Layer, identity: Hashable, shapes: Sequence[Any], context: _Context
+) -> dict[Hashable, Weight] | None:
+    """Return a layer's weights as stored, else as its class has them; `None` if neither says."""
+    found = expected_weights(layer, shapes)
+    if context.stored:
+        found = context.stored.weights(layer, found or ())
+    elif found is not None:
+        found = [replace(each, dtype=weight_dtype(layer)) for each in found]
+    elif has_rule(layer) or not is_standard(layer):
+        return None
+    return {
+        (identity, index): replace(each, trainable=bool(layer.config.get("trainable", True)))
+        for index, each in enumerate(found or ())
+    }
+
+
+def _category(layer: Layer) -> Category:
+    if layer.op in TF_OP_LAYERS:
+        return category_of(str(layer.config.get("function")).rpartition(".")[2])
+    return Category.OTHER if layer.is_custom else category_of(layer.op)
+
+
+def _add_ports(node: Node, uses: Sequence[Reference]) -> None:
+    """Give a node the outputs that its readers show it to have."""
+    count = 1 + max((each.port for each in uses), default=0)
+    if count > _MOST_OUTPUTS or any(each.port < 0 for each in uses):
+        raise ValueError(f"{node.path!r} has no such output")
+    while len(node.outputs) < count:
+        node.add_output()
+
+
+def _learn(values: Sequence[Value], uses: Sequence[Reference]) -> None:
+    """Take over what the file records of a call's outputs, keeping sizes that it leaves open."""
+    for use in uses:
+        value = values[use.port]
+        value.dtype = use.dtype or value.dtype
+        if use.shape is None:
+            continue
+        known = value.shape if value.shape and len(value.shape) == len(use.shape) else use.shape
+        value.shape = tuple(a if b is None else b for a, b in zip(known, use.shape, strict=True))

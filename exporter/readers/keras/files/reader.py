@@ -1,0 +1,126 @@
+"""Opens each kind of file, and turns whatever is wrong with it into one clear error."""
+
+from __future__ import annotations
+
+import io
+import json
+import mmap
+import struct
+import zipfile
+from typing import IO, Any, cast
+
+from exporter import limits
+from exporter.errors import ExportError, UnsupportedModelError
+from exporter.ir import Graph
+from exporter.readers.keras.files.config import parse_model
+from exporter.readers.keras.files.containers import CONFIG, WEIGHTS, Container, container_of
+from exporter.readers.keras.files.graph import build_graph
+from exporter.readers.keras.files.hdf5 import list_file
+from exporter.readers.keras.files.stored import Stored, from_archive, from_hdf5
+from exporter.readers.support.files import ModelFile
+from exporter.readers.support.reader import Request
+
+_PASS_IT_LIVE = "pass the live model: export_to_tensorboard(model, logdir, inputs=x)."
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""What precedes a zip member's bytes, ending in the lengths of its name and extra field."""
+
+_Opened = tuple[str | bytes, Stored | None]
+
+
+def read_file(file: ModelFile, request: Request) -> Graph:
+    """Read a `.keras` archive or directory, an HDF5 model or an architecture in JSON."""
+    container = container_of(file) or Container.JSON
+    try:
+        text, stored = _OPENERS[container](file)
+        model = parse_model(json.loads(text))
+        if model.network is None:
+            raise UnsupportedModelError(
+                f"{file} holds a subclassed model, {model.op!r}, whose graph is in its Python "
+                f"code and not in the file. Load it with Keras and {_PASS_IT_LIVE}"
+            )
+        return build_graph(model, stored, request)
+    except ExportError:
+        raise
+    except Exception as error:  # Of zip, zlib, HDF5 or JSON, or from a config of the wrong form.
+        raise file.damaged("a Keras model", f"{type(error).__name__}: {error}") from error
+
+
+def _open_json(file: ModelFile) -> _Opened:
+    return file.text(), None
+
+
+def _open_directory(file: ModelFile) -> _Opened:
+    children = file.children()
+    weights = children.get(WEIGHTS)
+    return children[CONFIG].text(), from_archive(list_file(weights.stream)) if weights else None
+
+
+def _open_hdf5(file: ModelFile) -> _Opened:
+    root = list_file(file.stream)
+    if config := root.texts.get("model_config"):
+        return config[0], from_hdf5(root)
+    if "layer_names" in root.texts or root.children.keys() & {"layers", "vars", "model_weights"}:
+        raise UnsupportedModelError(
+            f"{file} holds weights only: it has no model_config, and so no graph. Save the whole "
+            f"model with model.save('model.keras'), or {_PASS_IT_LIVE}"
+        )
+    raise UnsupportedModelError(
+        f"{file} is an HDF5 file, but not a Keras model: it has no model_config. "
+        "Pass a file written by model.save()."
+    )
+
+
+def _open_archive(file: ModelFile) -> _Opened:
+    with zipfile.ZipFile(file.stream) as archive:
+        deepest_first = sorted(archive.infolist(), key=lambda each: -each.filename.count("/"))
+        members = {each.filename.rpartition("/")[2]: each for each in deepest_first}
+        if CONFIG not in members:
+            raise file.damaged("a Keras archive", f"it has no {CONFIG}")
+        limits.UNPACKED_BYTES.check(members[CONFIG].file_size, str(file))
+        text = _unpack(archive, members[CONFIG])
+        weights = _weights_stream(file, archive, members[WEIGHTS]) if WEIGHTS in members else None
+    return text, from_archive(list_file(weights)) if weights else None
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    with archive.open(member) as stream:
+        return stream.read(member.file_size)
+
+
+def _weights_stream(
+    file: ModelFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo
+) -> IO[bytes] | None:
+    """Open the weights where they lie, as Keras stores them. Another tool may have packed them."""
+    if member.compress_type == zipfile.ZIP_STORED:
+        lengths = _LOCAL_HEADER.unpack_from(file.data, member.header_offset)
+        start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        return cast("IO[bytes]", _Window(file.data, start, member.file_size))
+    if member.file_size <= limits.UNPACKED_BYTES.most:
+        return io.BytesIO(_unpack(archive, member))
+    return None
+
+
+class _Window(io.RawIOBase):
+    """A stretch of a file. `zipfile` would read all that lies before each place we seek."""
+
+    def __init__(self, data: bytes | mmap.mmap, start: int, size: int) -> None:
+        self._data, self._start, self._size, self._position = data, start, size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._position + len(buffer), self._size)
+        chunk = self._data[self._start + self._position : self._start + end]
+        buffer[: len(chunk)] = chunk
+        self._position += len(chunk)
+        return len(chunk)
+
+
+_OPENERS = {
+    Container.ARCHIVE: _open_archive,
+    Container.DIRECTORY: _open_directory,
+    Container.HDF5: _open_hdf5,
+    Container.JSON: _open_json,
+}

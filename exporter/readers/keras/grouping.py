@@ -1,0 +1,125 @@
+"""Scopes for big flat models, from the names of their layers.
+
+`conv2_block1_add` moves to `conv2/block1/add`. No group is made that the flow would leave and
+enter again, because a closed scope would then draw a cycle that the model does not have.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+from exporter.ir import Graph, Node, NodeKind
+from exporter.readers.support.scopes import Scope, common_scope
+
+_CROWDED = 30
+"""A scope of the model's own with no more children than this is left alone."""
+_CROWDED_GROUP = 16
+_MOST_WORDS = 12
+_GROUPED = (NodeKind.OP, NodeKind.PARAMETER, NodeKind.BUFFER)
+_WORD = re.compile(r"[^_/]*[^\d_/](?:_\d+(?![^_/]))?(?![^_/])|[^_/]+")
+"""A number belongs to the word before it, as in `block_1`, unless that word has its own."""
+
+Edges = Mapping[str, Collection[str]]
+
+
+def group_by_prefix(graph: Graph, chosen: Collection[Scope]) -> None:
+    """Group the children of each crowded scope, in place. Only `chosen` names tell anything."""
+    paths = {node: (*node.scope, node.name) for node in graph.nodes if node.kind in _GROUPED}
+    moves: dict[Scope, Scope] = {}
+    for scope, reads in _flows(paths).items():
+        if len(reads) > _CROWDED:
+            words = {name: _words(name) for name in reads if (*scope, name) in chosen}
+            moves |= {(*scope, name): new for name, new in _arrange(reads, words).items()}
+    for node, path in paths.items():
+        new = [part for end in range(len(path)) for part in moves.get(path[: end + 1], [path[end]])]
+        if len(new) > len(path):
+            node.original_name = node.path
+            node.scope, node.name = tuple(new[:-1]), new[-1]
+
+
+def _words(name: str) -> list[str]:
+    words = _WORD.findall(name)
+    return words if len(words) <= _MOST_WORDS else []
+
+
+def _flows(paths: Mapping[Node, Scope]) -> dict[Scope, dict[str, set[str]]]:
+    """Return each scope's children, with the siblings that each of them reads."""
+    flows: dict[Scope, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for node, path in paths.items():
+        for depth, name in enumerate(path):
+            flows[path[:depth]].setdefault(name, set())
+        for producer in node.producers():
+            for depth, (own, other) in enumerate(zip(path, paths.get(producer, ()), strict=False)):
+                if own != other:
+                    flows[path[:depth]][own].add(other)
+                    break
+    return flows
+
+
+def _arrange(reads: Edges, words: Mapping[str, list[str]]) -> dict[str, Scope]:
+    """Return the new path of each sibling that joins a group."""
+    candidates: dict[str, list[str]] = defaultdict(list)
+    for name, parts in words.items():
+        if len(parts) > 1:
+            candidates[parts[0]].append(name)
+    groups = {word: names for word, names in candidates.items() if len(names) > 1}
+    if len(groups) == 1 and len(names := next(iter(groups.values()))) > len(words) * 0.8:
+        return _arrange(reads, {name: words[name][1:] for name in names})  # The model's own name.
+    moves: dict[str, Scope] = {}
+    for names in _acyclic(groups, reads, words).values():
+        shared = common_scope(tuple(words[name][:-1]) for name in names if name in words)
+        rest = {name: words[name][len(shared) :] for name in names if name in words}
+        members = set(names)
+        inner = {name: members.intersection(reads[name]) for name in names}
+        deeper = _arrange(inner, rest) if len(names) > _CROWDED_GROUP else {}
+        for name in names:
+            short = "_".join(rest.get(name, [name]))
+            moves[name] = ("_".join(shared), *deeper.get(name, [short]))
+    taken = {name for name in reads if name not in moves}
+    return {name: path for name, path in moves.items() if path[0] not in taken}
+
+
+def _acyclic(
+    groups: Mapping[str, list[str]], reads: Edges, named: Collection[str]
+) -> dict[str, list[str]]:
+    """Return the groups that make no cycle. A group takes in the unnamed layers amid its own."""
+    leaders = {name: names[0] for names in groups.values() for name in names}
+    members = {names[0]: list(names) for names in groups.values()}
+    contracted: dict[str, set[str]] = defaultdict(set)
+    for name, sources in reads.items():
+        contracted[leaders.get(name, name)].update(leaders.get(each, each) for each in sources)
+    kept = {}
+    for component in _strong_components(contracted):
+        inside = [name for name in component if name in named]
+        if len(inside) == 1 and inside[0] in members:
+            kept[inside[0]] = members[inside[0]] + [name for name in component if name not in named]
+    return kept
+
+
+def _strong_components(edges: Edges) -> Iterable[list[str]]:
+    """Yield the sets of names that all reach each other (Kosaraju's algorithm)."""
+    finished: list[str] = []
+    seen: set[str] = set()
+    pending = [(name, False) for name in edges]
+    while pending:
+        name, is_done = pending.pop()
+        if is_done:
+            finished.append(name)
+        elif name not in seen:
+            seen.add(name)
+            pending += [(name, True), *((each, False) for each in edges[name])]
+    reverse = defaultdict(list)
+    for name, targets in edges.items():
+        for target in targets:
+            reverse[target].append(name)
+    for start in reversed(finished):
+        if start in seen:
+            seen.remove(start)
+            component = [start]
+            for name in component:  # The list grows as we go.
+                found = [each for each in reverse[name] if each in seen]
+                seen.difference_update(found)
+                component += found
+            yield component

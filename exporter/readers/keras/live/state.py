@@ -1,0 +1,71 @@
+"""Undoes whatever building and tracing do to a model and to Keras."""
+
+from __future__ import annotations
+
+import random
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
+from keras.src.utils.tracking import Tracker
+
+_HOLDERS = (keras.Operation, Tracker, list, tuple, set, dict)
+
+
+@contextmanager
+def preserved(model: Any) -> Iterator[None]:
+    """Put back every attribute of the model's layers, and the sources of default names and seeds.
+
+    Keras cannot copy a model without serialising it, which many subclassed models do not allow.
+    """
+    seeds = random.getstate()
+    saved = list(_contents([model, vars(GLOBAL_STATE_TRACKER)]))
+    try:
+        yield
+    finally:
+        random.setstate(seeds)
+        for container, content in saved:
+            _refill(container, content)
+
+
+def _contents(pending: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """Yield each container that the layers hold, their attribute dictionaries included."""
+    seen: set[int] = set()
+    while pending:
+        item = pending.pop()
+        if not isinstance(item, _HOLDERS) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, list | set | dict):
+            yield item, _items(item)
+        if isinstance(item, list | tuple | dict):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+        if hasattr(item, "__dict__"):
+            pending.append(vars(item))
+
+
+def _items(container: Any) -> list[Any]:
+    """Return the content as one flat list, with keys and values in turn."""
+    if isinstance(container, dict):
+        return [each for pair in container.items() for each in pair]
+    return list(container)
+
+
+def _refill(container: Any, content: list[Any]) -> None:
+    """Restore a container, bypassing Keras's tracking, which is restored in its own right."""
+    now = _items(container)
+    if len(now) == len(content) and all(a is b for a, b in zip(now, content, strict=True)):
+        return
+    if isinstance(container, list):
+        list.__setitem__(container, slice(None), content)
+    elif isinstance(container, set):
+        set.clear(container)
+        set.update(container, content)
+    else:
+        plain: Any = OrderedDict if isinstance(container, OrderedDict) else dict
+        plain.clear(container)
+        for key, value in zip(content[::2], content[1::2], strict=True):
+            plain.__setitem__(container, key, value)

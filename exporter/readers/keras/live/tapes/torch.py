@@ -1,0 +1,91 @@
+"""PyTorch's tape is what a function mode sees of tensors on the meta device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
+
+
+class BackendTape(torch.overrides.TorchFunctionMode):
+    """See `Tape`. A write in place gives a tensor, and each view of its memory, a new slot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._slots: dict[int, tuple[Any, int, Slot]] = {}
+        self._writes: dict[int, Slot] = {}
+        """The latest write to each base tensor or a view of it."""
+
+    def run(self, function: Callable[[list[Any]], None], specs: Sequence[Spec]) -> None:
+        """Call the function, leaving the generator of random numbers as it is."""
+        with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad():
+            tensors = [
+                torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
+                for shape, dtype in specs
+            ]
+            with keras.device("meta"), self:
+                function(tensors)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "op")
+        given = tree_map(_unwrapped, (args, kwargs or {}))
+        tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
+        if name == "__get__" and not isinstance(result := function(*given[0]), torch.Tensor):
+            return result
+        operands = [self.slot(each) for each in tensors]
+        if any(each.is_meta for each in tensors):  # A wrapped module's own tensors are real.
+            given = tree_map(_on_meta, given)
+        result = function(*given[0], **given[1])
+        made = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+        made = [each for each in made if id(each) not in self._slots]
+        written = [x for x in tensors[:1] if x._version != self._slots[id(x)][1]]
+        op = function.__self__.__name__ if name == "__get__" else name.strip("_")
+        link(op, operands, [self._renew(each) for each in (*made, *written)])
+        for each in written:
+            self._writes[id(_base(each))] = self._slots[id(each)][2]
+        return result
+
+    def slot(self, tensor: Any) -> Slot:
+        """Return a tensor's latest slot."""
+        if isinstance(tensor, np.ndarray):
+            return literal(tensor)
+        with torch._C.DisableTorchFunction():
+            if id(tensor) not in self._slots:
+                return self._renew(tensor)
+            _, version, slot = self._slots[id(tensor)]
+            if version != tensor._version and (write := self._writes.get(id(_base(tensor)))):
+                link("alias", [slot, write], [self._renew(tensor)])
+        return self._slots[id(tensor)][2]
+
+    def copy(self, tensor: Any) -> Any:
+        """Return a `clone` of a tensor."""
+        return tensor.clone()
+
+    def is_outermost(self) -> bool:
+        """Tell whether we are outside `torch.vmap` and its kin. Loops are simply unrolled."""
+        return torch._C._functorch.peek_interpreter_stack() is None
+
+    def _renew(self, tensor: Any) -> Slot:
+        slot = Slot(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+        self._slots[id(tensor)] = tensor, tensor._version, slot
+        return slot
+
+
+def _unwrapped(thing: Any) -> Any:
+    return thing.value if isinstance(thing, keras.Variable) else thing
+
+
+def _on_meta(thing: Any) -> Any:
+    return thing.to("meta") if isinstance(thing, torch.Tensor) else thing
+
+
+def _base(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base

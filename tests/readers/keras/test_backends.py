@@ -1,0 +1,22 @@
+"""Keras picks its backend when it is imported, so each other one needs a process of its own."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import missing
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_subclassed_models(backend):
+    if not all(map(importlib.util.find_spec, ("keras", backend))):
+        missing(f"the packages keras and {backend}")
+    tests = Path(__file__).with_name("test_subclassed.py")
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", tests]
+    environment = os.environ | {"KERAS_BACKEND": backend}
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stdout

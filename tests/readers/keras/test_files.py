@@ -1,0 +1,249 @@
+"""Stored models, read without Keras."""
+
+import json
+import random
+import re
+import subprocess
+import sys
+import zipfile
+from collections import Counter
+
+import h5py
+import pytest
+
+import exporter
+from exporter import errors, limits
+from exporter.readers import ModelFile
+from exporter.readers.keras.files.containers import container_of
+from tests.support.graphs import at, only, read, read_quietly
+from tests.support.needs import manifest, shared
+
+
+def layer(op, name, *calls, **config):
+    return {"class_name": op, "name": name, "config": config, "inbound_nodes": list(calls)}
+
+
+def source(name, *shape):
+    return layer("InputLayer", name, batch_input_shape=[None, *shape], dtype="float32")
+
+
+def of(name, call=0, port=0, /, **kwargs):
+    return [name, call, port, kwargs]
+
+
+def functional(layers, outputs, name="model", calls=()):
+    inputs = [[each["name"], 0, 0] for each in layers if each["class_name"] == "InputLayer"]
+    config = {"layers": layers, "input_layers": inputs, "output_layers": outputs}
+    return layer("Functional", name, *calls, **config)
+
+
+SMALL = functional(
+    [source("x", 4), layer("Dense", "größe", [of("x")], units=3, use_bias=False)], [["größe", 0, 0]]
+)
+
+
+def write_json(tmp_path, config, encoding="utf-8"):
+    path = tmp_path / "model.json"
+    path.write_text(json.dumps(config, ensure_ascii=False, indent=1), encoding, newline="\r\n")
+    return path
+
+
+def write_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file.attrs["model_config"] = json.dumps(SMALL)
+        weights = file.create_group("model_weights")
+        weights.attrs["layer_names"] = ["größe"]
+        weights.create_group("größe").attrs["weight_names"] = ["größe/kernel:0"]
+        weights["größe"].create_dataset("größe/kernel:0", (4, 3), "float16")
+    return path
+
+
+def write_archive(path, compression=zipfile.ZIP_STORED, folder="", key="layers/dense/vars/0"):
+    with h5py.File(weights := path.with_suffix(".weights"), "w") as file:
+        file.create_dataset(key, (4, 3), "float16")
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        archive.writestr(f"{folder}metadata.json", '{"keras_version": "3.0.0"}')
+        archive.writestr(f"{folder}config.json", json.dumps(SMALL))
+        archive.write(weights, f"{folder}model.weights.h5")
+    return path
+
+
+def unzipped(path):
+    with zipfile.ZipFile(write_archive(path.with_suffix(".zip"))) as archive:
+        archive.extractall(path)
+    return path
+
+
+@pytest.mark.parametrize("entry", manifest("keras"))
+def test_corpus(entry):
+    path = shared(f"corpus/keras/{entry['file']}")
+    if "expect_error" in entry:
+        with pytest.raises(errors.UnsupportedModelError, match="weights only"):
+            read(path)
+        return
+    graph = read_quietly(path) if "Lambda" in entry["ops"] else read(path)
+    # The manifest counts layers, not calls. Models are scopes here, and inputs placeholders.
+    firsts = [x for x in graph.nodes if x.kind == "op" and not re.search(r"_call\d", x.path)]
+    hidden = Counter(
+        {op: entry["ops"].get(op, 0) for op in ("InputLayer", "Sequential", "Functional")}
+    )
+    assert Counter(x.op for x in firsts) == Counter(entry["ops"]) - hidden
+    assert len(graph.inputs) == max(
+        1, hidden["InputLayer"] - hidden["Sequential"] - hidden["Functional"]
+    )
+    assert exporter.to_graph_def(graph).node
+
+
+def test_no_other_format_is_claimed():
+    for path in shared("corpus").rglob("*"):
+        with ModelFile(path) as file:
+            assert path.parent.name == "keras" or container_of(file) is None, path
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        write_hdf5,
+        write_archive,
+        unzipped,
+        lambda path: write_archive(path, zipfile.ZIP_DEFLATED, "saved/"),
+        lambda path: write_archive(path, key="_layer_checkpoint_dependencies\\dense/vars/0"),
+    ],
+)
+def test_each_container_gives_the_stored_weights(write, tmp_path):
+    dense = at(read(write(tmp_path / "no extension")), "größe/Dense")
+    kernel = dense.inputs[1]
+    assert (kernel.producer.path, kernel.dtype, kernel.shape) == ("größe/kernel", "float16", (4, 3))
+    assert (dense.outputs[0].shape, dense.category, dense.attrs["units"]) == (
+        (None, 3),
+        "matmul",
+        3,
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_in_other_encodings(encoding, tmp_path):
+    graph = read(write_json(tmp_path, SMALL, encoding))
+    assert at(graph, "größe/kernel").outputs[0].shape == (4, 3)
+
+
+def test_reading_imports_no_framework(tmp_path):
+    code = "import sys, exporter; exporter.read(sys.argv[1]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, write_archive(tmp_path / "model.keras")]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert not {"keras", "tensorflow", "jax", "torch"}.intersection(loaded)
+
+
+def test_keras_2_counts_a_nested_models_calls_from_one(tmp_path):
+    layers = [
+        source("a", 4),
+        source("b", 4),
+        {**SMALL, "inbound_nodes": [[of("a")], [of("b")]]},
+        layer("Subtract", "gap", [of("model", 2), of("model", 1)]),
+    ]
+    graph = read(write_json(tmp_path, functional(layers, [["gap", 0, 0]])))
+    origins = [each.inputs[0].producer.name for each in at(graph, "gap").producers()]
+    assert origins == ["b", "a"]
+
+
+def test_keras_2_passes_tensors_and_numbers_as_keywords(tmp_path):
+    layers = [
+        source("a", 5, 4),
+        source("b", 7, 4),
+        layer(
+            "MultiHeadAttention",
+            "mha",
+            [of("a", value=["b", 0, 0])],
+            num_heads=2,
+            key_dim=3,
+            value_dim=3,
+        ),
+        layer("TFOpLambda", "half", of("mha", y=0.5, name=None), function="math.multiply"),
+        layer(
+            "TFOpLambda",
+            "rest",
+            ["_CONSTANT_VALUE", -1, 1, {"y": ["half", 0, 0]}],
+            function="math.subtract",
+        ),
+    ]
+    graph = read(write_json(tmp_path, functional(layers, [["rest", 0, 0]])))
+    assert [x.name for x in at(graph, "mha/MultiHeadAttention").producers()][:2] == ["a", "b"]
+    assert [x.op for x in at(graph, "half").producers()] == ["MultiHeadAttention", "Const"]
+    assert [x.op for x in at(graph, "rest").producers()] == ["Const", "TFOpLambda"]
+    assert at(graph, "rest").outputs[0].shape == (None, 5, 4)
+
+
+def test_a_custom_layer_gets_no_shape_from_its_name(tmp_path):
+    custom = layer("Dense", "mine", [of("x")], units=3) | {"module": "my_package"}
+    path = write_json(tmp_path, functional([source("x", 4), custom], [["mine", 0, 0]]))
+    with pytest.warns(exporter.ExportWarning, match="'mine'") as caught:
+        graph = read(path)
+    assert {each.category for each in caught} == {
+        errors.UnknownShapeWarning,
+        errors.IncompleteGraphWarning,
+    }
+    assert only(at(graph, "mine").outputs).shape is None
+
+
+def test_a_subclassed_model_is_named(tmp_path):
+    path = write_json(tmp_path, {"class_name": "Net", "config": {}, "registered_name": "Net"})
+    with pytest.raises(errors.UnsupportedModelError, match="subclassed model, 'Net'"):
+        read(path)
+
+
+def test_other_hdf5_files_are_named(tmp_path):
+    h5py.File(tmp_path / "data.h5", "w").close()
+    with pytest.raises(errors.UnsupportedModelError, match="not a Keras model"):
+        read(tmp_path / "data.h5")
+
+
+@pytest.mark.parametrize("write", [write_hdf5, write_archive])
+def test_a_truncated_file_is_named(write, tmp_path):
+    path = write(tmp_path / "model")
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(errors.DamagedModelError, match="Keras model but is truncated"):
+        read(path)
+
+
+def test_a_link_to_another_file_is_not_followed(tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file.create_dataset("array", (9, 9), "float32")
+    with h5py.File(write_hdf5(tmp_path / "model.h5"), "a") as file:
+        del file["model_weights/größe/größe/kernel:0"]
+        file["model_weights/größe/größe/kernel:0"] = h5py.ExternalLink(
+            file.filename.replace("model.h5", "other.h5"), "array"
+        )
+    assert at(read(tmp_path / "model.h5"), "größe/kernel").outputs[0].shape == (4, 3)
+
+
+def test_a_config_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", limits.Limit(100, "bytes", ""))
+    with pytest.raises(errors.LimitError):
+        read(write_archive(tmp_path / "model.keras", zipfile.ZIP_DEFLATED))
+
+
+def test_models_that_each_call_the_next_twice_are_refused(tmp_path):
+    model = SMALL
+    for _ in range(30):
+        twice = {**model, "inbound_nodes": [[of("x")], [of("model")]]}
+        model = functional([source("x", 4), twice], [["model", 1, 0]])
+    with pytest.raises(errors.LimitError):
+        read(write_json(tmp_path, model))
+
+
+@pytest.mark.parametrize(
+    "write", [write_hdf5, write_archive, lambda x: write_json(x.parent, SMALL)]
+)
+def test_a_mutated_file_gives_a_graph_or_our_error(write, tmp_path):
+    path = write(tmp_path / "model")
+    original, choose, refused = path.read_bytes(), random.Random(0), 0
+    for _ in range(40):
+        data = bytearray(original)
+        for _ in range(3):
+            data[choose.randrange(len(data))] = choose.randrange(256)
+        path.write_bytes(data)
+        try:
+            read_quietly(path, format="keras")
+        except exporter.ExportError:
+            refused += 1
+    assert refused

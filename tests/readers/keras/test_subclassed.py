@@ -1,0 +1,156 @@
+"""Models and layers whose graph is in their `call`. `test_backends` runs these on each backend."""
+
+import importlib
+import math
+import random
+
+import numpy as np
+import pytest
+
+from exporter import errors
+from tests.support.graphs import ancestors, at, only, read, with_op
+from tests.support.needs import require
+
+keras = require("keras")
+L, ops = keras.layers, keras.ops
+BACKEND = keras.config.backend()
+X = np.zeros((2, 4), "float32")
+
+
+class Block(L.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.attend = L.MultiHeadAttention(2, 4, name="attend")
+        self.drop = L.Dropout(0.1, name="drop")
+        self.norm = L.LayerNormalization(name="norm")
+        self.mlp = keras.Sequential([L.Dense(16, name="up"), L.Dense(8, name="down")], name="mlp")
+
+    def call(self, x):
+        self.last_attended = self.attend(x, x)
+        x = self.norm(x + self.drop(self.last_attended))
+        return ops.add(x, self.mlp(x))
+
+
+class Language(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.tokens = L.Embedding(50, 8, name="tokens")
+        self.positions = L.Embedding(20, 8, name="positions")
+        self.block = Block(name="block")
+        self.gain = self.add_weight((8,), "ones", name="gain")
+
+    def call(self, ids):
+        x = self.tokens(ids) + self.positions(ops.arange(ops.shape(ids)[1]))
+        x = self.block(self.block(x)) * self.gain
+        return {"logits": ops.matmul(x, ops.transpose(self.tokens.embeddings))}
+
+
+class Around(keras.Model):
+    """Calls a function of itself and its input."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.a, self.b = L.Dense(4, name="a"), L.Dense(4, name="b")
+        self.drop = L.Dropout(0.5, name="drop")
+        self.rnn = L.LSTM(3, return_state=True, name="rnn")
+
+    def call(self, x):
+        return self.function(self, x)
+
+
+def result(graph):
+    return only(graph.outputs).inputs[0].producer
+
+
+def test_a_model_opens_with_its_real_edges():
+    model, ids = Language(), np.zeros((2, 5), "int32")
+    graph = read(model, ids)
+    assert (only(graph.inputs).name, only(graph.outputs).name) == ("ids", "logits")
+    assert (result(graph).op, result(graph).outputs[0].shape) == ("Matmul", (2, 5, 50))
+    assert only(with_op(graph, "Transpose")).inputs[0].producer.path == "tokens/embeddings"
+    assert next(at(graph, "positions/Embedding").producers()).op == "Arange"
+    norm = at(graph, "block/norm/LayerNormalization")
+    residual = norm.inputs[0].producer
+    skipped = at(graph, "block/attend/MultiHeadAttention").inputs[0]
+    assert residual.scope == ("block",)
+    assert residual.inputs == [skipped, at(graph, "block/drop").outputs[0]]
+    assert at(graph, "block/mlp/up/Dense").inputs[0].producer is norm
+    assert norm in ancestors(at(graph, "block_call2/attend/MultiHeadAttention"))
+    assert at(graph, "gain") in ancestors(result(graph))
+    model(ids)
+    sizes = [math.prod(node.outputs[0].shape) for node in with_op(graph, "Parameter")]
+    assert sum(sizes) == model.count_params()
+
+
+def test_nothing_changes():
+    model, ids = Language(), np.zeros((2, 5), "int32")
+    name, seeds = L.Dense(1).name, random.getstate()
+    read(model, ids)
+    assert random.getstate() == seeds
+    assert not model.built
+    assert len(model.weights) == 1
+    assert not hasattr(model.block, "last_attended")
+    assert int(L.Dense(1).name.partition("_")[2]) == int(name.partition("_")[2] or 0) + 1
+    model(ids)
+    before, attended = [*map(ops.convert_to_numpy, model.variables)], model.block.last_attended
+    read(model, ids, kwargs={"training": True})
+    assert model.block.last_attended is attended
+    np.testing.assert_equal([*map(ops.convert_to_numpy, model.variables)], before)
+
+
+def test_a_built_model_needs_no_inputs_but_their_dtype_is_unknown():
+    model = Around(lambda m, x: m.a(x))
+    with pytest.raises(errors.MissingInputsError):
+        read(model)
+    model(X)
+    source = only(read(model).inputs).outputs[0]
+    assert (source.shape, source.dtype) == ((2, 4), None)
+
+
+def test_a_custom_layer_opens_inside_a_functional_model_with_unknown_sizes():
+    x = keras.Input((None, 8))
+    graph = read(keras.Model(x, Block(name="block")(x)))
+    assert at(graph, "block/mlp/up/Dense").outputs[0].shape == (None, None, 16)
+
+
+def test_ops_of_the_backend_keep_the_chain():
+    raw = importlib.import_module({"jax": "jax.numpy"}.get(BACKEND, BACKEND))
+    graph = read(Around(lambda m, x: m.b(raw.tanh(m.a(x)))), X)
+    tanh = at(graph, "b/Dense").inputs[0].producer
+    assert (tanh.op.lower(), only(tanh.producers()).path) == ("tanh", "a/Dense")
+
+
+def test_a_layer_that_hands_on_its_input_does_not_take_its_other_readers():
+    graph = read(Around(lambda m, x: [m.drop(x), m.a(x)]), X)
+    assert at(graph, "a/Dense").inputs[0].producer.op == "Placeholder"
+    assert graph.outputs[0].inputs[0].producer.op == "Dropout"
+
+
+def test_each_output_keeps_its_port():
+    graph = read(Around(lambda m, x: m.rnn(x)), np.zeros((2, 3, 4)))
+    assert [node.inputs[0] for node in graph.outputs] == at(graph, "rnn/LSTM").outputs
+
+
+def test_a_branch_is_one_node_and_says_so():
+    model = Around(lambda m, x: ops.cond(ops.sum(x) > 0, lambda: m.a(x), lambda: x))
+    model.a.build(X.shape)
+    model(X)
+    with pytest.warns(errors.IncompleteGraphWarning, match="are not shown"):
+        graph = read(model, X)
+    assert {"x", "kernel"} <= {node.name.rpartition(".")[2] for node in ancestors(result(graph))}
+
+
+def test_an_error_in_the_model_is_reported():
+    with pytest.raises(errors.ModelRunError, match="ZeroDivisionError"):
+        read(Around(lambda m, x: 1 / 0), X)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="only PyTorch writes in place")
+def test_a_write_through_a_view_reaches_later_readers():
+    def function(model, x):
+        y = model.a(x)
+        y[:, :2].add_(model.b(x)[:, :2])
+        return y
+
+    assert {"a/Dense", "b/Dense"} <= {x.path for x in ancestors(result(read(Around(function), X)))}
