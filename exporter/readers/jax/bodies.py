@@ -1,0 +1,125 @@
+"""The sub-jaxprs of loops, branches and calls, and where their inputs come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from exporter.ir import Binding, BodyKind
+from exporter.readers.jax.primitives import is_jax_code
+
+_COSTLY = ("dot_general", "conv_general_dilated")
+_CALLS = {
+    "jit": "jaxpr",
+    "pjit": "jaxpr",
+    "remat2": "jaxpr",
+    "checkpoint": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "core_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vjp_call_jaxpr": "fun_jaxpr",
+    "custom_vmap_call": "call",
+}
+"""The primitives that only call a function, and the parameter that holds it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Nested:
+    """One sub-jaxpr, open or closed."""
+
+    kind: BodyKind
+    label: str
+    jaxpr: Any
+    bindings: list[Binding]
+
+
+def opened(jaxpr: Any) -> Any:
+    """Return a jaxpr without its constants."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def nested(equation: Any) -> list[Nested]:
+    """Return the sub-jaxprs of an equation."""
+    primitive = equation.primitive.name
+    if primitive in _CALLS:
+        bindings = [Binding(index) for index in range(len(equation.invars))]
+        return [Nested(BodyKind.CALL, "", equation.params[_CALLS[primitive]], bindings)]
+    rule = _RULES.get(primitive)
+    return rule(equation.params, len(equation.invars)) if rule else []
+
+
+def called_name(equation: Any) -> str:
+    """Return the name of the function that a call runs."""
+    if equation.primitive.name in ("remat2", "checkpoint"):
+        return "remat"
+    (body,) = nested(equation)
+    name = equation.params.get("name") or opened(body.jaxpr).debug_info.func_name
+    return str(name).strip("_<>") or str(equation.primitive.name)
+
+
+def is_small_call(equation: Any) -> bool:
+    """Tell whether this calls one of JAX's own light functions, such as `relu` or `where`."""
+    if equation.primitive.name not in _CALLS:
+        return False
+    jaxpr = opened(nested(equation)[0].jaxpr)
+    return is_jax_code(jaxpr.debug_info.func_filename) and not any(
+        each.primitive.name in _COSTLY for each in _equations(jaxpr)
+    )
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for body in nested(equation):
+            yield from _equations(opened(body.jaxpr))
+
+
+def _carried(start: int, end: int) -> list[Binding]:
+    return [Binding(index, feedback=index - start) for index in range(start, end)]
+
+
+def _scan(params: Any, count: int) -> list[Nested]:
+    fixed = params["num_consts"]
+    carried = fixed + params["num_carry"]
+    slices = [Binding(index, sliced=True) for index in range(carried, count)]
+    bindings = [*map(Binding, range(fixed)), *_carried(fixed, carried), *slices]
+    return [Nested(BodyKind.BODY, "body", params["jaxpr"], bindings)]
+
+
+def _while(params: Any, count: int) -> list[Nested]:
+    tested = params["cond_nconsts"]
+    fixed = tested + params["body_nconsts"]
+    state = _carried(fixed, count)
+    for_condition, for_body = map(Binding, range(tested)), map(Binding, range(tested, fixed))
+    return [
+        Nested(BodyKind.CONDITION, "cond", params["cond_jaxpr"], [*for_condition, *state]),
+        Nested(BodyKind.BODY, "body", params["body_jaxpr"], [*for_body, *state]),
+    ]
+
+
+def _cond(params: Any, count: int) -> list[Nested]:
+    branches, bindings = params["branches"], [*map(Binding, range(1, count))]
+    if len(branches) == 2:  # The predicate is an index: false is 0.
+        return [
+            Nested(BodyKind.TRUE, "then", branches[1], bindings),
+            Nested(BodyKind.FALSE, "else", branches[0], bindings),
+        ]
+    return [
+        Nested(BodyKind.CASE, f"branch_{index}", branch, bindings)
+        for index, branch in enumerate(branches)
+    ]
+
+
+def _shard_map(params: Any, count: int) -> list[Nested]:
+    shards = [Binding(index, sliced=True) for index in range(count)]
+    return [Nested(BodyKind.BODY, "body", params["jaxpr"], shards)]
+
+
+_RULES: dict[str, Callable[[Any, int], list[Nested]]] = {
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+    "shard_map": _shard_map,
+}

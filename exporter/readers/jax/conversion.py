@@ -1,0 +1,210 @@
+"""From a jaxpr to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jax.extend.core import Literal
+
+from exporter import limits
+from exporter.ir import Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.readers.jax.bodies import Nested, called_name, is_small_call, nested, opened
+from exporter.readers.jax.leaves import Leaf
+from exporter.readers.jax.modules import Modules
+from exporter.readers.jax.places import Place, Places, shared_owner
+from exporter.readers.jax.primitives import category_of, constant, provenance, settings, type_of
+from exporter.readers.support.scopes import Scope, scope_ops_by_weights
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A jaxpr, and what its inputs and outputs are."""
+
+    jaxpr: Any
+    inputs: list[Leaf]
+    outputs: list[str]
+    modules: Modules
+    captured: dict[int, int] = field(default_factory=dict)
+    """For the id of each weight's array, its input. A function may also close over the array."""
+
+
+@dataclass(slots=True)
+class _Weight:
+    """A weight in search of its scope, which is that of the layer that reads it."""
+
+    node: Node
+    owner: Scope
+    match: int = -1
+    slices: list[tuple[Node, Scope]] = field(default_factory=list)
+    """The formal inputs that stand for it, each with its body's scope."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Frame:
+    """A graph in the making."""
+
+    builder: GraphBuilder
+    depth: int
+    """How much of a place's scope the holders around this graph supply."""
+    source: str | None = None
+
+
+def convert(program: Program) -> Graph:
+    """Return the graph of a program."""
+    return _Converter(program).graph
+
+
+class _Converter:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._places = Places(program.modules)
+        self._weights: dict[Value, _Weight] = {}
+        """Each weight, and each value that is one weight passed on, cast or reshaped."""
+        self._count = 0
+        frame = _Frame(GraphBuilder(), 0)
+        self.graph = frame.builder.graph
+        variables = opened(program.jaxpr).invars
+        self._inputs = [
+            self._input(frame.builder, *each)
+            for each in zip(program.inputs, variables, strict=True)
+        ]
+        results = self._jaxpr(program.jaxpr, self._inputs, frame, Place(), is_whole=True)
+        for name, value in zip(program.outputs, results, strict=True):
+            frame.builder.output(name, value)
+        self._finish()
+
+    def _input(self, builder: GraphBuilder, leaf: Leaf, variable: Any) -> Value:
+        if not leaf.is_weight:
+            return builder.input(leaf.name, *type_of(variable))
+        add = builder.parameter if leaf.kind is NodeKind.PARAMETER else builder.buffer
+        value = add(leaf.name, *type_of(variable), leaf.owner)
+        value.producer.original_name = leaf.full_name
+        self._weights[value] = _Weight(value.producer, leaf.owner)
+        return value
+
+    def _finish(self) -> None:
+        read = {producer for node in self.graph.walk() for producer in node.producers()}
+        pairs = zip(self._program.inputs, self._inputs, strict=True)
+        unused = {value.producer for leaf, value in pairs if leaf.is_optional} - read
+        self.graph.nodes = [node for node in self.graph.nodes if node not in unused]
+        if not any(node.scope for node in self.graph.nodes if node.kind is NodeKind.OP):
+            if all(weight.match < 0 for weight in self._weights.values()):
+                scope_ops_by_weights(self.graph)
+            _gather_constants(self.graph)
+
+    def _jaxpr(
+        self,
+        closed: Any,
+        operands: Sequence[Value],
+        frame: _Frame,
+        place: Place,
+        is_whole: bool = False,
+    ) -> list[Value]:
+        """Add a jaxpr's equations. If it is the whole model, its outermost call is no scope."""
+        jaxpr = opened(closed)
+        values = dict(zip(jaxpr.invars, operands, strict=True))
+        constants = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False))
+
+        def value_of(variable: Any, where: Place) -> Value:
+            scope = where.scope[frame.depth :]
+            if isinstance(variable, Literal):
+                return frame.builder.constant("", constant(variable, variable.val), scope)
+            if variable not in values:
+                array = constants.get(variable)
+                index = self._program.captured.get(id(array))
+                values[variable] = (
+                    frame.builder.constant("", constant(variable, array), scope)
+                    if index is None
+                    else self._inputs[index]
+                )
+            return values[variable]
+
+        if is_whole and all(each.source_info.name_stack.stack for each in jaxpr.eqns):
+            self._places.silent = self._places.silent or self._places.sole_call(jaxpr.eqns)
+        for equation in jaxpr.eqns:
+            where = self._places.of(equation, place)
+            inputs = [value_of(variable, where) for variable in equation.invars]
+            if is_whole and _is_wrapper(jaxpr) and not is_small_call(equation):
+                outputs = self._jaxpr(equation.params["jaxpr"], inputs, frame, where, is_whole)
+            else:
+                outputs = self._equation(equation, inputs, frame, where).outputs
+            values.update(zip(equation.outvars, outputs, strict=True))
+        return [value_of(variable, place) for variable in jaxpr.outvars]
+
+    def _equation(self, equation: Any, inputs: list[Value], frame: _Frame, place: Place) -> Node:
+        self._count += 1
+        limits.NODES.check(self._count)
+        is_small = is_small_call(equation)
+        bodies = [] if is_small else nested(equation)
+        is_call = is_small or any(body.kind is BodyKind.CALL for body in bodies)
+        op = called_name(equation) if is_small else equation.primitive.name
+        node = frame.builder.node(op, inputs=inputs, category=category_of(op))
+        node.attrs = {} if is_call else settings(equation.params)
+        source, node.step = provenance(equation)
+        node.source = source or frame.source
+        for variable in equation.outvars:
+            node.add_output(*type_of(variable))
+        weights = [self._weights[value] for value in inputs if value in self._weights]
+        if bodies:
+            owners = [each.owner for each in weights if each.node.kind is NodeKind.PARAMETER]
+            place = replace(place, passed=shared_owner(owners))
+            equations = [each for body in bodies for each in opened(body.jaxpr).eqns]
+            if call := self._places.sole_call(equations):  # As in `remat(Block)`.
+                place = self._places.enter(call, place, node)
+            node.name = self._places.unique(place.scope, called_name(equation) if is_call else op)
+            node.bodies = tuple(self._body(body, node, place) for body in bodies)
+        else:
+            for weight in weights:
+                _settle(weight, place)
+            if len(inputs) == len(weights) == len(node.outputs) == 1:
+                self._weights[node.outputs[0]] = weights[0]
+        node.scope = place.scope[frame.depth :]
+        return node
+
+    def _body(self, body: Nested, holder: Node, place: Place) -> Body:
+        place = place.inside(*filter(None, (holder.name, body.label)))
+        limits.NESTING.check(len(place.scope))
+        frame = _Frame(GraphBuilder(holder.name), len(place.scope), holder.source)
+        formals = []
+        for variable, binding in zip(opened(body.jaxpr).invars, body.bindings, strict=True):
+            operand = holder.inputs[binding.operand or 0]
+            assert operand
+            is_named = operand.producer.kind not in (NodeKind.OP, NodeKind.CONSTANT)
+            name = (
+                "carry" if binding.feedback is not None else "slice" if binding.sliced else "input"
+            )
+            if is_named and binding.feedback is None:
+                name = f"{operand.producer.name}_slice" if binding.sliced else operand.producer.name
+            formals.append(frame.builder.input(name, *type_of(variable)))
+            if weight := self._weights.get(operand):
+                self._weights[formals[-1]] = weight
+                weight.slices.append((formals[-1].producer, place.scope))
+        for index, value in enumerate(self._jaxpr(body.jaxpr, formals, frame, place)):
+            frame.builder.output(f"result_{index}", value)
+        return Body(body.kind, frame.builder.graph, tuple(body.bindings), body.label or None)
+
+
+def _is_wrapper(jaxpr: Any) -> bool:
+    """Tell whether all that a jaxpr does is call one jitted function."""
+    return len(jaxpr.eqns) == 1 and jaxpr.eqns[0].primitive.name in ("jit", "pjit")
+
+
+def _settle(weight: _Weight, place: Place) -> None:
+    """Move a weight, and its slices, to a reader that is nearer to its own module."""
+    home = place.home_of(weight.owner)
+    if home and home[0] > weight.match:
+        weight.match, scope = home
+        weight.node.scope = scope
+        for formal, body in weight.slices:
+            if scope[: len(body)] == body:
+                formal.scope = scope[len(body) :]
+
+
+def _gather_constants(graph: Graph) -> None:
+    """Move each constant into the scope of a node that reads it."""
+    for node in graph.nodes:
+        for producer in node.producers():
+            if producer.kind is NodeKind.CONSTANT:
+                producer.scope = node.scope

@@ -1,0 +1,150 @@
+"""Tells the weights among a call's arrays from its inputs, and names each from its pytree."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from exporter.errors import UsageError
+from exporter.ir import NodeKind
+from exporter.readers.support.calls import InputSpec
+from exporter.readers.support.objects import is_instance
+from exporter.readers.support.scopes import Scope
+
+_WEIGHT_NAMES = re.compile(r"(\w+_)?(params?|parameters|variables)|weights|theta")
+_SHORT_NAMES = ("p", "w", "ws", "v")
+"""These name weights only if they hold several arrays."""
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    """The part that one array plays."""
+
+    kind: NodeKind
+    owner: Scope
+    """For a weight, the path of its module."""
+    name: str
+    full_name: str | None = None
+    is_optional: bool = False
+    """Whether it is left out unless something reads it."""
+
+    @property
+    def is_weight(self) -> bool:
+        """Tell parameters and buffers from inputs."""
+        return self.kind is not NodeKind.INPUT
+
+
+class Root:
+    """An argument, the model itself, or something that a function closes over."""
+
+    def __init__(self, name: str, value: Any, *, is_optional: bool = False) -> None:
+        self.name, self.value, self._is_optional = name, value, is_optional
+        self._graph, self._tree = None, value
+        if is_nnx(value):  # Unlike a pytree, its graph keeps shared weights shared.
+            self._graph, self._tree = sys.modules["flax.nnx"].split(value)
+
+    def arrays(self) -> Iterator[tuple[Any, Leaf]]:
+        """Yield each array with its role, in the order that `rebuild` takes them."""
+        for path, item in jax.tree_util.tree_leaves_with_path(self._tree, is_leaf=_holds_weights):
+            for rest, array in jax.tree_util.tree_leaves_with_path(item):
+                if is_array(array):
+                    keys = _keys(path if _is_box(item) and len(rest) == 1 else (*path, *rest))
+                    leaf = self._leaf(keys, item, array)
+                    optional = self._is_optional or leaf.kind is NodeKind.BUFFER
+                    yield array, replace(leaf, is_optional=optional)
+
+    def rebuild(self, tracers: Iterator[Any]) -> Any:
+        """Return a copy with tracers in place of arrays. Other leaves stay as they are."""
+        tree = jax.tree.map(lambda x: next(tracers) if is_array(x) else x, self._tree)
+        return tree if self._graph is None else sys.modules["flax.nnx"].merge(self._graph, tree)
+
+    def _leaf(self, keys: list[str], holder: Any, array: Any) -> Leaf:
+        named = [self.name, *keys] if self.name else keys
+        if is_instance(holder, "flax", "Variable"):
+            return _weight(is_instance(holder, "flax", "Param"), named, named)
+        if is_equinox(holder) or self._graph is not None:
+            is_float = jax.dtypes.issubdtype(abstract(array).dtype, np.inexact)
+            return _weight(is_float and self._graph is None, named, named)
+        if "params" in keys[:2]:
+            return _weight(True, keys[keys.index("params") + 1 :] or keys, named)
+        if is_variables(self.value):  # Another of Linen's collections, such as `batch_stats`.
+            return _weight(False, keys[1:] or keys, named)
+        if _WEIGHT_NAMES.fullmatch(self.name) or (keys and self.name in _SHORT_NAMES):
+            return _weight(True, keys if keys and not keys[0].isdigit() else named, named)
+        return Leaf(NodeKind.INPUT, (), ".".join(named))
+
+
+def _weight(is_learned: bool, keys: list[str], full: list[str]) -> Leaf:
+    *owner, name = [*segments(keys[:-1]), keys[-1]]
+    kind = NodeKind.PARAMETER if is_learned else NodeKind.BUFFER
+    if name.isdigit() and owner:
+        name = f"{owner[-1]}.{name}" if "." in owner[-1] else f"{owner.pop()}.{name}"
+    return Leaf(kind, tuple(owner), name, ".".join(full))
+
+
+def segments(keys: Iterable[str]) -> Scope:
+    """Return a path in which an index stays with the name of its list: `layers.0`."""
+    path: list[str] = []
+    for key in keys:
+        path.append(f"{path.pop()}.{key}" if key.isdigit() and path else key)
+    return tuple(path)
+
+
+def label_of(path: Iterable[Any]) -> str:
+    """Spell a pytree path: `layers.0.kernel`."""
+    return ".".join(_keys(path))
+
+
+def _keys(path: Iterable[Any]) -> list[str]:
+    return [jax.tree_util.keystr([each], simple=True) for each in path]
+
+
+def is_array(thing: Any) -> bool:
+    """Tell an array, or a description of one, from a setting."""
+    return isinstance(thing, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct | InputSpec)
+
+
+def abstract(array: Any) -> Any:
+    """Return the shape and dtype of an array."""
+    if not isinstance(array, InputSpec):
+        return jax.ShapeDtypeStruct(array.shape, array.dtype)
+    try:
+        return jax.ShapeDtypeStruct(array.shape, jax.numpy.dtype(array.dtype))
+    except TypeError as error:
+        raise UsageError(f"JAX has no dtype {array.dtype!r}. Use one such as float32.") from error
+
+
+def is_nnx(thing: Any) -> bool:
+    """Tell whether this is an object of Flax NNX that holds state, such as a module."""
+    return is_instance(thing, "flax", "Pytree", "Object")
+
+
+def is_equinox(thing: Any) -> bool:
+    """Tell whether this is a module of Equinox."""
+    return is_instance(thing, "equinox", "Module")
+
+
+def is_variables(thing: Any) -> bool:
+    """Tell whether this is what a Linen module's `init` returns."""
+    return isinstance(thing, Mapping) and isinstance(thing.get("params"), Mapping)
+
+
+def holds_model(name: str, thing: Any) -> bool:
+    """Tell whether something that a function closes over is a module or its weights."""
+    is_named = bool(_WEIGHT_NAMES.fullmatch(name)) and isinstance(thing, Mapping | list | tuple)
+    return is_nnx(thing) or is_equinox(thing) or is_variables(thing) or is_named
+
+
+def _holds_weights(thing: Any) -> bool:
+    return is_equinox(thing) or _is_box(thing)
+
+
+def _is_box(thing: Any) -> bool:
+    """Tell whether Flax has wrapped one array in this, to note its kind or its sharding."""
+    return is_instance(thing, "flax", "Variable", "AxisMetadata")

@@ -1,0 +1,119 @@
+"""From name stacks to scopes, and from a weight's readers to its scope."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from exporter.readers.jax.modules import Call, Modules
+from exporter.readers.support.scopes import Scope, common_scope
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where an equation is."""
+
+    scope: Scope = ()
+    """In the graph with every body opened."""
+    modules: tuple[tuple[Scope, Scope], ...] = ()
+    """The path and the scope of each module that is running, outermost first."""
+    passed: Scope | None = None
+    """The path that holds all the parameters passed to the enclosing body."""
+
+    def inside(self, *names: str) -> Place:
+        """Return a place further in. The innermost module's weights are read there."""
+        scope = (*self.scope, *names)
+        innermost = [(path, scope) for path, _ in self.modules[-1:]]
+        return replace(self, scope=scope, modules=(*self.modules[:-1], *innermost))
+
+    def home_of(self, owner: Scope) -> tuple[int, Scope] | None:
+        """Return the scope for a weight that is read here, and how well the module matches."""
+        for path, scope in reversed(self.modules):
+            if owner[: len(path)] == path:
+                return len(path), (*scope, *owner[len(path) :])
+        return None
+
+
+class Places:
+    """Names scopes. A module's second call in a scope is `NAME_call2`."""
+
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
+        self._names: dict[tuple[Scope, Hashable], Scope] = {}
+        self._uses: Counter[Scope] = Counter()
+        self.silent: Call | None = None
+        """The call that is the whole model, and so needs no scope."""
+
+    def unique(self, scope: Scope, name: str, suffix: str = "_") -> str:
+        """Return a name that no other call in the scope has."""
+        self._uses[*scope, name] += 1
+        count = self._uses[*scope, name]
+        return name if count == 1 else f"{name}{suffix}{count}"
+
+    def of(self, equation: Any, place: Place) -> Place:
+        """Return the place of an equation, given that of its jaxpr."""
+        for entry in self._entries(equation):
+            if isinstance(entry, Call):
+                place = self.enter(entry, place)
+            else:
+                place = replace(place, scope=(*place.scope, *entry))
+        return place
+
+    def sole_call(self, equations: Sequence[Any]) -> Call | None:
+        """Return the call within which all of a jaxpr's modules run, if there is one."""
+        firsts = {next(self._entries(each), None) for each in equations} - {None}
+        (first,) = firsts if len(firsts) == 1 else [None]
+        return first if isinstance(first, Call) else None
+
+    def enter(self, call: Call, place: Place, holder: Hashable = None) -> Place:
+        """Return the place within a call. A module's calls of its own methods open nothing.
+
+        JAX traces a function once and reuses it, so one call may stand for one in each holder.
+        """
+        path = self._path(call, place)
+        running = place.modules[-1][0] if place.modules else None
+        if path == running:
+            return place
+        key = place.scope, (call, holder)
+        if key not in self._names:
+            self._names[key] = () if call is self.silent else self._name(call, path, place)
+        scope = (*place.scope, *self._names[key])
+        return replace(place, scope=scope, modules=(*place.modules, (path, scope)))
+
+    def _name(self, call: Call, path: Scope, place: Place) -> Scope:
+        running = place.modules[-1][0] if place.modules else ()
+        below = path[len(running) :] if path[: len(running)] == running else path[-1:]
+        *outer, name = below or [call.class_name]
+        name = name if call.method == "__call__" else f"{name}.{call.method}"
+        return (*outer, self.unique((*place.scope, *outer), name, "_call"))
+
+    def _path(self, call: Call, place: Place) -> Scope:
+        """Return a module's path. A copy is known by its parameters, or as one of a kind."""
+        if call.copy_of is None:
+            return call.path
+        classes, passed = self._modules.classes, place.passed or ()
+        found = [passed[:end] for end in range(len(passed), -1, -1)]
+        found = [path for path in found if classes.get(path) is call.copy_of]
+        if not found:
+            found = [path for path, each in classes.items() if each is call.copy_of]
+            found = found if len(found) == 1 else [(call.copy_of.__name__,)]
+        return (*found[0], *call.path)
+
+    def _entries(self, equation: Any) -> Iterator[Call | Scope]:
+        """Yield module calls and the user's named scopes, outermost first."""
+        for entry in equation.source_info.name_stack.stack:
+            if type(entry).__name__ == "Transform":
+                if entry.name == "transpose":
+                    yield ("gradients",)
+            elif call := self._modules.call_of(entry.name):
+                yield call
+            # Equinox names its classes, and `einsum` its equation.
+            elif not entry.name.startswith("eqx.") and not set(entry.name) & set(",>"):
+                yield tuple(filter(None, entry.name.split("/")))
+
+
+def shared_owner(owners: Sequence[Scope]) -> Scope | None:
+    """Return the deepest module that holds all of these, if there are any."""
+    return common_scope(owners) if owners else None

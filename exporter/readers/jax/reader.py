@@ -1,0 +1,80 @@
+"""From a function, a module or a jaxpr to the graph."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from exporter.errors import ExportError, ModelRunError
+from exporter.ir import Graph, NodeKind
+from exporter.readers.jax.conversion import Program, convert
+from exporter.readers.jax.leaves import Leaf, abstract, is_array, label_of
+from exporter.readers.jax.modules import Modules
+from exporter.readers.jax.recognition import is_jaxpr
+from exporter.readers.jax.targets import Target, find_target
+from exporter.readers.support.reader import Request
+
+_TRACES = itertools.count()
+
+
+def read_model(model: Any, request: Request) -> Graph:
+    """Read a model. It is traced with shapes alone, so nothing is computed or allocated."""
+    if is_jaxpr(model):
+        return convert(_given(model))
+    name = getattr(model, "__name__", type(model).__name__)
+    try:
+        program = _trace(find_target(model, request))
+    except ExportError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        raise ModelRunError(
+            f"{name} raised {type(error).__name__}: {cause}. Check that it can be called with "
+            "these inputs under jax.jit."
+        ) from error
+    graph = convert(program)
+    graph.name = name
+    return graph
+
+
+def _given(model: Any) -> Program:
+    """Describe a jaxpr, open or closed, or the result of `jax.jit(f).trace(...)`."""
+    closed = model if hasattr(model, "eqns") else model.jaxpr
+    jaxpr = getattr(closed, "jaxpr", closed)
+    names = jaxpr.debug_info.arg_names or [""] * len(jaxpr.invars)
+    inputs = [Leaf(NodeKind.INPUT, (), name or "input") for name in names]
+    count = len(jaxpr.outvars)
+    outputs = ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
+    return Program(closed, inputs, outputs, Modules([]))
+
+
+def _trace(target: Target) -> Program:
+    roots = target.roots
+    arrays = [(each, leaf) for root in roots for each, leaf in root.arrays()]
+    modules = Modules(roots)
+    outputs: list[str] = []
+
+    def call(*tracers: Any) -> list[Any]:
+        supply = iter(tracers)
+        rebuilt = [root.rebuild(supply) for root in roots]
+        with modules.watching(rebuilt):
+            result = target.call(rebuilt)
+        found = [item for item in jax.tree_util.tree_leaves_with_path(result) if is_array(item[1])]
+        outputs.extend(_output_name(label_of(path), len(found)) for path, _ in found)
+        return [value for _, value in found]
+
+    # Metadata is part of the key of JAX's caches: no earlier trace, which lacks our marks or has
+    # stale ones, is used here, and ours are never used for the user's own calls.
+    with set_xla_metadata(tbexport=str(next(_TRACES))):
+        closed = jax.make_jaxpr(call)(*(abstract(each) for each, _ in arrays))
+    captured = {id(each): index for index, (each, leaf) in enumerate(arrays) if leaf.is_weight}
+    return Program(closed, [leaf for _, leaf in arrays], outputs, modules, captured)
+
+
+def _output_name(label: str, count: int) -> str:
+    if label[:1].isalpha():
+        return label
+    return "output" if count == 1 else f"output_{label}"
