@@ -12,8 +12,7 @@ import torch
 from exporter.ir import Attr, Value
 from exporter.readers.pytorch.escapes import Escapes
 from exporter.readers.pytorch.operators import operator_for
-from exporter.readers.pytorch.stack import is_users_file
-from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_tensor
+from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_tensor, named_by
 from exporter.readers.pytorch.values import physical
 from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE
 
@@ -111,9 +110,7 @@ def _captured(args: tuple[Any, ...]) -> list[torch.Tensor]:
         if is_module(item):
             pending += item.parameters()
         elif inspect.isfunction(item):
-            names = inspect.getclosurevars(item)
-            is_users = is_users_file(item.__code__.co_filename)
-            for each in (*names.nonlocals.values(), *(names.globals.values() if is_users else ())):
+            for each in named_by(item):
                 named = item.__code__.co_names if is_module(each) else ()
                 fields = [getattr(each, name) for name in named if hasattr(each, name)]
                 pending += fields or [each]

@@ -26,7 +26,7 @@ from exporter.readers.pytorch.script import (
 )
 from exporter.readers.pytorch.stack import is_users_file
 from exporter.readers.pytorch.state import preserved
-from exporter.readers.pytorch.structures import find, is_module, is_object, is_tensor
+from exporter.readers.pytorch.structures import find, is_module, is_tensor, modules_in, named_by
 from exporter.readers.pytorch.values import spell_type
 from exporter.readers.support.calls import argument_names, missing_inputs, required_arguments
 from exporter.readers.support.reader import Request
@@ -142,9 +142,8 @@ def _reachable(function: Any) -> list[Any]:
         return [function.args, function.keywords, *_reachable(function.func)]
     if not inspect.isfunction(function):
         return [getattr(function, "__self__", function)]
-    names = inspect.getclosurevars(inspect.unwrap(function))
-    found = find([names.nonlocals, names.globals], is_object)
-    return [item for _, item in found if is_module(item)]
+    inner = _reachable(function.__wrapped__) if hasattr(function, "__wrapped__") else []
+    return [*inner, *(module for _, module in modules_in(named_by(function)))]
 
 
 def _run_error(

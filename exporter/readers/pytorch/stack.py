@@ -21,7 +21,7 @@ from torch import nn
 from exporter.readers.pytorch.generated import GeneratedCode
 from exporter.readers.pytorch.modules import ModuleIndex, class_name, module_at
 from exporter.readers.pytorch.provenance import RecordedCalls
-from exporter.readers.pytorch.structures import find, is_module, is_object
+from exporter.readers.pytorch.structures import is_module, modules_in
 from exporter.readers.pytorch.vocabulary import Scope, repeated
 
 _GENERATED = "<eval_with_key>"
@@ -194,9 +194,7 @@ class CallStack:
 
     def _adopt(self, module: nn.Module, place: Place) -> None:
         """Name a module from outside the model after the caller's variable, or else its class."""
-        found = [
-            (path, item) for path, item in find(variables(place), is_object) if is_module(item)
-        ]
+        found = list(modules_in(variables(place)))
         # A loop's variable comes after the list that it runs over, and a child after its parent.
         found.sort(key=lambda each: (each[1] is module, -len(each[0])))
         for path, item in [*found, ((class_name(module),), module)]:
@@ -219,6 +217,8 @@ def variables(place: Place) -> dict[str, Any]:
     """Return the variables that the user's function can name, with `self`'s fields for `self`."""
     if not isinstance(frame := place.user, FrameType):
         return {}
+    while frame.f_back and _only_forwards(frame.f_code):
+        frame = frame.f_back
     names = [name for name in frame.f_code.co_names if name in frame.f_globals]
     found = {name: frame.f_globals[name] for name in names} | dict(frame.f_locals)
     owner = found.pop("self", None)
@@ -228,6 +228,15 @@ def variables(place: Place) -> dict[str, Any]:
 def is_users_file(filename: str) -> bool:
     """Tell the model's code, a library's included, from PyTorch's and ours."""
     return not filename.startswith(_NOT_THE_USERS)
+
+
+def _is_decorator(code: CodeType) -> bool:
+    is_nested = "<locals>" in code.co_qualname and code.co_name not in _ENTRIES
+    return is_nested and bool(code.co_flags & inspect.CO_VARARGS)
+
+
+def _only_forwards(code: CodeType) -> bool:
+    return _is_decorator(code) or not is_users_file(code.co_filename)
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -242,6 +251,5 @@ def _study(code: CodeType) -> tuple[bool, bool, str | None]:
     name = code.co_name
     is_special = name.startswith("__") and name != "__call__"
     is_method = code.co_argcount > 0 and code.co_varnames[0] == "self" and not is_special
-    is_decorator = "<locals>" in code.co_qualname and code.co_flags & inspect.CO_VARARGS
-    is_nameless = name.startswith("<") or (is_decorator and name not in _ENTRIES)
+    is_nameless = name.startswith("<") or _is_decorator(code)
     return is_users_file(code.co_filename), is_method, None if is_nameless else name

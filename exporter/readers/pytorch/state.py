@@ -140,16 +140,24 @@ class _TensorState:
         data = self._data
         return type(data) is torch.Tensor and self._storage is not None and not data.is_nested
 
+    @property
+    def _writable(self) -> torch.Tensor:
+        """Return the data with each element once: an expanded tensor cannot be written to."""
+        data = self._data
+        if not self._is_dense or 0 not in data.stride():
+            return data
+        return data[tuple(slice(None if stride else 1) for stride in data.stride())]
+
     def save_elements(self) -> None:
         if self._elements is None and not self._data.is_meta:
-            self._elements = self._data.clone()
+            self._elements = self._writable.clone()
 
     def restore(self) -> None:
         tensor, data = self._tensor, self._data
         with torch._C.DisableTorchFunction(), torch.inference_mode(data.is_inference()):
             saved = self._elements
-            if saved is not None and not (self._is_dense and _is_same(data, saved)):
-                data.copy_(saved)
+            if saved is not None and not (self._is_dense and torch.equal(self._writable, saved)):
+                self._writable.copy_(saved)
             if self._storage is None:
                 if saved is not None:
                     tensor.data = data
@@ -174,10 +182,6 @@ def _memory(tensor: torch.Tensor) -> int:
 
 def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
     return _memory(tensor), tensor.storage_offset(), tensor.size(), tensor.stride(), tensor.dtype
-
-
-def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return bool(torch.equal(first, second))
 
 
 def _is_unchanged(now: Any, before: list[Any]) -> bool:

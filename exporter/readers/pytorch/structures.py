@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MemberDescriptorType
+from contextlib import suppress
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 import torch
@@ -73,6 +74,22 @@ def find(root: Any, wanted: Callable[[Any], bool]) -> Iterator[tuple[Scope, Any]
                         if type(member) not in ATOMS or wanted(member)
                     ]
                 )
+
+
+def modules_in(root: Any) -> Iterator[tuple[Scope, torch.nn.Module]]:
+    """Yield the modules in nested containers, or in the fields of an object there (`pipe.unet`)."""
+    for path, item in find(root, is_object):
+        fields = item if is_module(item) else dict(members(item))
+        yield from (((*path, *inner), x) for inner, x in find(fields, is_object) if is_module(x))
+
+
+def named_by(function: FunctionType) -> list[Any]:
+    """Return what a function can reach through its closure, and the globals that it names."""
+    found = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable is not assigned yet.
+            found.append(cell.cell_contents)
+    return found
 
 
 def replace_leaves(item: Any, replace: Callable[[Any], Any]) -> Any:

@@ -100,6 +100,19 @@ def test_scripted_control_flow_and_state():
     assert model.calls == 0
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.LSTM(4, 4)
+
+    def forward(self, x):
+        return self.rnn(x)[0]
+
+
+def test_a_scripted_lstm_keeps_its_op():
+    assert "rnn/lstm" in ops(read(torch.jit.script(Recurrent()), X[None]))
+
+
 class WithContext(nn.Module):
     def __init__(self):
         super().__init__()

@@ -260,6 +260,8 @@ def test_a_meta_model_that_branches_says_which_path_it_shows():
 def test_quantized_tensors():
     quantize = lambda x: F.relu(torch.quantize_per_tensor(x, 0.1, 0, torch.quint8)).dequantize()  # noqa: E731
     assert at(read(quantize, X), "relu").outputs[0].dtype == "quint8"
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))
+    assert at(read(model, X), "0/quantized::linear_dynamic").category is Category.MATMUL
 
 
 def test_other_threads_are_not_recorded():

@@ -114,6 +114,19 @@ def test_a_function_names_its_modules_by_their_variables():
     assert ops(read(function, X)) == ["encoder/0/linear", "heads/0/tanh", "heads/1/tanh"]
 
 
+def test_modules_in_an_object_are_named_by_its_fields():
+    class Pipeline:
+        def __init__(self):
+            self.unet = nn.Tanh()
+
+        def __call__(self, x):
+            return self.unet(x)
+
+    pipe = Pipeline()
+    assert ops(read(pipe, X)) == ["unet/tanh"]
+    assert ops(read(lambda x: pipe.unet(x), X)) == ["pipe/unet/tanh"]
+
+
 def test_a_method_leaves_out_the_weights_that_it_does_not_use():
     class Auto(nn.Module):
         def __init__(self):

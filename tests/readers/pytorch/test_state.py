@@ -107,6 +107,20 @@ def test_lazy_modules_show_their_shapes_and_stay_lazy():
     assert model(torch.ones(3, 7)).shape == (3, 2)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_and_expanded_state():
+    def forward(self, x):
+        self.graph.mul_(2)
+        self.row[0] = 1
+        return self.rows @ (self.graph @ x) + self.row
+
+    model = model_of(forward, graph=torch.eye(3).to_sparse(), rows=torch.eye(3).to_sparse_csr())
+    model.row = torch.full((1,), torch.nan).expand(4)
+    assert at(read(model, X), "rows").outputs[0].shape == (3, 3)
+    assert model.graph.to_dense().equal(torch.eye(3))
+    assert model.row.isnan().all()
+
+
 def test_a_model_made_in_inference_mode():
     with torch.inference_mode():
         model, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(inplace=True)), X + 1
