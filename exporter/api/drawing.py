@@ -1,0 +1,101 @@
+"""From a model to a picture."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from exporter.api.reading import as_graph
+from exporter.errors import UsageError
+from exporter.ir.text import printable
+from exporter.reporting import reporting
+
+if TYPE_CHECKING:
+    from exporter.writers.graphviz.drawing import Drawing
+
+
+def draw(
+    model: Any,
+    path: str | os.PathLike[str] | None = None,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    depth: int | None = None,
+    style: str = "compact",
+    direction: str = "TB",
+    edge_labels: bool = True,
+    graph_attrs: Mapping[str, Any] | None = None,
+    node_attrs: Mapping[str, Any] | None = None,
+    edge_attrs: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> Drawing:
+    """Draw a model with Graphviz. The result has `source` and `render`, and shows in a notebook.
+
+    Args:
+        model: As for `read`.
+        path: A file or URL to write, ending in `.svg`, `.png`, `.pdf`, `.dot` or `.gv`.
+        inputs: As for `read`.
+        kwargs: As for `read`.
+        depth: How many levels of scopes to show: at 1, each top-level scope is one box. Without
+            it, `compact` shows what fits a page and the other styles show everything.
+        style: `compact` to print, `ports` to debug, or `variables` for programs.
+        direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
+        edge_labels: Whether edges are labelled.
+        graph_attrs: Graphviz attributes that override the style's, such as `{"dpi": 300}`.
+        node_attrs: Likewise for every node.
+        edge_attrs: Likewise for every edge.
+        format: As for `read`: the model's format, not the picture's.
+        strict: As for `read`.
+        **options: As for `read`.
+
+    """
+    from exporter.writers.files import write_atomically
+    from exporter.writers.graphviz.drawing import DIRECTIONS, STYLES, make_drawing, one_of
+    from exporter.writers.graphviz.source import Look
+
+    file_type = None if path is None else picture_type(path)
+    style = one_of(STYLES, style, "style")
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
+    graph_overrides = _attrs(graph_attrs, "graph_attrs")
+    look = Look(
+        one_of(DIRECTIONS, graph_overrides.pop("rankdir", direction), "direction"),
+        edge_labels,
+        graph_overrides,
+        _attrs(node_attrs, "node_attrs"),
+        _attrs(edge_attrs, "edge_attrs"),
+    )
+    with reporting(strict) as warn:
+        graph = as_graph(model, inputs, kwargs, format, options, warn)
+    drawing = make_drawing(graph, style, depth, look)
+    if path is not None and file_type:
+        write_atomically(os.fsdecode(path), drawing.render(file_type))
+    return drawing
+
+
+def picture_type(path: Any) -> str:
+    """Return the type of picture that a path's extension asks for."""
+    from exporter.writers.graphviz.drawing import TYPES, one_of
+
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(
+            f"path must be a path or a URL, not {repr(path)[:40]}. "
+            "The order is draw(model, path, inputs); without a file, write draw(model, inputs=x)."
+        )
+    name = os.fsdecode(path)
+    return one_of(TYPES, os.path.splitext(name)[1][1:], f"The extension of {name!r}")
+
+
+def _attrs(given: Any, argument: str) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(
+            f"{argument} must be a mapping such as {{'fontname': 'Times'}}, not {repr(given)[:40]}."
+        )
+    return {
+        printable(str(key)): printable(str(value))
+        for key, value in (given or {}).items()
+        if value is not None
+    }

@@ -1,0 +1,1 @@
+"""Makes a graph small enough for one picture, without inventing or losing a dependency."""

@@ -1,0 +1,127 @@
+"""The outline of a graph: nested parts and the links between them, few enough for one picture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from exporter.ir import Graph, Node, Value
+from exporter.passes.boxes.split import Capacity, split
+from exporter.passes.boxes.tree import Box, build_tree, enclose, flow_order
+from exporter.passes.folding.branches import fill_empty_branches
+from exporter.passes.folding.minor import LAYERS, box_minor_work
+from exporter.passes.folding.opening import Tree, open_marked, open_to_depth, open_to_fit
+from exporter.passes.folding.repeats import collapse_repeats, leaves
+from exporter.passes.folding.skeleton import TERMINALS, Skeleton, Use, build_skeleton
+from exporter.passes.inline import inline
+
+_ONE_SCOPE = Capacity(children=40, span=600, stretch=20)
+
+
+@dataclass(slots=True, eq=False)
+class Part:
+    """A box, or a frame around other parts. Its nodes are those of the graph, bodies opened."""
+
+    name: str
+    """Empty for minor work."""
+    children: list[Part] = field(default_factory=list)
+    repeats: int = 1
+    """How many identical blocks in a row it stands for."""
+    ops: list[Node] = field(default_factory=list)
+    """The main nodes of one such block, in the order of the flow."""
+    stored: list[Node] = field(default_factory=list)
+    """The weights and large constants that those use."""
+    nodes: list[Node] = field(default_factory=list)
+    """All that a box stands for, in every repeat. Each node of the graph is in exactly one box."""
+    is_scope: bool = False
+    """Whether it is a scope of the model, rather than a node or a group made for the picture."""
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    """All the edges from one box to another."""
+
+    source: Part
+    target: Part
+    use: Use
+    values: dict[Value, None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """The top-level parts of a graph, and the links among all its boxes."""
+
+    parts: list[Part]
+    links: list[Link]
+    shared: set[Node]
+    """The weights that several ops use."""
+
+
+def outline(graph: Graph, depth: int | None = None) -> Outline:
+    """Fold a graph to a depth. Without one, open what holds marks or else what fits a page."""
+    skeleton = build_skeleton(inline(fill_empty_branches(graph)))
+    nodes = skeleton.graph.nodes
+    root = build_tree(skeleton.graph)
+    scopes = set(root.scopes())
+    if depth == 0:
+        inner = [box for box in root.children if box.kind not in TERMINALS]
+        enclose(root, [Box(graph.name or "model", children=inner)])
+    repeats = collapse_repeats(root, skeleton)
+    minor = box_minor_work(root, skeleton)
+    tree = Tree(root, skeleton, repeats, minor, any(node.category in LAYERS for node in nodes))
+    if depth is None:
+        split(root, _ONE_SCOPE)
+        opened = open_marked(tree) if any(node.mark for node in nodes) else open_to_fit(tree)
+    else:
+        opened = open_to_depth(tree, depth)
+    builder = _PartBuilder(tree, opened, scopes)
+    parts = [builder.part(box) for box in flow_order(root.children)]
+    return Outline(parts, _links(skeleton, builder.places), skeleton.shared)
+
+
+class _PartBuilder:
+    def __init__(self, tree: Tree, opened: set[Box], scopes: set[Box]) -> None:
+        self._tree, self._opened, self._scopes = tree, opened, scopes
+        self._order = {node: index for index, node in enumerate(tree.skeleton.graph.nodes)}
+        self.places: dict[Node, Part] = {}
+
+    def part(self, box: Box) -> Part:
+        """Return a box's part. A scope around nothing but another shares its frame and title."""
+        names, repeats = [box.name], self._tree.repeats.get(box, 1)
+        while len(box.children) == 1 and box.children[0].children:
+            outer, box = box, box.children[0]
+            if outer not in self._tree.repeats:
+                names.append(box.name)
+            repeats *= self._tree.repeats.get(box, 1)
+        part = Part("/".join(filter(None, names)), repeats=repeats, is_scope=box in self._scopes)
+        nodes = sorted(leaves(box), key=self._order.__getitem__)
+        cargo = [self._tree.skeleton.cargo[node] for node in nodes]
+        part.ops = [node for each in cargo for node in each.own]
+        part.stored = list(dict.fromkeys(node for each in cargo for node in each.stored))
+        if box in self._opened:
+            part.children = [self.part(child) for child in flow_order(box.children)]
+        else:
+            part.nodes = [node for each in cargo for node in (*each.own, *each.hidden)]
+            self.places.update(dict.fromkeys(nodes, part))
+        return part
+
+
+def _links(skeleton: Skeleton, places: dict[Node, Part]) -> list[Link]:
+    """Join the boxes. Where data flows anyway, a shape or an order that goes along is left out."""
+    links: dict[tuple[Part, Part, Use], Link] = {}
+    for node in skeleton.graph.nodes:
+        uses = zip(node.inputs, node.input_names, strict=True)
+        edges: list[tuple[Node, Use, Value | None]] = [
+            (value.producer, Use(use), value) for value, use in uses if value
+        ]
+        edges += ((producer, Use.CONTROL, None) for producer in node.control_inputs)
+        for producer, use, value in edges:
+            key = places[producer], places[node], use
+            if key[0] is not key[1] or (producer is node and use is not Use.NEXT):
+                link = links.setdefault(key, Link(*key))
+                if value:
+                    link.values[value] = None
+    return [
+        link
+        for link in links.values()
+        if link.use in (Use.DATA, Use.NEXT) or (link.source, link.target, Use.DATA) not in links
+    ]

@@ -1,0 +1,116 @@
+"""Splits each scope that the flow leaves and enters again: folded, it would draw a false cycle."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from exporter.ir import Category, Node
+from exporter.passes.boxes.tree import Box, flow_order
+
+Scope = tuple[str, ...]
+
+
+def in_flow_order(nodes: Sequence[Node]) -> list[Node]:
+    """Order all the nodes of a flat graph as `flow_order` does boxes.
+
+    A loop is opened where its variables read their next values.
+    """
+    boxes = {node: Box("", node) for node in nodes}
+    earlier: set[Node] = set()
+    for node, box in boxes.items():
+        is_control = node.category is Category.CONTROL
+        box.reads = {boxes[n]: None for n in node.producers() if n in earlier or not is_control}
+        earlier.add(node)
+    return [box.node for box in flow_order(list(boxes.values())) if box.node]
+
+
+def untangled_scopes(nodes: Sequence[Node]) -> dict[Node, Scope]:
+    """Return a scope for each node, such that only the graph's own cycles survive folding.
+
+    A U-Net's `up` and `merge` lists, which take turns, become `up.0`, `merge.0`, `up.1`, ...
+    A scope that cannot be taken apart that way becomes `name (part 1)`, `name (part 2)`, ...
+    """
+    scopes = {node: node.scope for node in nodes}
+    pending = [(in_flow_order(nodes), 0)] if any(scopes.values()) else []
+    while pending:
+        members, level = pending.pop()
+        for tangle in _tangles(members, scopes, level):
+            for name, pieces in _pieces(tangle, scopes, level).items():
+                if len(pieces) > 1:
+                    _rename(name, pieces, scopes, level)
+        inner: dict[str, list[Node]] = defaultdict(list)
+        for node in members:
+            if len(scopes[node]) > level:
+                inner[scopes[node][level]].append(node)
+        pending += (
+            (each, level + 1)
+            for each in inner.values()
+            if any(len(scopes[node]) > level + 1 for node in each)
+        )
+    return scopes
+
+
+def _tangles(members: list[Node], scopes: dict[Node, Scope], level: int) -> Iterator[list[Node]]:
+    """Yield the nodes of each set of siblings that all reach one another (Kosaraju's way).
+
+    Only edges from earlier members count, which leaves out one edge of each real cycle.
+    """
+    siblings: dict[Scope | Node, Box] = defaultdict(lambda: Box(""))
+    places: dict[Node, Box] = {}
+    readers: dict[Box, list[Box]] = defaultdict(list)
+    for node in members:
+        box = places[node] = siblings[scopes[node][level : level + 1] or node]
+        for producer in node.producers():
+            if (read := places.get(producer, box)) is not box:
+                box.reads[read] = None
+                readers[read].append(box)
+    leaders: dict[Box, Box] = {}
+    for leader in reversed(flow_order(list(siblings.values()))):
+        reached = [leader]
+        for box in reached:
+            if box not in leaders:
+                leaders[box] = leader
+                reached += readers[box]
+    sizes = Counter(leaders.values())
+    tangles: dict[Box, list[Node]] = defaultdict(list)
+    for node in members:
+        if sizes[leader := leaders[places[node]]] > 1:
+            tangles[leader].append(node)
+    yield from tangles.values()
+
+
+def _pieces(
+    tangle: list[Node], scopes: dict[Node, Scope], level: int
+) -> dict[str, list[list[Node]]]:
+    """Cut the scopes of a tangle into numbered pieces, each of which reads only earlier ones."""
+    pieces: dict[str, list[list[Node]]] = defaultdict(list)
+    numbers: dict[Node, int] = {}
+    latest: dict[Scope, int] = {}
+    """The last piece of each scope, and of each scope directly below one."""
+    count = 0
+    for node in tangle:
+        outer, inner = scopes[node][level : level + 1], scopes[node][level : level + 2]
+        number = latest.get(outer, 0)
+        needed = max((numbers.get(producer, 0) for producer in node.producers()), default=0)
+        if not number or number < needed or number not in (count, latest.get(inner)):
+            number = count = count + 1
+            if outer:
+                pieces[outer[0]].append([])
+        numbers[node] = number
+        if outer:
+            latest[outer] = latest[inner] = number
+            pieces[outer[0]][-1].append(node)
+    return pieces
+
+
+def _rename(name: str, pieces: list[list[Node]], scopes: dict[Node, Scope], level: int) -> None:
+    contents = [{scopes[node][level + 1 : level + 2] for node in piece} for piece in pieces]
+    uses = Counter(inner for content in contents for inner in content)
+    for number, (piece, (inner, *others)) in enumerate(zip(pieces, contents, strict=True), 1):
+        if inner and not others and uses[inner] == 1:
+            segment, rest = f"{name}.{inner[0]}", level + 2
+        else:
+            segment, rest = f"{name} (part {number})", level + 1
+        for node in piece:
+            scopes[node] = (*scopes[node][:level], segment, *scopes[node][rest:])

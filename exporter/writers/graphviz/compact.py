@@ -1,0 +1,151 @@
+"""The `compact` style: an outline of the model, fit to print."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from exporter.ir import Graph, NodeKind, Value
+from exporter.passes.folding.outline import Link, Outline, Part, outline
+from exporter.passes.folding.skeleton import TERMINALS, Use
+from exporter.writers.graphviz.captions import Caption, caption, category
+from exporter.writers.graphviz.markup import cell, label, table, text
+from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, INK, LINE, Palette
+from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
+from exporter.writers.graphviz.symbols import abbreviations, format_briefly
+
+_TIMES = "\N{MULTIPLICATION SIGN}"
+_USES: dict[Use, Attrs] = {
+    Use.DATA: {},
+    Use.SHAPE: {"style": "dotted", "arrowhead": "empty"},
+    Use.CONTROL: {"style": "dashed", "color": FAINT_LINE},
+    Use.NEXT: {"style": "dashed", "constraint": "false"},
+}
+_USE_LABELS = {Use.SHAPE: "shape", Use.NEXT: "next block"}
+_FORK = {"shape": "point", "width": "0.04", "height": "0.04", "color": LINE, "label": ""}
+_SHAPES_LISTED = 2
+
+
+def compact(graph: Graph, depth: int | None, direction: str) -> Picture:
+    """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
+    folded = outline(graph, depth)
+    painter = _Painter(folded, Palette.of(graph.walk()))
+    figures = [painter.figure(part, ()) for part in folded.parts]
+    short = abbreviations(value.shape for link in folded.links for value in link.values)
+    key = ", ".join(f"{initials} = {name}" for name, initials in short.items())
+    return Picture(
+        graph={"ranksep": "0.14", "nodesep": "0.3", "newrank": "true"},
+        node={"shape": "box", "style": "rounded,filled", "margin": "0.12,0.04", "height": "0.28"},
+        edge={"arrowsize": "0.55"},
+        figures=figures + painter.palette.legend(),
+        arrows=_straightened(painter.arrows(folded.links, short)),
+        edge_key=key,
+    )
+
+
+def _straightened(arrows: list[Arrow]) -> list[Arrow]:
+    """Pull hardest on the edges of an unbranched flow."""
+    fans = Counter(arrow.source for arrow in arrows)
+    for arrow in arrows:
+        if fans[arrow.source] == 1 and "style" not in arrow.attrs:
+            arrow.attrs["weight"] = "8"
+    return arrows
+
+
+def _shapes(values: Iterable[Value], short: dict[str, str]) -> str:
+    known = [value.shape for value in values if value.shape is not None]
+    shapes = dict.fromkeys(format_briefly(shape, short) for shape in known)
+    return ", ".join(shapes) if len(shapes) <= _SHAPES_LISTED else f"{len(known):,} tensors"
+
+
+class _Painter:
+    def __init__(self, folded: Outline, palette: Palette) -> None:
+        self._shared = folded.shared
+        self.palette = palette
+        self._boxes: dict[Part, Figure] = {}
+        self._frames: dict[Part, tuple[Figure, ...]] = {}
+        """The frames around each box, from the outside in."""
+
+    def figure(self, part: Part, around: tuple[Figure, ...]) -> Figure:
+        words = caption(part, self._shared)
+        if part.children:
+            frame = Figure(_frame(part, words, len(around)))
+            frame.members = [self.figure(child, (*around, frame)) for child in part.children]
+            return frame
+        kind = part.ops[0].kind if len(part.ops) == 1 or not part.is_scope else NodeKind.OP
+        rows = [[cell(_heading(part, words, 11))]] if words.title else []
+        rows += ([cell(text(note, size=9, colour=FAINT_INK))] for note in words.notes)
+        attrs = self.palette.paint(part.nodes, kind, category(part)).attrs()
+        attrs["label"] = label(table(rows or [[cell("")]]))
+        if kind in TERMINALS:
+            attrs["style"] = "filled"
+        if part.repeats > 1:
+            attrs["peripheries"] = "2"
+        self._boxes[part], self._frames[part] = Figure(attrs), around
+        return self._boxes[part]
+
+    def arrows(self, links: list[Link], short: dict[str, str]) -> list[Arrow]:
+        """Draw the links. A tensor's shape is given once, on the first edge that carries it."""
+        arrows: list[Arrow] = []
+        labelled: set[Value] = set()
+        for first, *others in self._bundles(links):
+            source, words = self._boxes[first.source], _USE_LABELS.get(first.use, "")
+            if first.use is Use.DATA and not labelled.issuperset(first.values):
+                labelled.update(first.values)
+                words = _shapes(first.values, short)
+            targets = [self._boxes[link.target] for link in (first, *others)]
+            if others:
+                fork = self._fork([first, *others])
+                arrows.append(Arrow(source, fork, words, {"arrowhead": "none"}))
+                source, words = fork, ""
+            arrows += (Arrow(source, each, words, dict(_USES[first.use])) for each in targets)
+        return arrows
+
+    def _bundles(self, links: list[Link]) -> list[list[Link]]:
+        """Bundle the links that take the same tensors into the same frame, to enter it as one."""
+        bundles: dict[object, list[Link]] = defaultdict(list)
+        for link in links:
+            outside = self._frames[link.source]
+            entered = next(
+                (each for each in self._frames[link.target] if each not in outside), None
+            )
+            is_joinable = entered and link.use is Use.DATA
+            bundles[(entered, frozenset(link.values)) if is_joinable else link].append(link)
+        return list(bundles.values())
+
+    def _fork(self, bundle: list[Link]) -> Figure:
+        """Add the dot at which a bundle parts, to the innermost frame around all its targets."""
+        levels = zip(*(self._frames[link.target] for link in bundle), strict=False)
+        common = [frames[0] for frames in levels if len(set(frames)) == 1]
+        common[-1].members.insert(0, fork := Figure(_FORK, is_furniture=True))
+        return fork
+
+
+def _heading(part: Part, words: Caption, size: float) -> str:
+    """Set the title, kind and count in cells of their own: Graphviz misplaces mixed fonts."""
+    is_named = part.is_scope or part.stored or part.children or part.ops[0].kind in TERMINALS
+    pieces = [text(words.title, size=size, bold=bool(is_named))]
+    if words.kind:
+        pieces.append(text(words.kind, size=size, colour=FAINT_INK))
+    if part.repeats > 1:
+        pieces.append(text(f"{_TIMES}{part.repeats}", size=size + 2, colour=INK, bold=True))
+    if len(pieces) == 1:
+        return pieces[0]
+    first, *middle, last = pieces
+    cells = [cell(first, align="right"), *map(cell, middle), cell(last, align="left")]
+    return table([[cell("", width=5, height=1, fixedsize="true").join(cells)]])
+
+
+def _frame(part: Part, words: Caption, level: int) -> Attrs:
+    is_repeated = part.repeats > 1
+    return {
+        "label": label(_heading(part, words, 10)),
+        "labeljust": "l",
+        "labelloc": "t",
+        "peripheries": "1",
+        "margin": "8",
+        "style": "rounded,filled",
+        "fillcolor": FRAMES[level % len(FRAMES)],
+        "color": LINE if is_repeated else FAINT_LINE,
+        "penwidth": "1.5" if is_repeated else "0.7",
+    }

@@ -1,0 +1,49 @@
+"""Graphviz's HTML-like labels. Text from a model enters a picture only through `text`."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterable
+
+from exporter.ir.text import printable
+
+_LINE = 60
+_LONGEST = 4 * _LINE
+
+
+def text(
+    content: str, *, size: float | None = None, colour: str | None = None, bold: bool = False
+) -> str:
+    """Return markup that shows exactly this text. Long text is wrapped, and loses its middle."""
+    content = printable(content)
+    if len(content) > _LONGEST:
+        content = f"{content[: _LONGEST // 2]}…{content[-_LONGEST // 2 :]}"
+    lines = textwrap.wrap(content, _LINE) if len(content) > _LINE else [content]
+    # Even in HTML, Graphviz expands \N and its like. It also refuses an element that is empty.
+    markup = "<br/>".join(html.escape(line).replace("\\", "\\\\") for line in lines) or " "
+    if bold:
+        markup = f"<b>{markup}</b>"
+    font = _attributes({"point-size": size, "color": colour})
+    return f"<font{font}>{markup}</font>" if font else markup
+
+
+def cell(markup: str, **attrs: object) -> str:
+    """Return a table's cell."""
+    return f"<td{_attributes(attrs)}>{markup}</td>"
+
+
+def table(rows: Iterable[Iterable[str]], **attrs: object) -> str:
+    """Return a table of rows of cells, by default without rules or gaps."""
+    attrs = {"border": 0, "cellspacing": 0, "cellpadding": 0, **attrs}
+    body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+    return f"<table{_attributes(attrs)}>{body}</table>"
+
+
+def label(markup: str) -> str:
+    """Return markup as the value of a `label` attribute."""
+    return f"<{markup}>"
+
+
+def _attributes(attrs: dict[str, object]) -> str:
+    return "".join(f' {key}="{value}"' for key, value in attrs.items() if value is not None)

@@ -1,0 +1,74 @@
+"""From a picture to DOT."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphviz import Digraph
+
+from exporter.writers.graphviz.markup import label, text
+from exporter.writers.graphviz.palette import FAINT_INK, INK, LINE
+from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
+
+_FONT = {"fontname": "Arial,Helvetica,sans-serif", "fontsize": "11", "fontcolor": INK}
+_GRAPH = {**_FONT, "pad": "0.15"}
+_EDGE = {**_FONT, "fontsize": "9", "fontcolor": FAINT_INK, "color": LINE, "penwidth": "0.9"}
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """The user's choices. Their attributes win over all of a style's."""
+
+    direction: str
+    edge_labels: bool
+    graph: Attrs
+    node: Attrs
+    edge: Attrs
+
+
+def dot_source(picture: Picture, look: Look) -> str:
+    """Return a picture as DOT. Nodes are numbered, so no name from the model is an identifier."""
+    dot = Digraph(
+        "model",
+        graph_attr={**_GRAPH, **picture.graph, "rankdir": look.direction, **look.graph},
+        node_attr={**_FONT, **picture.node, **look.node},
+        edge_attr={**_EDGE, **picture.edge, **look.edge},
+    )
+    ids: dict[Figure, str] = {}
+    if picture.edge_key and look.edge_labels:
+        # A frameless cluster has a label of its own, which leaves the graph's to the user.
+        key = label(text(picture.edge_key, size=9, colour=FAINT_INK))
+        attrs = {"label": key, "labelloc": "b", "peripheries": "0", "margin": "0"}
+        _add_figures(dot, [Figure(attrs, picture.figures)], ids, look)
+    else:
+        _add_figures(dot, picture.figures, ids, look)
+    for arrow in picture.arrows:
+        _add_arrow(dot, arrow, ids, look)
+    return str(dot.source)
+
+
+def _add_figures(dot: Digraph, figures: list[Figure], ids: dict[Figure, str], look: Look) -> None:
+    for figure in figures:
+        ids[figure] = f"{'cluster_' if figure.members else 'n'}{len(ids)}"
+        if figure.members:
+            cluster = Digraph(ids[figure], graph_attr=figure.attrs)
+            _add_figures(cluster, figure.members, ids, look)
+            dot.subgraph(cluster)
+        else:
+            overrides = {} if figure.is_furniture else look.node
+            dot.node(ids[figure], **_unless_in(overrides, figure.attrs))
+
+
+def _add_arrow(dot: Digraph, arrow: Arrow, ids: dict[Figure, str], look: Look) -> None:
+    attrs, target = dict(arrow.attrs), arrow.target
+    if target.members:
+        if arrow.source not in target.members:
+            attrs["lhead"] = ids[target]
+        target = target.members[0]
+    if arrow.label and look.edge_labels:
+        attrs["label"] = label(f" {text(arrow.label)} ")
+    dot.edge(ids[arrow.source], ids[target], **_unless_in(look.edge, attrs))
+
+
+def _unless_in(overrides: Attrs, attrs: Attrs) -> Attrs:
+    return {key: value for key, value in attrs.items() if key not in overrides}
