@@ -178,7 +178,7 @@ def _graph(document: dict[str, Any]) -> Graph:
         node.attrs = {key: attr_from_json(attr) for key, attr in _OBJECT(attrs).items()}
     _fill("node", nodes, NODE_FIELDS, document)
     _connect(nodes, document)
-    graphs = list(map(_GRAPH, document["graphs"]))
+    graphs: list[Graph] = list(map(_GRAPH, document["graphs"]))
     sizes = (each["nodes"] for each in document["graphs"])
     for graph, members in zip(graphs, _split(nodes, sizes), strict=True):
         graph.nodes = members

@@ -1,0 +1,1 @@
+"""What changed between two graphs: match their nodes, then compare each pair."""

@@ -1,0 +1,142 @@
+"""From a matching to what people read: the additions, the removals and the changes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exporter.analysis.diff import traits
+from exporter.analysis.diff.matching import Matching
+from exporter.analysis.diff.sides import CONTROL, DOWN, UNMATCHED, UP, Sides
+from exporter.ir import Attr, Node, NodeKind, Value
+from exporter.ir.attr_json import abridge, attrs_json
+from exporter.ir.attrs import format_attr
+from exporter.ir.tensors import format_shape
+
+_STORED = (*traits.WEIGHTS, NodeKind.CONSTANT)
+
+
+class Detail(NamedTuple):
+    """One way in which a node changed. `None` stands for a setting or operand that is absent."""
+
+    aspect: str
+    """One of `op`, `setting`, `shape`, `dtype`, `layout` and `wiring`."""
+    subject: str
+    """Which setting, output or operand; empty where the node has only one such thing."""
+    before: str | None
+    after: str | None
+
+    def __str__(self) -> str:
+        title = self.subject if self.aspect in ("setting", "wiring") else self.aspect
+        if self.subject and title != self.subject:
+            title += f" of {self.subject}"
+        before, after = ("(none)" if each is None else each for each in (self.before, self.after))
+        return f"{title}: {before} -> {after}"
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """A node that was added, removed or changed."""
+
+    node: Node
+    """As it is in the second graph or, if it was removed, as it was in the first."""
+    weights: tuple[Node, ...] = ()
+    """The weights and constants that came or went with it."""
+    before: Node | None = None
+    """What a changed node was."""
+    details: tuple[Detail, ...] = ()
+
+    @property
+    def path(self) -> str:
+        """Return the node's scope and name."""
+        return self.node.path
+
+    @property
+    def op(self) -> str:
+        """Return the node's op type."""
+        return self.node.op
+
+
+def unmatched(sides: Sides, matching: Matching, side: range) -> list[Edit]:
+    """Return one side's nodes that have no partner. Weights go with their first such reader."""
+    partners, nodes = matching.partners, sides.nodes
+    weights: defaultdict[int, list[Node]] = defaultdict(list)
+    owners = []
+    for number in side:
+        if partners[number] == UNMATCHED:
+            is_stored = nodes[number].kind in _STORED and not sides.edges[UP][number]
+            readers = [reader for _, reader in sides.edges[DOWN][number]] if is_stored else []
+            if readers and all(partners[reader] == UNMATCHED for reader in readers):
+                weights[readers[0]].append(nodes[number])
+            else:
+                owners.append(number)
+    return [Edit(nodes[number], tuple(weights.get(number, ()))) for number in owners]
+
+
+def changed(sides: Sides, matching: Matching) -> list[Edit]:
+    """Return the pairs that differ, in the order of the second graph."""
+    edits = []
+    for number in sorted(matching.changed, key=matching.partners.__getitem__):
+        partner = matching.partners[number]
+        old, new = sides.nodes[number], sides.nodes[partner]
+        details = [] if sides.setup[number] == sides.setup[partner] else _setup(old, new, sides)
+        details += _types(old, new, sides.with_symbols)
+        details += (_wiring(old, new, slot) for slot in matching.rewired.get(number, ()))
+        if not details:  # All that is left of the label.
+            roles = (", ".join(traits.port_names(node)) or None for node in (old, new))
+            details.append(Detail("wiring", "operands", *roles))
+        edits.append(Edit(new, before=old, details=tuple(details)))
+    return edits
+
+
+def _setup(old: Node, new: Node, sides: Sides) -> list[Detail]:
+    details = []
+    if traits.operation(old) != traits.operation(new):
+        details.append(Detail("op", "", old.op, new.op))
+    elif old.kind is not new.kind:
+        details.append(Detail("op", "", f"{old.op} ({old.kind})", f"{new.op} ({new.kind})"))
+    were, are = (traits.settings(node, sides.native) for node in (old, new))
+    for key in sorted(were.keys() | are.keys()):
+        was, now = ({key: each[key]} if key in each else {} for each in (were, are))
+        if attrs_json(was) != attrs_json(now):
+            details.append(Detail("setting", key, *_spelled(was, now)))
+    return details
+
+
+def _spelled(*settings: dict[str, Attr]) -> list[str | None]:
+    """Spell two values of a setting so that they look different, as `1` and `"1"` would not."""
+    values = [[abridge(attr) for attr in each.values()] for each in settings]
+    plain = [format_attr(each[0]) if each else None for each in values]
+    return plain if plain[0] != plain[1] else [repr(each[0]) for each in values]
+
+
+def _types(old: Node, new: Node, with_symbols: bool) -> Iterator[Detail]:
+    were, are = traits.types(old, with_symbols), traits.types(new, with_symbols)
+    if len(were) != len(are):
+        yield Detail("wiring", "outputs", str(len(were)), str(len(are)))
+    for port, (was, now) in enumerate(zip(were, are, strict=False)):
+        subject = f"output {port}" if len(are) > 1 else ""
+        if was[0] != now[0]:
+            yield Detail("dtype", subject, was[0] or "unknown", now[0] or "unknown")
+        if was[1] != now[1]:
+            shapes = (format_shape(node.outputs[port].shape) for node in (old, new))
+            yield Detail("shape", subject, *shapes)
+        if was[2] != now[2]:
+            yield Detail("layout", subject, was[2], now[2])
+
+
+def _wiring(old: Node, new: Node, slot: int) -> Detail:
+    if slot == CONTROL:
+        paths = (", ".join(each.path for each in node.control_inputs) for node in (old, new))
+        return Detail("wiring", "control inputs", *(each or None for each in paths))
+    values = (node.inputs[slot] if slot < len(node.inputs) else None for node in (old, new))
+    return Detail(
+        "wiring", f"input {slot}", *(_reference(each) if each else None for each in values)
+    )
+
+
+def _reference(value: Value) -> str:
+    producer = value.producer
+    return f"{producer.path}:{value.port}" if len(producer.outputs) > 1 else producer.path

@@ -1,0 +1,68 @@
+"""Chooses the matching that explains the second graph with the fewest edits."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from exporter.analysis.diff.alignment import align
+from exporter.analysis.diff.contexts import Contexts
+from exporter.analysis.diff.isomorphism import isomorphism
+from exporter.analysis.diff.pins import pinned_pairs
+from exporter.analysis.diff.sides import DOWN, UNMATCHED, UP, Pair, Sides, unique_pairs
+from exporter.analysis.diff.wiring import rewired
+
+
+class Matching(NamedTuple):
+    """Each node's partner or `UNMATCHED`, and what follows from that."""
+
+    partners: list[int]
+    rewired: dict[int, list[int]]
+    changed: list[int]
+    """The matched nodes of the first graph that differ from their partners in any way."""
+
+    @property
+    def cost(self) -> int:
+        """Count the nodes that are added, removed or changed."""
+        return self.partners.count(UNMATCHED) + len(self.changed)
+
+
+def match(sides: Sides) -> Matching:
+    """Return the best of a few matchings. Each is checked node by node, however it was found."""
+    old, new = (Counter(sides.exact[n] for n in side) for side in (sides.before, sides.after))
+    unavoidable = max((old - new).total(), (new - old).total(), 1)
+    tried = []
+    for partners in _attempts(sides):
+        tried.append(_checked(sides, partners))
+        if tried[-1].cost <= unavoidable:
+            break
+    return min(tried, key=lambda each: each.cost)
+
+
+def _attempts(sides: Sides) -> Iterator[list[int]]:
+    """Yield matchings. Names come before structure, and so decide where both do equally well."""
+    pins = pinned_pairs(sides)
+    if (partners := isomorphism(sides, pins)) is not None:
+        yield partners
+    contexts = Contexts(sides, pins)
+    if named := _namesakes(sides, pins):
+        yield align(sides, contexts, pins + named, DOWN)
+    yield align(sides, contexts, pins, DOWN)
+    yield align(sides, contexts, pins, UP)
+
+
+def _namesakes(sides: Sides, pins: list[Pair]) -> list[Pair]:
+    pairs = unique_pairs(sides.before, sides.after, lambda n: (sides.name(n), sides.op[n]))
+    pinned = set(pins)
+    return [pair for pair in pairs if pair not in pinned]
+
+
+def _checked(sides: Sides, partners: list[int]) -> Matching:
+    slots, exact = rewired(sides, partners), sides.exact
+    changed = [
+        node
+        for node in sides.before
+        if partners[node] != UNMATCHED and (node in slots or exact[node] != exact[partners[node]])
+    ]
+    return Matching(partners, slots, changed)

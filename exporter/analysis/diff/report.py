@@ -1,0 +1,130 @@
+"""The edits by scope, as text for people and as data for scripts."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from exporter.analysis.diff.edits import Edit
+from exporter.ir import Graph, Mark, Node
+from exporter.ir.tensors import format_shape
+from exporter.ir.text import printable
+
+Edits = Mapping[Mark, Sequence[Edit]]
+Scope = tuple[str, ...]
+
+_SIGNS = {Mark.ADDED: "+", Mark.REMOVED: "-", Mark.CHANGED: "~"}
+_CAVEAT = "The values of weights are not compared."
+_MOST_LINES = 200
+_MOST_LISTED = 6
+
+
+def as_data(edits: Edits) -> dict[str, Any]:
+    """Return every edit, and how many each scope holds at any depth."""
+    return {
+        "same": not any(edits.values()),
+        "weight_values_compared": False,
+        **{str(mark): list(map(_edit_data, edits[mark])) for mark in _SIGNS},
+        "scopes": [
+            {"scope": "/".join(scope), **{str(mark): counts[mark] for mark in _SIGNS}}
+            for scope, counts in _tally(edits).items()
+            if scope
+        ],
+    }
+
+
+def _edit_data(edit: Edit) -> dict[str, Any]:
+    if edit.before is None:
+        return {**_node_data(edit.node), "weights": list(map(_node_data, edit.weights))}
+    changes = [detail._asdict() for detail in edit.details]
+    return {**_node_data(edit.node), "path_before": edit.before.path, "changes": changes}
+
+
+def _node_data(node: Node) -> dict[str, Any]:
+    outputs = [
+        {"dtype": value.dtype, "shape": None if value.shape is None else list(value.shape)}
+        for value in node.outputs
+    ]
+    return {"path": node.path, "op": node.op, "outputs": outputs}
+
+
+def _tally(edits: Edits) -> dict[Scope, Counter[Mark]]:
+    own = Counter((edit.node.scope, mark) for mark in edits for edit in edits[mark])
+    counts: defaultdict[Scope, Counter[Mark]] = defaultdict(Counter)
+    for (scope, mark), count in own.items():
+        for depth in range(len(scope) + 1):
+            counts[scope[:depth]][mark] += count
+    return counts
+
+
+def as_text(edits: Edits, before: Graph, after: Graph) -> str:
+    """Return a tree of the scopes that have edits. A long one is cut to the depth that fits."""
+    if not any(edits.values()):
+        return f"No differences. {_CAVEAT}"
+    tree = _Tree(edits, before, after)
+    deepest = max(map(len, tree.counts))
+    for depth in range(deepest, -1, -1):
+        lines = list(islice(tree.lines((), depth), _MOST_LINES + 1))
+        if len(lines) <= _MOST_LINES:
+            break
+    if depth < deepest or len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = ["", "This is shortened. --json and to_dict() list every edit."]
+    return "\n".join([*map(printable, lines), "", f"{_counted(tree.counts[()])}. {_CAVEAT}"])
+
+
+class _Tree:
+    def __init__(self, edits: Edits, before: Graph, after: Graph) -> None:
+        self.counts = _tally(edits)
+        self._own: defaultdict[Scope, list[tuple[Mark, Edit]]] = defaultdict(list)
+        for mark, found in edits.items():
+            for edit in found:
+                self._own[edit.node.scope].append((mark, edit))
+        self._children: defaultdict[Scope, list[Scope]] = defaultdict(list)
+        for scope in dict.fromkeys([*_scopes(after.nodes), *_scopes(before.nodes)]):
+            if scope and scope in self.counts:
+                self._children[scope[:-1]].append(scope)
+
+    def lines(self, scope: Scope, depth: int, indent: str = "") -> Iterator[str]:
+        """Yield a scope's own edits and then its scopes, opening them `depth` levels down."""
+        for mark, edit in self._own[scope]:
+            yield f"{indent}{_SIGNS[mark]} {_title(edit)}"
+            yield from (f"{indent}    {detail}" for detail in edit.details)
+        for child in self._children[scope]:
+            while len(self._children[child]) == 1 and not self._own[child]:
+                (child,) = self._children[child]
+            yield f"{indent}{'/'.join(child[len(scope) :])}/  ({_counted(self.counts[child])})"
+            if depth:
+                yield from self.lines(child, depth - 1, f"{indent}  ")
+
+
+def _scopes(nodes: Sequence[Node]) -> Iterator[Scope]:
+    """Yield the scopes in the order in which the model enters them."""
+    ops_first = sorted(nodes, key=lambda node: not node.inputs)
+    for scope in dict.fromkeys(node.scope for node in ops_first):
+        yield from (scope[: depth + 1] for depth in range(len(scope)))
+
+
+def _counted(counts: Counter[Mark]) -> str:
+    return ", ".join(f"{counts[mark]:,} {mark}" for mark in _SIGNS if counts[mark])
+
+
+def _title(edit: Edit) -> str:
+    node = edit.node
+    title = f"{node.name} ({node.op})" if node.name and node.name != node.op else node.op
+    if edit.before:
+        return title if edit.before.path == node.path else f"{title}, was {edit.before.path}"
+    if node.outputs:
+        title += f" {_shapes(node)}"
+    weights = [f"{each.name or each.op} {_shapes(each)}" for each in edit.weights]
+    return f"{title}, with {_listed(weights)}" if weights else title
+
+
+def _shapes(node: Node) -> str:
+    return _listed([format_shape(value.shape) for value in node.outputs])
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
