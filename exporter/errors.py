@@ -1,5 +1,7 @@
 """Everything that we raise and warn. A message gives the cause, then the remedy."""
 
+from typing import Any
+
 
 class ExportError(Exception):
     """The root of all our errors."""
@@ -32,6 +34,9 @@ class MissingDependencyError(ExportError):
 class ModelRunError(ExportError):
     """The user's model raised. Its exception is the `__cause__`."""
 
+    graph: Any = None
+    """The `Graph` up to the failure, if the option `partial` asked for it."""
+
 
 class LimitError(ExportError):
     """The input is past one of the limits in `exporter.limits`."""
@@ -55,6 +60,10 @@ class UnknownShapeWarning(ExportWarning):
 
 class IncompleteGraphWarning(ExportWarning):
     """A node or edge of the real model may be missing from the graph."""
+
+
+class FoldedGraphWarning(ExportWarning):
+    """The graph is too big to draw whole, so its deepest scopes are shown closed."""
 
 
 class DataDependentWarning(ExportWarning):

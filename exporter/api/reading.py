@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from exporter.errors import UsageError
 from exporter.ir import Graph
 from exporter.readers.registry import read_model
 from exporter.readers.support.reader import Request
@@ -46,6 +47,11 @@ def as_graph(
 ) -> Graph:
     """Read a model on behalf of a public function, unless it is a graph already."""
     if isinstance(model, Graph):
+        if options:
+            raise UsageError(
+                f"A Graph has been read already, so {next(iter(options))!r} cannot apply to it. "
+                "Pass that where the model is first read."
+            )
         return model
     request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
     return read_model(model, request, format)

@@ -15,6 +15,7 @@ from exporter.api.exporting import export_to_tensorboard
 from exporter.cli import cuts, models
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
+from exporter.errors import ModelRunError
 
 
 def export(
@@ -25,6 +26,12 @@ def export(
     name: Annotated[
         str | None, typer.Option(help="Keep the run's other graphs, and list this one under Tag.")
     ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Run the model and record time and memory.")
+    ] = False,
+    image: Annotated[
+        bool, typer.Option("--image", help="Also log a drawing, for the Images tab.")
+    ] = False,
     serve: Annotated[
         bool, typer.Option("--serve", help="Then start TensorBoard on localhost.")
     ] = False,
@@ -46,12 +53,21 @@ def export(
     """Write models' graphs for TensorBoard."""
     flags = models.ReadFlags(inputs, format, options, strict)
     cut = cuts.CutFlags(feeds, fetches, targets, scope, around, hops)
-    # Read them all before writing any, so that a bad one leaves nothing behind.
-    graphs = [cut.apply(models.read_argument(each, flags)) for each in model]
     runs = [posixpath.join(logdir, run) for run in _run_names(model)] if model[1:] else [logdir]
+    measure = {"profile": True} if profile else {}
+    graphs = []
+    # Read them all before writing any, so that a bad one leaves nothing behind.
+    for argument, run in zip(model, runs, strict=True):
+        try:
+            graphs.append(cut.apply(models.read_argument(argument, flags, **measure)))
+        except ModelRunError as error:
+            if error.graph is not None:
+                export_to_tensorboard(error.graph, run, name=name)
+                say(f"Exported {argument} to {run}, up to its failure")
+            raise
     for argument, graph, run in zip(model, graphs, runs, strict=True):
         with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
-            export_to_tensorboard(graph, run, name=name, strict=strict)
+            export_to_tensorboard(graph, run, name=name, image=image, strict=strict)
         say(f"Exported {argument} to {run}")
     if serve:
         serve_logdir(logdir, port)

@@ -73,7 +73,7 @@ def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
         model: Any = argument
         if reference := code_reference(argument):
             model = _load(reference["module"], reference["name"])
-        if isinstance(model, tuple) and len(model) in (2, 3):
+        if _comes_with_inputs(model):
             model, own_inputs, *own_kwargs = model
             if not flags.inputs:
                 inputs, kwargs = own_inputs, own_kwargs[0] if own_kwargs else {}
@@ -85,6 +85,12 @@ def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
 def code_reference(argument: str) -> re.Match[str] | None:
     """Match an argument that names Python code. A file of that name comes first."""
     return None if os.path.exists(argument) else _REFERENCE.fullmatch(argument)
+
+
+def _comes_with_inputs(built: Any) -> bool:
+    """Tell `(model, inputs)` and `(model, inputs, kwargs)` from a pair of programs."""
+    is_short_tuple = isinstance(built, tuple) and len(built) in (2, 3)
+    return is_short_tuple and type(built[0]) is not type(built[1])
 
 
 def _parse_inputs(texts: list[str]) -> tuple[Any, dict[str, InputSpec]]:

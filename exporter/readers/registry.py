@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 import os
 import pkgutil
+import sys
 from collections.abc import Iterable
-from functools import cache
-from importlib.metadata import entry_points
+from functools import cache, lru_cache
+from importlib.metadata import EntryPoints, entry_points
 
 from exporter import readers
 from exporter.errors import ExportWarning, UnsupportedModelError, UsageError
@@ -48,9 +49,14 @@ def _built_in() -> tuple[Reader, ...]:
     return tuple(reader for module in modules for reader in getattr(module, "READERS", ()))
 
 
+@lru_cache(maxsize=1)
+def _entry_points(_search_path: tuple[str, ...]) -> EntryPoints:
+    return entry_points(group=ENTRY_POINT_GROUP)
+
+
 def _plugins(request: Request) -> list[Reader]:
     found: list[Reader] = []
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    for entry in _entry_points(tuple(sys.path)):
         try:
             loaded = entry.load()
             found += [loaded] if isinstance(loaded, Reader) else loaded
@@ -76,7 +82,7 @@ def _read_file(
 ) -> Graph:
     with ModelFile(location) as file, many_objects():
         graph = _run(_file_reader(file, available, forced), file, request)
-    if request.inputs is not None or request.kwargs:
+    if (request.inputs is not None or request.kwargs) and not request.options.get("profile"):
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))
     return graph
@@ -96,6 +102,11 @@ def _file_reader(file: ModelFile, available: list[FileReader], forced: bool) -> 
 
 
 def _run(reader: Reader, model: object, request: Request) -> Graph:
+    if "profile" in request.options and "profile" not in reader.options:
+        raise UsageError(
+            f"Profiling is not supported for this {reader.format} model, only for PyTorch modules "
+            "and functions and for ONNX. Export it without profiling."
+        )
     for option in request.options:
         if option not in reader.options:
             accepted = ", ".join(reader.options) or "none"

@@ -13,6 +13,9 @@ from fsspec.implementations.local import LocalFileSystem
 from exporter.errors import OutputError
 from exporter.locations import locate
 
+_OBJECT_STORES = frozenset({"s3", "gs", "abfs", "oss"})
+"""An upload to these is atomic. They need no folders, and to make one could make a bucket."""
+
 
 def write_atomically(location: str, data: bytes) -> None:
     """Write to a path or URL, making its folders. On failure, remove all that was made."""
@@ -64,6 +67,10 @@ def _write_local(path: str, data: bytes) -> None:
 
 
 def _write_remote(filesystem: AbstractFileSystem, path: str, data: bytes) -> None:
+    protocols = filesystem.protocol
+    if _OBJECT_STORES.intersection([protocols] if isinstance(protocols, str) else protocols):
+        filesystem.pipe_file(path, data)
+        return
     temporary = _temporary(path)
     try:
         filesystem.makedirs(posixpath.dirname(path), exist_ok=True)

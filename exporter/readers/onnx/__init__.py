@@ -9,10 +9,12 @@ READERS = (
         recognises=recognition.is_model_file,
         read=lazy("exporter.readers.onnx.files:read_file"),
         extensions=(".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"),
+        options=("profile",),
     ),
     ObjectReader(
         format="onnx",
         recognises=recognition.is_model_proto,
         read=lazy("exporter.readers.onnx.model:read_model"),
+        options=("profile",),
     ),
 )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Collection, Mapping
 
 import onnx
 from google.protobuf import json_format, text_format
@@ -12,6 +14,7 @@ from exporter import limits
 from exporter.errors import DamagedModelError
 from exporter.ir import Graph
 from exporter.readers.onnx.model import graph_of
+from exporter.readers.onnx.profiling import profile
 from exporter.readers.onnx.protos import MalformedError
 from exporter.readers.onnx.recognition import COMMENT_LINE, encoding_of
 from exporter.readers.support import wire
@@ -44,14 +47,18 @@ _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
 
 
 def read_file(file: ModelFile, request: Request) -> Graph:
-    """Read an ONNX file. Its external data is never opened."""
+    """Read an ONNX file. Its external data is opened only to profile it."""
     try:
-        return graph_of(_parse(file), request)
+        graph = graph_of(_parse(file, _PAYLOADS), request)
     except MalformedError as error:
         raise _damaged(file, error) from error
+    if request.options.get("profile"):
+        folder = os.path.dirname(file.local_path) if file.local_path else None
+        profile(graph, _parse(file, payloads={}), folder, request)
+    return graph
 
 
-def _parse(file: ModelFile) -> onnx.ModelProto:
+def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.ModelProto:
     try:
         match encoding_of(file):
             case "syntax":
@@ -61,7 +68,7 @@ def _parse(file: ModelFile) -> onnx.ModelProto:
             case "json":
                 return json_format.Parse(file.text(), onnx.ModelProto(), ignore_unknown_fields=True)
             case _:
-                return wire.parse_without_weights(onnx.ModelProto, file.data, _PAYLOADS)
+                return wire.parse_without_weights(onnx.ModelProto, file.data, payloads)
     except _PARSE_ERRORS as error:
         raise _damaged(file, error) from error
 

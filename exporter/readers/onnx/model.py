@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-from onnx import ModelProto, defs
+import copy
+
+from onnx import ModelProto
 
 from exporter import limits
 from exporter.errors import DamagedModelError, IncompleteGraphWarning
 from exporter.ir import Graph
+from exporter.readers.onnx import protos
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
-from exporter.readers.onnx.protos import MalformedError, domain_of
+from exporter.readers.onnx.profiling import profile
+from exporter.readers.onnx.protos import MalformedError
 from exporter.readers.onnx.scopes import assign_scopes
 from exporter.readers.onnx.weights import classify_initializers
 from exporter.readers.support.reader import Request
 from exporter.readers.support.unknowns import name_some, warn_of_unknown_shapes
 
-_FIRST_IR_WITH_OPSETS = 3
-
 
 def read_model(model: ModelProto, request: Request) -> Graph:
     """Read a `ModelProto`."""
     try:
-        return graph_of(model, request)
+        graph = graph_of(model, request)
     except MalformedError as error:
         raise DamagedModelError(
             f"The ONNX model is invalid: {error}. Export it again from its framework."
         ) from error
+    if request.options.get("profile"):
+        profile(graph, copy.deepcopy(model), None, request)
+    return graph
 
 
 def graph_of(model: ModelProto, request: Request) -> Graph:
     """Return a model's graph. Raises `MalformedError`, for the caller to name the model."""
     if not (model.graph.node or model.graph.output):
         raise MalformedError("it has no graph")
-    opsets, trust = _opsets(model), Trust()
+    opsets, trust = protos.opsets(model), Trust()
     try:
         conversion = Conversion(model, opsets, trust)
         while trust.was_misled():
@@ -44,15 +49,6 @@ def graph_of(model: ModelProto, request: Request) -> Graph:
     assign_scopes(conversion.graph, conversion.origins)
     _warn(conversion, request)
     return conversion.graph
-
-
-def _opsets(model: ModelProto) -> dict[str, int]:
-    if model.opset_import:
-        return {domain_of(each.domain): each.version for each in model.opset_import}
-    if model.ir_version >= _FIRST_IR_WITH_OPSETS:
-        raise MalformedError("it imports no operator set")
-    # A graph written by hand, without a header, has no IR version either.
-    return {"": 1 if model.ir_version else defs.onnx_opset_version()}
 
 
 def _warn(conversion: Conversion, request: Request) -> None:

@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto, numpy_helper
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    numpy_helper,
+)
 
 from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
@@ -14,6 +23,7 @@ from exporter.readers.onnx import dims
 from exporter.readers.onnx.facts import MOST_VALUES, Fact, dtype_name, from_type
 
 _DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "stash_type"})
+_FIRST_IR_WITH_OPSETS = 3
 _LITERAL_DTYPES = {int: TensorProto.INT64, float: TensorProto.FLOAT}
 
 
@@ -130,3 +140,13 @@ _CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
 def _plain(content: Any) -> Attr:
     convert = _CONVERSIONS.get(type(content))
     return convert(content) if convert else content
+
+
+def opsets(model: ModelProto) -> dict[str, int]:
+    """Return the version of each domain that a model imports."""
+    if model.opset_import:
+        return {domain_of(each.domain): each.version for each in model.opset_import}
+    if model.ir_version >= _FIRST_IR_WITH_OPSETS:
+        raise MalformedError("it imports no operator set")
+    # A graph written by hand, without a header, has no IR version either.
+    return {"": 1 if model.ir_version else defs.onnx_opset_version()}

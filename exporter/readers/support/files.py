@@ -47,7 +47,7 @@ class ModelFile:
     def is_dir(self) -> bool:
         """Tell a directory from a file. Raises `ModelNotFoundError` if it is neither."""
         try:
-            path = os.path.realpath(self._path) if self._is_local else self._path
+            path = os.path.realpath(self._path) if self.local_path else self._path
             return bool(self._filesystem.info(path)["type"] == "directory")
         except FileNotFoundError as error:
             raise ModelNotFoundError(f"{self} does not exist. Check the path.") from error
@@ -72,7 +72,7 @@ class ModelFile:
     def stream(self) -> IO[bytes]:
         """Return the file, open and seekable, for libraries that want one."""
         try:
-            if self._is_local and os.path.isfile(self._path):
+            if self.local_path and os.path.isfile(self._path):
                 return self._cleanup.enter_context(open(self._path, "rb"))
             copy = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             with self._filesystem.open(self._path, "rb") as original:
@@ -113,8 +113,9 @@ class ModelFile:
         )
 
     @property
-    def _is_local(self) -> bool:
-        return isinstance(self._filesystem, LocalFileSystem)
+    def local_path(self) -> str | None:
+        """Return the absolute path, unless the file is remote."""
+        return self._path if isinstance(self._filesystem, LocalFileSystem) else None
 
     def _unreadable(self, error: Exception) -> ModelNotFoundError:
         return ModelNotFoundError(f"Cannot read {self}: {error}. Check the path and your access.")

@@ -49,6 +49,11 @@ def attr_value(attr: Attr) -> AttrValue:
     return AttrValue(**{field: value})
 
 
+def text_value(text: str) -> bytes:
+    """Return text as an attribute holds it."""
+    return _cut(_encode(text))
+
+
 def shape_proto(shape: Shape) -> TensorShapeProto:
     """Return a shape in which a symbol is an unknown size with a name."""
     if shape is None:
@@ -81,7 +86,7 @@ def _typed(attr: Attr) -> tuple[str, Any]:
             return "func", NameAttrList(name=anyascii(name))
         case Tensor() if (tensor := _tensor_proto(attr)) is not None:
             return "tensor", tensor
-    return "s", _cut(_encode(format_attr(attr)))
+    return "s", text_value(format_attr(attr))
 
 
 def _fits_float32(number: float) -> bool:
@@ -90,11 +95,11 @@ def _fits_float32(number: float) -> bool:
 
 def _list_value(items: tuple[Attr, ...]) -> AttrValue:
     if len(items) > _LONGEST_LIST:
-        return AttrValue(s=_cut(_encode(format_attr(items))))
+        return AttrValue(s=text_value(format_attr(items)))
     typed = [_typed(item) for item in items]
     fields = {field for field, _ in typed}
     if len(fields) > 1 or any(isinstance(item, tuple) for item in items):
-        return AttrValue(s=_cut(_encode(format_attr(items))))
+        return AttrValue(s=text_value(format_attr(items)))
     content = {field: [value for _, value in typed] for field in fields}
     return AttrValue(list=AttrValue.ListValue(**content))
 

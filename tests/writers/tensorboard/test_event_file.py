@@ -67,7 +67,7 @@ def test_threads_that_export_to_one_place_lose_nothing(tmp_path):
         paths = list(pool.map(lambda n: export_to_tensorboard(chain(n), tmp_path / "a"), range(16)))
     assert sorted(map(Path, paths)) == sorted((tmp_path / "a").iterdir())
     for length, path in enumerate(paths):
-        _, event = LegacyEventFileLoader(path).Load()
+        _, event, *_ = LegacyEventFileLoader(path).Load()
         assert type(to_graph_def(chain(0))).FromString(event.graph_def) == to_graph_def(
             chain(length)
         )

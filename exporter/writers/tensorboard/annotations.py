@@ -1,0 +1,96 @@
+"""The attributes of a `NodeDef`: what the dashboard's edges and info card say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
+
+from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
+from exporter.ir.tensors import format_shape
+from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
+from exporter.writers.tensorboard.names import clean
+
+_Types = tuple[tuple[str | None, Shape, str | None, str | None], ...]
+
+_OURS = frozenset(
+    """_output_shapes dtype shape outputs output_names original_name original_op input_names
+    omitted_inputs source status""".split()  # noqa: SIM905
+)
+
+
+class Annotator:
+    """Sets attributes and remembers their bytes: most nodes repeat others' types and settings."""
+
+    def __init__(self, native: bool) -> None:
+        self._native = native
+        self._types: dict[_Types, bytes] = {}
+        self._settings: dict[tuple[str, str], bytes] = {}
+
+    def annotate(self, node_def: NodeDef, node: Node) -> None:
+        """Give a `NodeDef` that has its name and op all else that is known of the node."""
+        values = [v for v in node.inputs if v] if node.kind is NodeKind.OUTPUT else node.outputs
+        for key, text in _texts(node, node_def):
+            node_def.attr[key].s = text_value(text)
+        pieces = [self._types_of(values)] if values else []
+        if node.input_names or None in node.inputs:
+            pieces += (self._setting(key, attr) for key, attr in _ports(node))
+        for key, attr in node.attrs.items():
+            # A setting that is named like one of ours replaces it only in a TensorFlow graph.
+            is_taken = key == "_output_shapes" or (key in _OURS and not self._native)
+            pieces.append(self._setting(f"{key}_" if is_taken else key, attr))
+        node_def.MergeFromString(b"".join(pieces))
+
+    def _setting(self, key: str, attr: Attr) -> bytes:
+        identity = (key, repr(attr))  # Not the value itself, because 1 == 1.0 == True.
+        if identity not in self._settings:
+            attrs = {clean(key) or "unnamed": attr_value(attr)}
+            self._settings[identity] = NodeDef(attr=attrs).SerializeToString()
+        return self._settings[identity]
+
+    def _types_of(self, values: Sequence[Value]) -> bytes:
+        types = tuple([(v.dtype, v.shape, v.layout, v.port_name) for v in values])
+        if types not in self._types:
+            first = values[0]
+            shapes = AttrValue.ListValue(shape=[shape_proto(value.shape) for value in values])
+            attrs = {
+                "_output_shapes": AttrValue(list=shapes),
+                "dtype": attr_value(DTypeAttr(first.dtype or "unknown")),
+                "shape": attr_value(ShapeAttr(first.shape)),
+            }
+            has_symbols = any(isinstance(dim, str) for dim in first.shape or ())
+            if len(values) > 1 or has_symbols or first.layout or first.port_name:
+                attrs["outputs"] = attr_value(tuple(map(_describe, values)))
+            self._types[types] = NodeDef(attr=attrs).SerializeToString()
+        return self._types[types]
+
+
+def _texts(node: Node, node_def: NodeDef) -> Iterator[tuple[str, str]]:
+    original = node.original_name or (node.name and node.path)
+    if original and original != node_def.name:
+        yield "original_name", original
+    if node.op != node_def.op:
+        yield "original_op", node.op
+    names = [value.name or "-" for value in node.outputs]
+    if any(name not in ("-", node.name, original) for name in names):
+        yield "output_names", ", ".join(names)
+    if node.source:
+        yield "source", node.source
+    if node.mark:
+        yield "status", node.mark
+        yield "_XlaCluster", node.mark  # The one colouring that the dashboard leaves to us.
+
+
+def _ports(node: Node) -> Iterator[tuple[str, Attr]]:
+    """Yield what `NodeDef.input` cannot say: it has no names, and no gaps."""
+    if any(node.input_names):
+        pairs = zip(node.input_names, node.inputs, strict=True)
+        yield "input_names", tuple([name for name, value in pairs if value])
+    if None in node.inputs:
+        yield "omitted_inputs", tuple(index for index, each in enumerate(node.inputs) if not each)
+
+
+def _describe(value: Value) -> str:
+    facts = " ".join(filter(None, (value.dtype, format_shape(value.shape), value.layout)))
+    return f"{value.port_name}: {facts}" if value.port_name else facts
