@@ -34,6 +34,7 @@ READERS = (
         format="pytorch",
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.live:read"),
+        options=("profile", "partial", "find_nan", "gradients"),
     ),
     FileReader(
         format="pt2", recognises=archive.recognises, read=archive.read, extensions=(".pt2",)
