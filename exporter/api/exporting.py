@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from exporter.api.drawing import draw
 from exporter.api.reading import as_graph
 from exporter.errors import ModelRunError, UsageError
 from exporter.ir.allocation import many_objects
@@ -69,6 +70,7 @@ def export_to_tensorboard(
 
     """
     from exporter.writers.tensorboard.event_file import write_event_file
+    from exporter.writers.tensorboard.events import image_event
     from exporter.writers.tensorboard.run import run_events
 
     directory = _directory(logdir)
@@ -85,7 +87,9 @@ def export_to_tensorboard(
                 raise
             graph, failure = error.graph, error.__cause__
         with many_objects():
-            events = run_events(graph, name, image, warn)
+            events = run_events(graph, name, warn)
+    if image:
+        events.append(image_event(name or "graph", draw(graph).render("png")))
     location = write_event_file(directory, events)
     if failure is not None:
         failure.add_note(f"The graph up to this failure is in {directory}.")

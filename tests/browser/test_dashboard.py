@@ -2,10 +2,11 @@ import pytest
 
 import exporter
 from examples.resnet import resnet
-from exporter.ir import GraphBuilder, Tensor
+from exporter.ir import GraphBuilder, Mark, Measurement, Tensor
 from tests.support import samples
 from tests.support.contract import children
 from tests.support.dashboard import eventually
+from tests.support.needs import program
 from tests.support.samples import op
 
 
@@ -77,3 +78,34 @@ def test_named_graphs_share_a_run(dashboard, run):
     assert "Encoder" in dashboard.get(f"plugin/graphs/graph?run={run.name}&tag=Encoder").text()
     dashboard.open(run.name)
     assert dashboard.shown() == {"x", "Decoder", "y"}
+
+
+@pytest.mark.parametrize("colouring", ["Compute time", "Memory"])
+def test_measurements_colour_the_graph(show, colouring):
+    graph = samples.chain(2)
+    graph.nodes[1].measurement = Measurement(microseconds=1000, output_bytes=1)
+    graph.nodes[2].measurement = Measurement(microseconds=1, output_bytes=1000)
+    dashboard = show(graph)
+    dashboard.choose_tag("profile")
+    dashboard.colour_by(colouring)
+    hot, cold = ["Relu_1", "Relu_2"][:: 1 if colouring == "Compute time" else -1]
+    eventually(lambda: dashboard.fill(hot) == "rgb(251, 106, 74)")  # The top of the scale.
+    assert dashboard.fill(cold) == "rgb(255, 245, 240)"
+
+
+def test_marks_colour_the_graph(show):
+    graph = samples.chain(3)
+    graph.nodes[1].mark, graph.nodes[2].mark = Mark.ADDED, Mark.REMOVED
+    dashboard = show(graph)
+    dashboard.colour_by("XLA cluster")
+    eventually(lambda: len({dashboard.fill(f"Relu_{number}") for number in (1, 2, 3)}) == 3)
+
+
+def test_the_picture_shows_in_the_images_tab(dashboard, run):
+    program("dot")
+    exporter.export_to_tensorboard(resnet(), run, image=True)
+    eventually(lambda: run.name in dashboard.get("plugin/images/tags").json())
+    dashboard.page.goto(f"{dashboard.address}/#images")
+    dashboard.wait_for("tf-image-loader img")
+    image = dashboard.page.locator("tf-image-loader img").first
+    assert eventually(lambda: image.evaluate("image => image.naturalHeight")) > 300

@@ -106,6 +106,19 @@ class Dashboard:
     def edge_labels(self):
         return set(self.page.locator(f"{_SCENE} g.edge textPath").all_text_contents())
 
+    def choose_tag(self, tag):
+        self.page.locator("tf-graph-controls paper-dropdown-menu").last.click()
+        self.page.locator("tf-graph-controls paper-item", has_text=tag).click()
+
+    def colour_by(self, name):
+        button = self.page.locator("tf-graph-controls paper-radio-button", has_text=name)
+        eventually(lambda: button.get_attribute("disabled") is None)
+        button.click()
+
+    def fill(self, name):
+        shape = self.page.locator(f"{self.node(name)} > .nodeshape .nodecolortarget").first
+        return shape.evaluate("shape => shape.style.fill")
+
     def screenshot(self, path):
         self.page.wait_for_timeout(600)
         self.page.locator("tf-graph-scene").evaluate("scene => scene.fit()")

@@ -14,7 +14,7 @@ from exporter.writers.tensorboard.names import assign_names
 from exporter.writers.tensorboard.stored import stored_event
 
 
-def run_events(graph: Graph, name: str | None, image: bool, warn: Warn) -> list[Event]:
+def run_events(graph: Graph, name: str | None, warn: Warn) -> list[Event]:
     """Return the events of the run's main graph, or of a named one."""
     flat = inline(graph)
     shown, names = fold_to_fit(flat, assign_names(flat), warn)
