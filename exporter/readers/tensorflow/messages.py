@@ -1,0 +1,60 @@
+"""Parses TensorFlow's messages with TensorBoard's classes, leaving the weights out."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, message_factory, text_format
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
+
+from exporter.readers.support.files import ModelFile
+from exporter.readers.support.long_literals import text_without_long_literals
+from exporter.readers.support.wire import Buffer, parse_without_weights
+from exporter.readers.tensorflow.recognise import Container
+
+_PAYLOADS = {
+    "TensorProto": [
+        name
+        for name in TensorProto.DESCRIPTOR.fields_by_name
+        if name == "tensor_content" or name.endswith("_val")
+    ]
+}
+
+
+def parse_binary(container: Container, data: Buffer, start: int = 0, end: int | None = None) -> Any:
+    """Return the message in some bytes. Raises `DecodeError`."""
+    return parse_without_weights(_message_class(container), data, _PAYLOADS, start, end)
+
+
+def parse_text(container: Container, file: ModelFile) -> Any:
+    """Return the message in a file of protobuf's text format. Raises `ParseError`."""
+    text = text_without_long_literals(file).replace('tensor_content: "..."', "")
+    return text_format.Merge(text, _message_class(container)(), allow_unknown_field=True)
+
+
+def _message_class(container: Container) -> Any:
+    if container is Container.SAVED_MODEL:
+        return _saved_model_class()
+    return GraphDef if container is Container.GRAPH else MetaGraphDef
+
+
+@cache
+def _saved_model_class() -> Any:
+    """Declare the one message that TensorBoard lacks: a list of its `MetaGraphDef`s."""
+    meta = MetaGraphDef.DESCRIPTOR
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(
+        name="tbexport/saved_model.proto", package="tbexport", dependency=[meta.file.name]
+    )
+    file.message_type.add(name="SavedModel").field.add(
+        name="meta_graphs",
+        number=2,
+        label=field.LABEL_REPEATED,
+        type=field.TYPE_MESSAGE,
+        type_name=f".{meta.full_name}",
+    )
+    declared = meta.file.pool.AddSerializedFile(file.SerializeToString())
+    return message_factory.GetMessageClass(declared.message_types_by_name["SavedModel"])

@@ -1,0 +1,149 @@
+"""From a function or module to one concrete function, leaving the user's own as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from exporter.errors import ModelRunError, UnsupportedModelError, UsageError
+from exporter.readers.support.calls import (
+    InputSpec,
+    call_arguments,
+    missing_inputs,
+    required_arguments,
+)
+from exporter.readers.support.reader import Request
+from exporter.readers.tensorflow.presenting import choose_signature
+
+_Function = tf.types.experimental.PolymorphicFunction
+_ConcreteFunction = tf.types.experimental.ConcreteFunction
+
+
+@contextlib.contextmanager
+def traced(model: Any, request: Request) -> Iterator[Any]:
+    """Give the trace of a model: for the example inputs, or else the one that it declares.
+
+    A trace refers to its variables weakly, so those of a copy last only as long as this context.
+    """
+    with _random_state_kept():
+        own = _unbuilt_copy(model)
+        yield _trace(model if own is None else own, request, may_build=own is not None)
+
+
+def _trace(model: Any, request: Request, may_build: bool) -> Any:
+    has_inputs = request.inputs is not None or bool(request.kwargs)
+    name = getattr(model, "__name__", type(model).__name__)
+    function = _entry_point(model, request, has_inputs)
+    if isinstance(function, _ConcreteFunction):
+        return function
+    signature, autograph = None, True
+    if isinstance(function, _Function):
+        signature, autograph = function.input_signature, function._autograph
+        if (signature is not None or not has_inputs) and (traces := _traces(function)):
+            return traces[0]
+        # Tracing the user's own `tf.function` would add to what it saves later.
+        function = function.python_function
+    if not has_inputs and signature is None and required_arguments(function):
+        raise missing_inputs(name, function)
+    arguments = call_arguments(function, request.inputs, request.kwargs)
+    args, kwargs = tf.nest.map_structure(_argument, arguments)
+    with _failures_named(name, may_build):
+        fresh = tf.function(function, input_signature=signature, autograph=autograph)
+        return fresh.get_concrete_function(*args, **kwargs)
+
+
+def _entry_point(model: Any, request: Request, has_inputs: bool) -> Any:
+    """Return the callable that stands for a model."""
+    is_chosen = "signature" in request.options
+    if isinstance(model, _Function | _ConcreteFunction) or inspect.isroutine(model):
+        return choose_signature({}, request)[1] if is_chosen else model
+    functions = {
+        name: getattr(model, name)
+        for name in dir(model)
+        if isinstance(inspect.getattr_static(model, name, None), _Function | _ConcreteFunction)
+        and not name.startswith("_default_")
+    }
+    if callable(model):
+        functions.setdefault("__call__", model.__call__)
+    signatures = dict(getattr(model, "signatures", {}))
+    if is_chosen:
+        return choose_signature(functions | signatures, request)[1]
+    if callable(model) and (has_inputs or not signatures):
+        return functions["__call__"]
+    if signatures or functions:
+        return choose_signature(signatures or functions, request)[1]
+    raise UnsupportedModelError(
+        f"{type(model).__name__} has no __call__, signature or tf.function, so it has no graph. "
+        "Pass the method that computes the model, with example inputs."
+    )
+
+
+def _traces(function: Any) -> list[Any]:
+    """Return the traces that a function was saved with, or those it has made, latest first."""
+    if saved := getattr(function, "concrete_functions", None):
+        return list(saved)
+    if function.input_signature is None and function.experimental_get_tracing_count():
+        return list(reversed(function._list_all_concrete_functions()))
+    return []
+
+
+def _unbuilt_copy(model: Any) -> Any:
+    """Copy a module that has no variables yet, so that tracing builds the copy."""
+    if isinstance(model, tf.Module):
+        with contextlib.suppress(Exception):  # Without a copy, making a variable is refused.
+            return None if model.variables else copy.deepcopy(model)
+    return None
+
+
+def _argument(item: Any) -> Any:
+    if not isinstance(item, InputSpec):
+        return item
+    try:
+        return tf.TensorSpec(item.shape, item.dtype)
+    except TypeError as error:
+        raise UsageError(f"TensorFlow has no dtype {item.dtype!r}. Try float32.") from error
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Restore the generators that Python code draws from. Traced ops draw nothing."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+@contextlib.contextmanager
+def _failures_named(name: str, may_build: bool) -> Iterator[None]:
+    """Report what tracing raises, and stop it from adding variables to the user's model."""
+    refusals: list[UsageError] = []
+
+    def create(next_creator: Any, **settings: Any) -> Any:
+        if may_build:
+            return next_creator(**settings)
+        message = (
+            f"{name} makes its variables when it is first called, and exporting must not change "
+            "it. Call it once, then export it."
+        )
+        refusals.append(UsageError(message))
+        raise refusals[0]
+
+    try:
+        with tf.variable_creator_scope(create):
+            yield
+    except Exception as error:  # AutoGraph wraps whatever is raised, our refusal too.
+        if refusals:
+            raise refusals[0] from None
+        raise ModelRunError(
+            f"Tracing {name} raised {type(error).__name__}: {error}\n"
+            "Check that tf.function can call it with these inputs."
+        ) from error

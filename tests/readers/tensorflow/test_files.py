@@ -1,0 +1,206 @@
+import contextlib
+import random
+from collections import Counter
+
+import pytest
+from google.protobuf import text_format
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+import exporter
+from exporter.errors import DamagedModelError, IncompleteGraphWarning
+from exporter.ir import GraphBuilder, NodeKind, Tensor
+from exporter.passes.inline import inline
+from exporter.readers.support.files import ModelFile
+from exporter.readers.tensorflow import READERS
+from exporter.readers.tensorflow.messages import parse_binary
+from exporter.readers.tensorflow.recognise import Container
+from tests.support.graphs import ancestors, at, only, read, read_quietly, with_op
+from tests.support.needs import manifest, shared, shared_module
+
+TEXT = """
+# A loop that multiplies by a variable.
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
+  attr { key: "_output_shapes" value { list { shape { dim { size: -1 } dim { size: 4 } } } } } }
+node { name: "w" op: "VarHandleOp" attr { key: "dtype" value { type: DT_FLOAT } }
+  attr { key: "shape" value { shape { dim { size: 4 } } } } }
+node { name: "old" op: "VariableV2" attr { key: "dtype" value { type: DT_FLOAT } } }
+node { name: "fill" op: "Const" attr { key: "value" value { tensor {
+  dtype: DT_HALF tensor_shape { dim { size: 3 } } half_val: 15360 } } } }
+node { name: "loop" op: "While" input: "x" input: "w" input: "^old" device: "/cpu:0"
+  attr { key: "T" value { list { type: DT_FLOAT type: DT_RESOURCE } } }
+  attr { key: "cond" value { func { name: "test" } } }
+  attr { key: "body" value { func { name: "step" } } } }
+library {
+  function {
+    signature { name: "test" input_arg { name: "a" } input_arg { name: "h" }
+      output_arg { name: "go" } }
+    node_def { name: "nan" op: "IsNan" input: "a" }
+    ret { key: "go" value: "nan:y:0" } }
+  function {
+    signature { name: "step" input_arg { name: "a" } input_arg { name: "h" }
+      output_arg { name: "b" } output_arg { name: "g" } }
+    node_def { name: "loop/read" op: "ReadVariableOp" input: "h" }
+    node_def { name: "loop/top" op: "TopK" input: "a" }
+    node_def { name: "loop/mul" op: "Mul" input: "loop/top:indices:0" input: "loop/read:value:0" }
+    node_def { name: "loop/same" op: "Identity" input: "h" }
+    ret { key: "b" value: "loop/mul:z:0" } ret { key: "g" value: "loop/same:output:0" } } }
+versions { producer: 1000 }
+"""
+SIGNATURE = """signature_def { key: "serving_default" value {
+  inputs { key: "in" value { name: "x:0" } } outputs { key: "out" value { name: "loop:0" } } } }"""
+
+
+def graph_def():
+    return text_format.Parse(TEXT, GraphDef())
+
+
+def meta_graph():
+    return text_format.Parse(f"graph_def {{ {TEXT} }} {SIGNATURE}", MetaGraphDef())
+
+
+def written(path, data):
+    path.write_bytes(data)
+    return path
+
+
+def test_a_graph_passes_through():
+    flat = inline(read(graph_def()))
+    assert (at(flat, "loop").device, at(flat, "loop").control_inputs) == (
+        "/cpu:0",
+        (at(flat, "old"),),
+    )
+    assert at(flat, "old").outputs[0].dtype == "float32_ref"
+    assert at(flat, "fill").attrs["value"] == Tensor("float16", (3,), (1.0, 1.0, 1.0))
+    weight = at(flat, "w").outputs[0]
+    assert (weight.producer.kind, weight.dtype, weight.shape) == ("parameter", "float32", (4,))
+    assert at(flat, "loop/body/read").inputs == [weight]
+    product = at(flat, "loop/body/mul")
+    assert (product.inputs[0].port, product.inputs[0].dtype) == (1, "int32")
+    assert product.input_names == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        graph_def().SerializeToString(),
+        meta_graph().SerializeToString(),
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        str(meta_graph()).encode(),
+    ],
+    ids=["binary", "meta", "windows", "utf-16", "meta-text"],
+)
+def test_every_form_gives_one_graph(tmp_path, data):
+    path = written(tmp_path / "模型", data)
+    assert exporter.to_graph_def(path) == exporter.to_graph_def(graph_def())
+
+
+def test_a_signature_keeps_only_what_it_needs(tmp_path):
+    written(tmp_path / "saved_model.pbtxt", f"meta_graphs {{ {meta_graph()} }}".encode())
+    graph = read(tmp_path)
+    assert [node.name for node in graph.nodes] == ["x", "w", "old", "loop", "out"]
+    assert only(graph.inputs).outputs[0].name == "in"
+
+
+def test_weights_stay_out_of_the_log(tmp_path):
+    frozen = graph_def()
+    tensor = frozen.node.add(name="big", op="Const").attr["value"].tensor
+    tensor.dtype, tensor.tensor_content = 1, bytes(1 << 20)
+    tensor.tensor_shape.dim.add(size=1 << 18)
+    for data in (frozen.SerializeToString(), str(frozen).encode()):
+        graph = read(written(tmp_path / "frozen", data))
+        assert at(graph, "big").attrs["value"] == Tensor("float32", (1 << 18,))
+        assert exporter.to_graph_def(graph).ByteSize() < 10_000
+
+
+def test_a_missing_producer_is_named():
+    broken = graph_def()
+    broken.node.add(name="lost", op="Neg", input=["x:3"])
+    with pytest.warns(IncompleteGraphWarning, match="lost <- x:3"):
+        assert at(read(broken), "lost").inputs == [None]
+
+
+def test_our_own_graphs_read_back():
+    builder = GraphBuilder()
+    shape = builder.node("Shape", "shape", inputs=[builder.input("x", "float32", ("batch", 3))])
+    builder.output("y", shape.add_output("int64", (2,)))
+    again = read(exporter.to_graph_def(builder.graph))
+    assert at(again, "x").outputs[0].shape == ("batch", 3)
+    assert at(again, "y").inputs[0].dtype == "int64"
+    exported = exporter.to_graph_def(graph_def())
+    assert [n.path for n in read(exported).nodes] == [n.name for n in exported.node]
+
+
+def test_a_log_gives_its_latest_whole_graph(tmp_path):
+    later, last = graph_def(), tmp_path / "a.tfevents"
+    later.node.add(name="new", op="Neg", input=["x"])
+    for time, graph, path in ((1, graph_def(), tmp_path / "b.tfevents"), (2, later, last)):
+        with path.open("wb") as file:
+            event = Event(wall_time=time, graph_def=graph.SerializeToString())
+            RecordWriter(file).write(event.SerializeToString())
+    assert len(with_op(read(tmp_path), "Neg")) == 1
+    written(last, last.read_bytes()[:-50])
+    assert not with_op(read(tmp_path), "Neg")
+    with pytest.raises(DamagedModelError, match="cut short"):
+        read(last)
+
+
+@pytest.mark.parametrize("form", ["binary", "text"])
+def test_damage_gives_a_graph_or_an_error(tmp_path, form):
+    whole = (
+        meta_graph().SerializeToString(deterministic=True) if form == "binary" else TEXT.encode()
+    )
+    with pytest.raises(DamagedModelError, match="truncated"):
+        read(written(tmp_path / "cut", whole[: len(whole) // 2]))
+    options = {"signature": "serving_default"} if form == "binary" else {}
+    rng = random.Random(0)
+    for _ in range(200):
+        data = bytearray(whole)
+        data[rng.randrange(len(data))] = rng.randrange(128)
+        with contextlib.suppress(exporter.ExportError):
+            exporter.to_graph_def(read_quietly(written(tmp_path / "model", data), **options))
+
+
+@pytest.mark.parametrize("entry", manifest("tensorflow"))
+def test_corpus(entry):
+    path = shared(f"corpus/tensorflow/{entry['file']}")
+    if "expect_error" in entry:
+        with pytest.raises(exporter.ExportError, match=entry["expect_error"]):
+            read(path)
+        return
+    graph = read_quietly(path)
+    assert shared_module("tools/check_logdir.py").problems(exporter.to_graph_def(graph)) == []
+    # The manifest does not count a function's arguments and results.
+    formals = {node for body in graph.graphs()[1:] for node in body.inputs}
+    shown = [n for n in graph.walk() if n not in formals and n.kind is not NodeKind.OUTPUT]
+    if entry["format"] != "savedmodel":
+        assert Counter(node.op for node in shown) == entry["ops"]
+        return
+    stored = only(parse_binary(Container.SAVED_MODEL, path.read_bytes()).meta_graphs).graph_def
+    nodes = [*stored.node, *(node for each in stored.library.function for node in each.node_def)]
+    assert Counter(node.op for node in nodes) == entry["ops"]
+    assert Counter(node.op for node in shown) <= Counter(entry["ops"])
+    flat = inline(graph)
+    assert ancestors(only(flat.outputs)) == set(flat.nodes) - set(flat.outputs)
+
+
+def test_a_keras_saved_model_reads_as_its_layers():
+    flat = inline(read(shared("corpus/tensorflow/tf2_keras_kws")))
+    assert {(*node.scope, node.name)[0] for node in flat.nodes} == {
+        "input_1",
+        "functional_1",
+        "dense",
+    }
+    assert at(flat, "functional_1/conv2d/kernel").outputs[0].shape == (10, 4, 1, 64)
+    assert not at(flat, "functional_1/batch_normalization/moving_mean").attrs["trainable"]
+    assert (len(with_op(flat, "Conv2D")), len(with_op(flat, "DepthwiseConv2dNative"))) == (5, 4)
+
+
+def test_no_other_format_is_claimed():
+    for path in shared("corpus").rglob("*"):
+        if "tensorflow" not in path.relative_to(shared("corpus")).parts:
+            with ModelFile(path) as file:
+                assert not any(reader.recognises(file) for reader in READERS[:2]), path

@@ -1,0 +1,130 @@
+import contextlib
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import exporter
+from exporter.errors import DamagedModelError, UsageError
+from exporter.ir import NodeKind
+from exporter.passes.inline import inline
+from tests.support.graphs import ancestors, only, read, read_quietly, with_op
+from tests.support.needs import manifest, require, shared, shared_module
+
+
+def converted(folder, function, shape, **settings):
+    tf = require("tensorflow")
+    trace = tf.function(function).get_concrete_function(tf.TensorSpec(shape))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([trace], tf.Module())
+    for name, value in settings.items():
+        setattr(converter, name, value)
+    (folder / "model").write_bytes(converter.convert())
+    return folder / "model"
+
+
+@pytest.fixture(scope="module")
+def quantised(tmp_path_factory):
+    tf = require("tensorflow")
+    rng = np.random.default_rng(0)
+    kernel = rng.random((3, 3, 2, 5), "float32")
+
+    def model(image):
+        with tf.name_scope("stem"):
+            features = tf.nn.relu(tf.nn.conv2d(image, kernel, 2, "SAME"))
+        return {"pooled": tf.nn.max_pool2d(features, 2, 2, "VALID")}
+
+    return converted(
+        tmp_path_factory.mktemp("quantised"),
+        model,
+        [None, 8, 8, 2],
+        optimizations=[tf.lite.Optimize.DEFAULT],
+        representative_dataset=lambda: [[rng.random((1, 8, 8, 2), "float32")]],
+    )
+
+
+@pytest.fixture(scope="module")
+def looping(tmp_path_factory):
+    tf = require("tensorflow")
+
+    def model(x):
+        x = tf.cond(tf.reduce_sum(x) > 0, lambda: tf.sin(x), lambda: tf.cos(x))
+        return tf.while_loop(lambda y: tf.reduce_sum(y) < 9, lambda y: [tf.exp(y)], [x])
+
+    return converted(tmp_path_factory.mktemp("looping"), model, [3])
+
+
+def test_tensors_agree_with_the_interpreter(quantised):
+    schema = require("tensorflow.lite.python.schema_py_generated")
+    subgraph = only(schema.ModelT.InitFromPackedBuf(quantised.read_bytes()).subgraphs)
+    graph = read(quantised)
+    values = {value.name: value for node in graph.nodes for value in node.outputs}
+    interpreter = require("tensorflow").lite.Interpreter(str(quantised))
+    details = interpreter.get_tensor_details()[: len(subgraph.tensors)]
+    for tensor in details:
+        value = values[tensor["name"]]
+        assert value.dtype == np.dtype(tensor["dtype"]).name
+        assert [-1 if dim is None else dim for dim in value.shape] == list(
+            tensor["shape_signature"]
+        )
+        scales = np.ravel(value.producer.attrs.get("quantization_scale", ()))
+        assert list(scales) == list(tensor["quantization_parameters"]["scales"])
+    ops = [node for node in graph.nodes if node.kind is NodeKind.OP]
+    for node, operator in zip(ops, subgraph.operators, strict=True):
+        assert [v.name for v in node.inputs] == [details[i]["name"] for i in operator.inputs]
+
+
+def test_a_layer_has_its_scope_settings_and_weights(quantised):
+    graph = read(quantised)
+    conv = only(with_op(graph, "CONV_2D"))
+    settings = [conv.attrs[key] for key in ("padding", "stride_w", "fused_activation_function")]
+    assert settings == ["SAME", 2, "RELU"]
+    weights = [(value.producer.path, value.producer.kind) for value in conv.inputs[1:]]
+    assert weights == [("stem/filter", "parameter"), ("stem/bias", "parameter")]
+    assert (only(graph.inputs).name, only(graph.outputs).name) == ("image", "pooled")
+
+
+def test_branches_and_loops_open(looping):
+    flat = inline(read(looping))
+    sine, step = only(with_op(flat, "SIN")), only(with_op(flat, "EXP"))
+    assert (sine.scope[-1], step.scope[-1]) == ("then", "body")
+    assert sine.inputs[0].producer is only(flat.inputs)
+    assert {sine, step} <= ancestors(step)
+
+
+def test_damage_gives_a_graph_or_an_error(quantised, looping, tmp_path):
+    rng, path = random.Random(0), tmp_path / "model"
+    for whole in (quantised.read_bytes(), looping.read_bytes()):
+        path.write_bytes(whole[: len(whole) // 2])
+        with pytest.raises(DamagedModelError, match="truncated"):
+            read(path)
+        for _ in range(150):
+            data = bytearray(whole)
+            data[rng.randrange(len(data))] = rng.randrange(256)
+            path.write_bytes(data)
+            with contextlib.suppress(exporter.ExportError):
+                exporter.to_graph_def(read_quietly(path))
+
+
+@pytest.mark.parametrize("entry", manifest("tflite"))
+def test_corpus(entry):
+    graph = read(shared(f"corpus/tflite/{entry['file']}"))
+    assert Counter(node.op for node in graph.walk() if node.kind is NodeKind.OP) == entry["ops"]
+    assert shared_module("tools/check_logdir.py").problems(exporter.to_graph_def(graph)) == []
+
+
+def test_signatures_are_scopes_until_one_is_chosen():
+    path = shared("corpus/tflite/multi_signatures.tflite")
+    assert {node.scope for node in read(path).nodes} == {("add",), ("sub",)}
+    assert not with_op(read(path, signature="sub"), "ADD")
+    with pytest.raises(UsageError, match="'add', 'sub'"):
+        read(path, signature="mul")
+
+
+def test_custom_options_and_omitted_inputs():
+    audio = read(shared("corpus/tflite/audio_preprocessor_custom_ops.tflite"))
+    assert only(with_op(audio, "SignalRfft")).attrs["fft_length"] == 512
+    graph = read(shared("corpus/tflite/lstm_int8.tflite"))
+    inputs = only(with_op(graph, "UNIDIRECTIONAL_SEQUENCE_LSTM")).inputs
+    assert inputs[9:12] == [None] * 3  # The peephole weights.
+    assert [value.producer.kind for value in inputs[18:20]] == [NodeKind.BUFFER] * 2
