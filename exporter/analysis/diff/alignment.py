@@ -58,7 +58,7 @@ def _rules(sides: Sides, direction: int) -> tuple[list[_Rule], list[_Rule]]:
         return sides.nodes[node].kind, len(sides.edges[UP][node])
 
     def named(node: int) -> Hashable:
-        return op(node), sides.name(node)
+        return sides.nodes[node].kind, sides.name(node)
 
     # Among repeated layers, a replaced op looks just like an inserted one. Each direction bets on
     # one of the two, and the caller keeps the better result.
@@ -72,14 +72,14 @@ def _rules(sides: Sides, direction: int) -> tuple[list[_Rule], list[_Rule]]:
     bold = [
         _Rule(setup, 1),
         _Rule(setup),
-        _Rule(named, _LOOKAHEAD),
+        _Rule(lambda node: (op(node), named(node)), _LOOKAHEAD),
         _Rule(exact, _LOOKAHEAD, guesses=True),
         _Rule(exact, skips=True),
         _Rule(exact, moves=True),
         _Rule(op),
-        _Rule(named),
         _Rule(exact, guesses=True),
         _Rule(op, skips=True),
+        _Rule(named),
         _Rule(kind, 1),
         _Rule(kind, 1, skips=True),
     ]

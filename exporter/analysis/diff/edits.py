@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from exporter.analysis.diff import traits
 from exporter.analysis.diff.matching import Matching
 from exporter.analysis.diff.sides import CONTROL, DOWN, UNMATCHED, UP, Sides
-from exporter.ir import Attr, Node, NodeKind, Value
+from exporter.ir import Attr, Graph, Mark, Node, NodeKind
 from exporter.ir.attr_json import abridge, attrs_json
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
@@ -40,18 +41,15 @@ class Detail(NamedTuple):
 class Edit:
     """A node that was added, removed or changed."""
 
+    path: str
+    """The scope and name. Where nodes share those, each is numbered, as in `block/add#2`."""
     node: Node
     """As it is in the second graph or, if it was removed, as it was in the first."""
     weights: tuple[Node, ...] = ()
     """The weights and constants that came or went with it."""
-    before: Node | None = None
-    """What a changed node was."""
+    path_before: str | None = None
+    """The path that a changed node had."""
     details: tuple[Detail, ...] = ()
-
-    @property
-    def path(self) -> str:
-        """Return the node's scope and name."""
-        return self.node.path
 
     @property
     def op(self) -> str:
@@ -59,7 +57,39 @@ class Edit:
         return self.node.op
 
 
-def unmatched(sides: Sides, matching: Matching, side: range) -> list[Edit]:
+class _Paths:
+    """Tells apart the nodes of one graph that have the same path."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __getitem__(self, node: Node) -> str:
+        return self._numbered.get(node) or node.path
+
+    @cached_property
+    def _numbered(self) -> dict[Node, str]:
+        namesakes: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self._graph.nodes:
+            namesakes[node.path].append(node)
+        return {
+            node: f"{path}#{number}"
+            for path, nodes in namesakes.items()
+            if nodes[1:]
+            for number, node in enumerate(nodes, 1)
+        }
+
+
+def list_edits(sides: Sides, matching: Matching) -> dict[Mark, list[Edit]]:
+    """Return the edits of each kind, in the order of the nodes."""
+    were, are = map(_Paths, sides.graphs)
+    return {
+        Mark.REMOVED: _unmatched(sides, matching, sides.before, were),
+        Mark.ADDED: _unmatched(sides, matching, sides.after, are),
+        Mark.CHANGED: _changed(sides, matching, were, are),
+    }
+
+
+def _unmatched(sides: Sides, matching: Matching, side: range, paths: _Paths) -> list[Edit]:
     """Return one side's nodes that have no partner. Weights go with their first such reader."""
     partners, nodes = matching.partners, sides.nodes
     weights: defaultdict[int, list[Node]] = defaultdict(list)
@@ -72,22 +102,23 @@ def unmatched(sides: Sides, matching: Matching, side: range) -> list[Edit]:
                 weights[readers[0]].append(nodes[number])
             else:
                 owners.append(number)
-    return [Edit(nodes[number], tuple(weights.get(number, ()))) for number in owners]
+    return [Edit(paths[nodes[n]], nodes[n], tuple(weights.get(n, ()))) for n in owners]
 
 
-def changed(sides: Sides, matching: Matching) -> list[Edit]:
-    """Return the pairs that differ, in the order of the second graph."""
+def _changed(sides: Sides, matching: Matching, were: _Paths, are: _Paths) -> list[Edit]:
     edits = []
     for number in sorted(matching.changed, key=matching.partners.__getitem__):
         partner = matching.partners[number]
         old, new = sides.nodes[number], sides.nodes[partner]
         details = [] if sides.setup[number] == sides.setup[partner] else _setup(old, new, sides)
         details += _types(old, new, sides.with_symbols)
-        details += (_wiring(old, new, slot) for slot in matching.rewired.get(number, ()))
+        for slot in matching.rewired.get(number, ()):
+            subject = "control inputs" if slot == CONTROL else f"input {slot}"
+            details.append(Detail("wiring", subject, _read(old, slot, were), _read(new, slot, are)))
         if not details:  # All that is left of the label.
             roles = (", ".join(traits.port_names(node)) or None for node in (old, new))
             details.append(Detail("wiring", "operands", *roles))
-        edits.append(Edit(new, before=old, details=tuple(details)))
+        edits.append(Edit(are[new], new, path_before=were[old], details=tuple(details)))
     return edits
 
 
@@ -127,16 +158,11 @@ def _types(old: Node, new: Node, with_symbols: bool) -> Iterator[Detail]:
             yield Detail("layout", subject, was[2], now[2])
 
 
-def _wiring(old: Node, new: Node, slot: int) -> Detail:
+def _read(node: Node, slot: int, paths: _Paths) -> str | None:
+    """Spell what a node reads in one slot."""
     if slot == CONTROL:
-        paths = (", ".join(each.path for each in node.control_inputs) for node in (old, new))
-        return Detail("wiring", "control inputs", *(each or None for each in paths))
-    values = (node.inputs[slot] if slot < len(node.inputs) else None for node in (old, new))
-    return Detail(
-        "wiring", f"input {slot}", *(_reference(each) if each else None for each in values)
-    )
-
-
-def _reference(value: Value) -> str:
-    producer = value.producer
-    return f"{producer.path}:{value.port}" if len(producer.outputs) > 1 else producer.path
+        return ", ".join(paths[each] for each in node.control_inputs) or None
+    if slot >= len(node.inputs) or (value := node.inputs[slot]) is None:
+        return None
+    path = paths[value.producer]
+    return f"{path}:{value.port}" if len(value.producer.outputs) > 1 else path

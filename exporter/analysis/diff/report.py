@@ -36,10 +36,11 @@ def as_data(edits: Edits) -> dict[str, Any]:
 
 
 def _edit_data(edit: Edit) -> dict[str, Any]:
-    if edit.before is None:
-        return {**_node_data(edit.node), "weights": list(map(_node_data, edit.weights))}
+    data = _node_data(edit.node) | {"path": edit.path}
+    if edit.path_before is None:
+        return data | {"weights": list(map(_node_data, edit.weights))}
     changes = [detail._asdict() for detail in edit.details]
-    return {**_node_data(edit.node), "path_before": edit.before.path, "changes": changes}
+    return data | {"path_before": edit.path_before, "changes": changes}
 
 
 def _node_data(node: Node) -> dict[str, Any]:
@@ -112,9 +113,11 @@ def _counted(counts: Counter[Mark]) -> str:
 
 def _title(edit: Edit) -> str:
     node = edit.node
-    title = f"{node.name} ({node.op})" if node.name and node.name != node.op else node.op
-    if edit.before:
-        return title if edit.before.path == node.path else f"{title}, was {edit.before.path}"
+    title = edit.path.removeprefix("/".join((*node.scope, "")))
+    if node.name not in ("", node.op):
+        title += f" ({node.op})"
+    if edit.path_before is not None:
+        return title if edit.path_before == edit.path else f"{title}, was {edit.path_before}"
     if node.outputs:
         title += f" {_shapes(node)}"
     weights = [f"{each.name or each.op} {_shapes(each)}" for each in edit.weights]

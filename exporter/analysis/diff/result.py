@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from exporter.analysis.diff import edits, report
+from exporter.analysis.diff import report
+from exporter.analysis.diff.edits import list_edits
 from exporter.analysis.diff.matching import match
 from exporter.analysis.diff.merging import merge
 from exporter.analysis.diff.sides import Sides
@@ -18,10 +19,11 @@ class Diff:
 
     def __init__(self, before: Graph, after: Graph) -> None:
         self._sides = sides = Sides(inline(before), inline(after))
-        self._matching = matching = match(sides)
-        self.added = edits.unmatched(sides, matching, sides.after)
-        self.removed = edits.unmatched(sides, matching, sides.before)
-        self.changed = edits.changed(sides, matching)
+        self._matching = match(sides)
+        self._edits = list_edits(sides, self._matching)
+        self.added = self._edits[Mark.ADDED]
+        self.removed = self._edits[Mark.REMOVED]
+        self.changed = self._edits[Mark.CHANGED]
 
     @cached_property
     def graph(self) -> Graph:
@@ -30,13 +32,10 @@ class Diff:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the whole report as plain data, ready for JSON."""
-        return report.as_data(self._edits())
-
-    def _edits(self) -> report.Edits:
-        return {Mark.REMOVED: self.removed, Mark.ADDED: self.added, Mark.CHANGED: self.changed}
+        return report.as_data(self._edits)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
 
     def __repr__(self) -> str:
-        return report.as_text(self._edits(), *self._sides.graphs)
+        return report.as_text(self._edits, *self._sides.graphs)

@@ -8,8 +8,11 @@ WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 
 Type = tuple[str | None, Shape, str | None]
 
-_LABELS = frozenset({"module", "block", "uid", "shared_name", "debug_name"})
-"""Attributes in which readers keep the name of a class, a variable or the node itself."""
+_LABELS = frozenset(
+    """module block uid shared_name debug_name frame_name output_name parameter_name
+    original_op_names""".split()  # noqa: SIM905
+)
+"""Attributes that only name a class, a variable, a loop or the node itself."""
 
 
 def operation(node: Node) -> str:

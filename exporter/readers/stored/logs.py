@@ -1,10 +1,11 @@
-"""Finds our own exports among event files. It reads only the framing, never a graph."""
+"""Finds our own exports among event files. It follows field numbers, and parses no graph."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from exporter.errors import ModelNotFoundError
@@ -19,6 +20,7 @@ _PLUGIN = (5, 1, 9, 1, 1)  # Event.summary.value.metadata.plugin_data.plugin_nam
 _CONTENT = (5, 1, 8, 8)  # Event.summary.value.tensor.string_val
 _GRAPHS = (4, 9)  # Event.graph_def, Event.meta_graph_def
 
+_CHECKSUM_BYTES = 4
 _LEVELS_SEARCHED = 3
 _ENTRIES_SEARCHED = 2000
 
@@ -87,11 +89,13 @@ def _export(file: ModelFile) -> Export | None:
     header = next(remaining, None)
     if header is None or not _text(data, header, _WRITER).startswith("tbexport/"):
         return None
-    for record in remaining:
-        if _text(data, record, _PLUGIN) == PLUGIN and is_whole(data, record):
+    whole = list(takewhile(partial(is_whole, data), remaining))
+    for record in whole:
+        if _text(data, record, _PLUGIN) == PLUGIN:
             name = _text(data, record, _TAG)[len(TAG) + 1 :]
             return Export(file, name, _find(data, record, _CONTENT))
-    return Export(file, None, None)
+    is_intact = whole and whole[-1].end + _CHECKSUM_BYTES == len(data)
+    return None if is_intact else Export(file, None, None)
 
 
 def _has_graph(file: ModelFile) -> bool:
