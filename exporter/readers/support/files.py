@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from contextlib import ExitStack
 from functools import cached_property
-from typing import IO, Self
+from typing import IO, Any, Self
 
 from fsspec.implementations.local import LocalFileSystem
 
@@ -43,12 +43,16 @@ class ModelFile:
         """Return the last part of the path."""
         return posixpath.basename(self._path.rstrip("/"))
 
-    @cached_property
+    @property
     def is_dir(self) -> bool:
         """Tell a directory from a file. Raises `ModelNotFoundError` if it is neither."""
+        return bool(self._info["type"] == "directory")
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
         try:
             path = os.path.realpath(self._path) if self.local_path else self._path
-            return bool(self._filesystem.info(path)["type"] == "directory")
+            return dict(self._filesystem.info(path))
         except FileNotFoundError as error:
             raise ModelNotFoundError(f"{self} does not exist. Check the path.") from error
         except Exception as error:  # Each remote file system has errors of its own.
@@ -71,8 +75,11 @@ class ModelFile:
     @cached_property
     def stream(self) -> IO[bytes]:
         """Return the file, open and seekable, for libraries that want one."""
+        limits.FILE_BYTES.check(self._info["size"] or 0, str(self))
+        if self._info["type"] == "other":
+            raise ModelNotFoundError(f"{self} is a pipe or a device. Save the model to a file.")
         try:
-            if self.local_path and os.path.isfile(self._path):
+            if self.local_path:
                 return self._cleanup.enter_context(open(self._path, "rb"))
             copy = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             with self._filesystem.open(self._path, "rb") as original:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import mmap
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -124,9 +125,13 @@ class _Slimmer:
         payload = {descriptor.fields_by_name[name].number for name in names}
         kept, data = bytearray(), bytearray()
         data_size = 0
+        repeats: defaultdict[int, int] = defaultdict(int)
         position = start
         while position < end:
             number, wire_type, content, stop = _field_at(self._buffer, position)
+            repeats[number] += 1
+            if repeats[number] > limits.NODES.most and number not in payload:
+                limits.NODES.check(repeats[number])
             if stop > end:
                 raise DecodeError(f"a field runs {stop - end:,} bytes past the end")
             if number in payload:
