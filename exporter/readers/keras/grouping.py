@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 
 from exporter.ir import Graph, Node, NodeKind
 from exporter.readers.support.scopes import Scope, common_scope
@@ -17,6 +18,7 @@ _CROWDED = 30
 """A scope of the model's own with no more children than this is left alone."""
 _CROWDED_GROUP = 16
 _MOST_WORDS = 12
+_MOST_ROUNDS = 30
 _GROUPED = (NodeKind.OP, NodeKind.PARAMETER, NodeKind.BUFFER)
 _WORD = re.compile(r"[^_/]*[^\d_/](?:_\d+(?![^_/]))?(?![^_/])|[^_/]+")
 """A number belongs to the word before it, as in `block_1`, unless that word has its own."""
@@ -37,6 +39,9 @@ def group_by_prefix(graph: Graph, chosen: Collection[Scope]) -> None:
         if len(new) > len(path):
             node.original_name = node.path
             node.scope, node.name = tuple(new[:-1]), new[-1]
+            for producer in node.producers():
+                if producer.kind is NodeKind.CONSTANT:
+                    producer.scope = node.scope
 
 
 def _words(name: str) -> list[str]:
@@ -60,42 +65,67 @@ def _flows(paths: Mapping[Node, Scope]) -> dict[Scope, dict[str, set[str]]]:
 
 def _arrange(reads: Edges, words: Mapping[str, list[str]]) -> dict[str, Scope]:
     """Return the new path of each sibling that joins a group."""
-    candidates: dict[str, list[str]] = defaultdict(list)
-    for name, parts in words.items():
-        if len(parts) > 1:
-            candidates[parts[0]].append(name)
-    groups = {word: names for word, names in candidates.items() if len(names) > 1}
-    if len(groups) == 1 and len(names := next(iter(groups.values()))) > len(words) * 0.8:
-        return _arrange(reads, {name: words[name][1:] for name in names})  # The model's own name.
+    groups = {
+        common_scope(tuple(words[name][:-1]) for name in names if name in words): names
+        for names in _groups(reads, words)
+    }
+    # What all groups start with is the model's own name.
+    start = len(common_scope(prefix[:-1] for prefix in groups)) if len(groups) > 1 else 0
+    taken = set(reads).difference(*groups.values())
+    if any("_".join(prefix[start:]) in taken for prefix in groups):
+        start = 0
     moves: dict[str, Scope] = {}
-    for names in _acyclic(groups, reads, words).values():
-        shared = common_scope(tuple(words[name][:-1]) for name in names if name in words)
-        rest = {name: words[name][len(shared) :] for name in names if name in words}
+    for prefix, names in groups.items():
+        rest = {name: words[name][len(prefix) :] for name in names if name in words}
         members = set(names)
         inner = {name: members.intersection(reads[name]) for name in names}
         deeper = _arrange(inner, rest) if len(names) > _CROWDED_GROUP else {}
-        for name in names:
-            short = "_".join(rest.get(name, [name]))
-            moves[name] = ("_".join(shared), *deeper.get(name, [short]))
-    taken = {name for name in reads if name not in moves}
-    return {name: path for name, path in moves.items() if path[0] not in taken}
+        for name in names if (label := "_".join(prefix[start:])) not in taken else ():
+            moves[name] = (label, *deeper.get(name, ["_".join(rest.get(name, [name]))]))
+    return moves
 
 
-def _acyclic(
-    groups: Mapping[str, list[str]], reads: Edges, named: Collection[str]
-) -> dict[str, list[str]]:
-    """Return the groups that make no cycle. A group takes in the unnamed layers amid its own."""
-    leaders = {name: names[0] for names in groups.values() for name in names}
-    members = {names[0]: list(names) for names in groups.values()}
+def _groups(reads: Edges, words: Mapping[str, list[str]]) -> list[list[str]]:
+    """Group by the first word. A group that makes a cycle, or holds nearly all, takes one more."""
+    lengths = dict.fromkeys(words, 1)
+    good: list[list[str]] = []
+    for _ in range(_MOST_ROUNDS):
+        candidates: dict[Scope, list[str]] = defaultdict(list)
+        for name, length in lengths.items():
+            if length < len(words[name]):
+                candidates[tuple(words[name][:length])].append(name)
+        groups = [names for names in candidates.values() if len(names) > 1]
+        bad = [names for names in groups if len(names) > len(words) * 0.8]
+        if not bad:
+            good, bad = _sort_out(groups, reads, words)
+        if not bad:
+            break
+        for name in chain(*bad):
+            lengths[name] += 1
+    return good
+
+
+def _sort_out(
+    groups: list[list[str]], reads: Edges, named: Collection[str]
+) -> tuple[list[list[str]], list[list[str]]]:
+    """Return the groups that make no cycle, and the smallest group of each cycle.
+
+    A good group takes in the unnamed layers that lie amid its own.
+    """
+    leaders = {name: names[0] for names in groups for name in names}
+    members = {names[0]: names for names in groups}
     contracted: dict[str, set[str]] = defaultdict(set)
     for name, sources in reads.items():
         contracted[leaders.get(name, name)].update(leaders.get(each, each) for each in sources)
-    kept = {}
+    good, bad = [], []
     for component in _strong_components(contracted):
-        inside = [name for name in component if name in named]
-        if len(inside) == 1 and inside[0] in members:
-            kept[inside[0]] = members[inside[0]] + [name for name in component if name not in named]
-    return kept
+        unnamed = [name for name in component if name not in named]
+        if inside := [members[name] for name in component if name in members]:
+            if len(unnamed) == len(component) - 1:
+                good.append(inside[0] + unnamed)
+            else:
+                bad.append(min(inside, key=lambda names: (len(names), names)))
+    return good, bad
 
 
 def _strong_components(edges: Edges) -> Iterable[list[str]]:

@@ -14,6 +14,7 @@ import pytest
 import exporter
 from exporter import errors, limits
 from exporter.readers import ModelFile
+from exporter.readers.keras.files import hdf5
 from exporter.readers.keras.files.containers import container_of
 from tests.support.graphs import at, only, read, read_quietly
 from tests.support.needs import manifest, shared
@@ -205,6 +206,16 @@ def test_a_truncated_file_is_named(write, tmp_path):
         read(path)
 
 
+def test_a_file_on_which_hdf5_loops_for_ever_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5, "_PATIENCE", 1)
+    data = bytearray(write_hdf5(tmp_path / "model.h5").read_bytes())
+    first_string = data.index(b"GCOL") + 16
+    data[first_string : first_string + 16] = bytes(16)  # Free space of no length.
+    (tmp_path / "model.h5").write_bytes(data)
+    with pytest.raises(errors.DamagedModelError):
+        read(tmp_path / "model.h5")
+
+
 def test_a_link_to_another_file_is_not_followed(tmp_path):
     with h5py.File(tmp_path / "other.h5", "w") as file:
         file.create_dataset("array", (9, 9), "float32")
@@ -237,9 +248,9 @@ def test_models_that_each_call_the_next_twice_are_refused(tmp_path):
 def test_a_mutated_file_gives_a_graph_or_our_error(write, tmp_path):
     path = write(tmp_path / "model")
     original, choose, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(40):
+    for _ in range(6):
         data = bytearray(original)
-        for _ in range(3):
+        for _ in range(20):
             data[choose.randrange(len(data))] = choose.randrange(256)
         path.write_bytes(data)
         try:

@@ -124,6 +124,12 @@ def test_a_big_model_is_grouped_by_its_names():
     assert at(graph, "stage2/block3/out").original_name == "stage2_block3_out"
 
 
+def test_a_prefix_that_recurs_between_stages_gives_way_to_them():
+    stages = [[f"net_shrink_{s}", *(f"net_stage_{s}_op{n}" for n in range(11))] for s in range(3)]
+    graph = read(chain(name for stage in stages for name in stage))
+    assert {node.scope for node in graph.nodes} == {(), ("stage_0",), ("stage_1",), ("stage_2",)}
+
+
 def test_names_that_interleave_are_not_grouped():
     graph = read(chain(f"{kind}_part{index}" for index in range(20) for kind in ("up", "down")))
     assert not any(node.scope for node in graph.nodes)

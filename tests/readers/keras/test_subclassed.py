@@ -154,3 +154,12 @@ def test_a_write_through_a_view_reaches_later_readers():
         return y
 
     assert {"a/Dense", "b/Dense"} <= {x.path for x in ancestors(result(read(Around(function), X)))}
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="only that backend wraps PyTorch modules")
+def test_a_wrapped_module_keeps_its_statistics():
+    norm = importlib.import_module("torch").nn.BatchNorm1d(4)
+    model = Around(lambda m, x: m.norm(m.a(x)))
+    model.norm = norm
+    assert result(read(model, X)).op == "TorchModuleWrapper"
+    assert (norm.num_batches_tracked, norm.running_var.tolist()) == (0, [1] * 4)

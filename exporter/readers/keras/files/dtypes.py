@@ -22,8 +22,10 @@ def policy(layer: Layer) -> str | None:
     return None
 
 
-def weight_dtype(layer: Layer) -> str | None:
-    """Return the dtype of a layer's variables."""
+def weight_dtype(layer: Layer, variable: str) -> str | None:
+    """Return the dtype of one of a layer's variables."""
+    if variable == "count":  # An integer, whose width depends on the backend.
+        return None
     name = policy(layer)
     return "float32" if name and name.startswith("mixed_") else name if _is_float(name) else None
 

@@ -174,7 +174,7 @@ def _weights(
     if context.stored:
         found = context.stored.weights(layer, found or ())
     elif found is not None:
-        found = [replace(each, dtype=weight_dtype(layer)) for each in found]
+        found = [replace(each, dtype=weight_dtype(layer, each.name)) for each in found]
     elif has_rule(layer) or not is_standard(layer):
         return None
     return {

@@ -1,16 +1,20 @@
-"""Lists an HDF5 file without reading its arrays, and without following a link out of it."""
+"""The groups and arrays of an HDF5 file, without the arrays' values."""
 
 from __future__ import annotations
 
+import json
+import os
+import subprocess
+import sys
 from dataclasses import dataclass, field
-from typing import IO, Any
+from pathlib import Path
+from typing import IO
 
-import h5py
+from exporter.readers.keras.files.config import Sizes, sizes
 
-from exporter import limits
-
-_ATTRIBUTES = ("model_config", "layer_names", "weight_names", "name")
-_NOT_WEIGHTS = ("optimizer", "optimizer_weights", "metrics", "seed_generator")
+_LISTER = Path(__file__).with_name("hdf5_lister.py")
+_PATIENCE = 5
+"""The seconds that HDF5 may spend on one entry before we take it to be stuck."""
 
 
 @dataclass(slots=True)
@@ -20,7 +24,7 @@ class Entry:
     children: dict[str, Entry] = field(default_factory=dict)
     texts: dict[str, list[str]] = field(default_factory=dict)
     """The attributes that Keras writes, each as a list of strings."""
-    shape: tuple[int, ...] | None = None
+    shape: Sizes | None = None
     dtype: str | None = None
 
     def find(self, path: str) -> Entry | None:
@@ -31,51 +35,34 @@ class Entry:
         return entry
 
 
-def list_file(stream: IO[bytes]) -> Entry:
-    """Return the root group."""
-    with h5py.File(stream, "r") as file:
-        root = Entry(texts=_texts(file))
-        pending, seen = [(file, root, 0)], {file.id}
-        while pending:
-            group, parent, depth = pending.pop()
-            limits.NESTING.check(depth)
-            for name in group:
-                if not isinstance(group.get(name, getlink=True), h5py.HardLink):
-                    continue
-                if name in _NOT_WEIGHTS and name not in parent.texts.get("layer_names", ()):
-                    continue
-                item, entry = group[name], parent
-                for part in _split(name):
-                    entry = entry.children.setdefault(part, Entry())
-                if isinstance(item, h5py.Group) and item.id not in seen:
-                    seen.add(item.id)
-                    entry.texts = _texts(item)
-                    pending.append((item, entry, depth + 1))
-                # To learn the shape of a virtual array, HDF5 may open the files that it maps.
-                elif isinstance(item, h5py.Dataset) and not item.is_virtual:
-                    entry.shape, entry.dtype = item.shape, _dtype(item)
-    return root
+def list_file(stream: IO[bytes], start: int = 0, size: int | None = None) -> Entry:
+    """Return the root group of a file, or of a stretch of one.
+
+    Another process reads it: on a damaged file, the HDF5 library can crash or loop for ever.
+    """
+    size = os.fstat(stream.fileno()).st_size if size is None else size
+    listing = subprocess.run(
+        [sys.executable, "-P", _LISTER, str(start), str(size), str(_PATIENCE)],
+        stdin=stream,
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+        check=False,
+    )
+    if listing.returncode:
+        cause = listing.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        is_exception = cause[:1].isalpha()
+        raise OSError(cause.partition(": ")[2] if is_exception else "HDF5 crashed or got stuck")
+    entries: list[Entry] = []
+    for parent, name, fields in json.loads(listing.stdout):
+        entry = entries[parent] if entries else Entry()
+        for part in _split(name):
+            entry = entry.children.setdefault(part, Entry())
+        entry.texts, entry.dtype = fields.get("texts", {}), fields.get("dtype")
+        entry.shape = sizes(fields.get("shape"))
+        entries.append(entry)
+    return entries[0]
 
 
 def _split(path: str) -> list[str]:
     """Split a path. On Windows, some versions of Keras joined names with backslashes."""
     return [part for part in path.replace("\\", "/").split("/") if part]
-
-
-def _dtype(array: Any) -> str | None:
-    if array.dtype.kind in "biufc":
-        return str(array.dtype.name)
-    return "bfloat16" if array.attrs.get("dtype") == "bfloat16" else None
-
-
-def _texts(group: Any) -> dict[str, list[str]]:
-    """Read a group's attributes. Keras stores a long list in pieces: `name0`, `name1`, ..."""
-    texts: dict[str, list[str]] = {}
-    for key in sorted(group.attrs, key=lambda each: (len(each), each)):
-        if (name := key.rstrip("0123456789")) in _ATTRIBUTES:
-            value = group.attrs[key]
-            items = [value] if isinstance(value, str | bytes) else value if value.shape else []
-            texts.setdefault(name, []).extend(
-                item.decode() if isinstance(item, bytes) else str(item) for item in items
-            )
-    return texts

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import json
-import mmap
+import shutil
 import struct
+import tempfile
 import zipfile
-from typing import IO, Any, cast
 
 from exporter import limits
 from exporter.errors import ExportError, UnsupportedModelError
@@ -15,8 +14,8 @@ from exporter.ir import Graph
 from exporter.readers.keras.files.config import parse_model
 from exporter.readers.keras.files.containers import CONFIG, WEIGHTS, Container, container_of
 from exporter.readers.keras.files.graph import build_graph
-from exporter.readers.keras.files.hdf5 import list_file
-from exporter.readers.keras.files.stored import Stored, from_archive, from_hdf5
+from exporter.readers.keras.files.hdf5 import Entry, list_file
+from exporter.readers.keras.files.stored import ArchiveWeights, Stored, from_hdf5
 from exporter.readers.support.files import ModelFile
 from exporter.readers.support.reader import Request
 
@@ -52,7 +51,7 @@ def _open_json(file: ModelFile) -> _Opened:
 def _open_directory(file: ModelFile) -> _Opened:
     children = file.children()
     weights = children.get(WEIGHTS)
-    return children[CONFIG].text(), from_archive(list_file(weights.stream)) if weights else None
+    return children[CONFIG].text(), ArchiveWeights(list_file(weights.stream)) if weights else None
 
 
 def _open_hdf5(file: ModelFile) -> _Opened:
@@ -78,8 +77,8 @@ def _open_archive(file: ModelFile) -> _Opened:
             raise file.damaged("a Keras archive", f"it has no {CONFIG}")
         limits.UNPACKED_BYTES.check(members[CONFIG].file_size, str(file))
         text = _unpack(archive, members[CONFIG])
-        weights = _weights_stream(file, archive, members[WEIGHTS]) if WEIGHTS in members else None
-    return text, from_archive(list_file(weights)) if weights else None
+        weights = _list_member(file, archive, members[WEIGHTS]) if WEIGHTS in members else None
+    return text, ArchiveWeights(weights) if weights else None
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
@@ -87,35 +86,20 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         return stream.read(member.file_size)
 
 
-def _weights_stream(
+def _list_member(
     file: ModelFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo
-) -> IO[bytes] | None:
-    """Open the weights where they lie, as Keras stores them. Another tool may have packed them."""
+) -> Entry | None:
+    """List the weights where they lie, as Keras stores them. Another tool may have packed them."""
     if member.compress_type == zipfile.ZIP_STORED:
         lengths = _LOCAL_HEADER.unpack_from(file.data, member.header_offset)
         start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-        return cast("IO[bytes]", _Window(file.data, start, member.file_size))
-    if member.file_size <= limits.UNPACKED_BYTES.most:
-        return io.BytesIO(_unpack(archive, member))
-    return None
-
-
-class _Window(io.RawIOBase):
-    """A stretch of a file. `zipfile` would read all that lies before each place we seek."""
-
-    def __init__(self, data: bytes | mmap.mmap, start: int, size: int) -> None:
-        self._data, self._start, self._size, self._position = data, start, size, 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._size)
-        chunk = self._data[self._start + self._position : self._start + end]
-        buffer[: len(chunk)] = chunk
-        self._position += len(chunk)
-        return len(chunk)
+        return list_file(file.stream, start, member.file_size)
+    if member.file_size > limits.UNPACKED_BYTES.most:
+        return None
+    with tempfile.TemporaryFile() as copy, archive.open(member) as stream:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        return list_file(copy)
 
 
 _OPENERS = {

@@ -16,6 +16,7 @@ from exporter.readers.keras.settings import snake_case
 _Arrays = list[tuple[tuple[str, ...], Entry]]
 
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
+_NOT_WEIGHTS = ("optimizer", "metrics", "seed_generator")
 _PARTS = (
     (r"(.*_)?cell", ("kernel", "recurrent_kernel", "bias")),
     (r"(.*_)?(dense|conv\dd)(_\d+)?", ("kernel", "bias")),
@@ -97,11 +98,6 @@ class Hdf5Weights:
 Stored = ArchiveWeights | Hdf5Weights
 
 
-def from_archive(root: Entry) -> Stored:
-    """Return the weights of the model in a `.keras` archive."""
-    return ArchiveWeights(root)
-
-
 def from_hdf5(root: Entry) -> Stored | None:
     """Return the weights of the model in an HDF5 file."""
     weights = root.find("model_weights")
@@ -127,6 +123,8 @@ def _variable_groups(
     group: Entry, path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Entry]]:
     for name, child in group.children.items():
+        if name in _NOT_WEIGHTS:
+            continue
         if name != "vars":
             yield from _variable_groups(child, (*path, name.lstrip("_")))
         elif child.children:

@@ -56,17 +56,22 @@ def network_inputs(network: Any, request: Request) -> list[Any]:
     args, kwargs = example_call(network, request)
     given = args[0] if args else kwargs["inputs"]
     labels = [label for label, _ in leaves(network._inputs_struct)]
-    for keys in (labels, [each.name for each in declared]):
+    for keys in (labels, [input_name(each) for each in declared]):
         if isinstance(given, Mapping) and given.keys() >= set(keys):
             given = [given[key] for key in keys]
     examples = [leaf for _, leaf in leaves(given)]
     if len(examples) != len(declared):
-        names = ", ".join(each.name for each in declared)
+        names = ", ".join(map(input_name, declared))
         raise UsageError(
             f"{network.name} takes {len(declared)} inputs ({names}), but got {len(examples)}. "
             "Pass one for each, or leave the inputs out."
         )
     return [_sized(own, example) for own, example in zip(declared, examples, strict=True)]
+
+
+def input_name(tensor: Any) -> str:
+    """Return the name of the layer behind a Functional model's input, as its summary shows."""
+    return str(getattr(tensor._keras_history.operation, "name", tensor.name))
 
 
 def _sized(declared: Any, example: Any) -> Any:
@@ -78,9 +83,9 @@ def _sized(declared: Any, example: Any) -> Any:
         pairs = list(zip(declared.shape, candidate, strict=False))
         if len(candidate) == len(declared.shape) and all(None in p or p[0] == p[1] for p in pairs):
             sizes = [given if own is None else own for own, given in pairs]
-            return keras.KerasTensor(sizes, declared.dtype, name=declared.name)
+            return keras.KerasTensor(sizes, declared.dtype)
     raise UsageError(
-        f"The input {declared.name!r} has the shape {declared.shape}, but the example has "
+        f"The input {input_name(declared)!r} has the shape {declared.shape}, but the example has "
         f"{shape}. Include the batch axis, or leave the inputs out."
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -24,11 +24,26 @@ def preserved(model: Any) -> Iterator[None]:
     seeds = random.getstate()
     saved = list(_contents([model, vars(GLOBAL_STATE_TRACKER)]))
     try:
-        yield
+        with _torch_state(model) if keras.config.backend() == "torch" else nullcontext():
+            yield
     finally:
         random.setstate(seeds)
         for container, content in saved:
             _refill(container, content)
+
+
+@contextmanager
+def _torch_state(model: Any) -> Iterator[None]:
+    """Put back the buffers of wrapped PyTorch modules, which Keras runs for real to build."""
+    import torch
+
+    buffers = [(each, each.clone()) for each in model.buffers()]
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    finally:
+        for buffer, content in buffers:
+            buffer.data.copy_(content)
 
 
 def _contents(pending: list[Any]) -> Iterator[tuple[Any, list[Any]]]:

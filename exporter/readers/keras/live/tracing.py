@@ -37,7 +37,8 @@ class Trace:
     """The id of the `KerasTensor` that each input stands for."""
     variables: dict[Slot, Any] = field(default_factory=dict)
     outputs: list[tuple[str, Slot]] = field(default_factory=list)
-    hides_layers: bool = False
+    omission: str | None = None
+    """Why some calls of layers are missing, if any are."""
 
 
 def trace(layer: Any, args: Any, kwargs: Any) -> Trace:
@@ -121,15 +122,21 @@ class _Recorder:
         if self._is_muted or (self._frame is None and layer is not self._layer):
             return function(*args, **kwargs)
         if not self._tape.is_outermost():
-            self._trace.hides_layers |= isinstance(layer, keras.Layer)
+            if isinstance(layer, keras.Layer):
+                self._trace.omission = "a loop, a branch or a transform is shown as one node."
             return function(*args, **kwargs)
         if layer is not None and (self._frame is None or is_composite(layer)):
             return self._open(layer, function, args, kwargs)
         if layer is not None:
             arguments = call_arguments_of(layer, args[1:], kwargs)
             return self._record(type(layer).__name__, layer, arguments, function, args, kwargs)
+        return self._call_function(function, args, kwargs)
+
+    def _call_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         arguments = by_name(argument_names(function, len(args)), args, kwargs)
         if any(inspect.isroutine(x) or isinstance(x, keras.Layer) for x in arguments.values()):
+            if function.__name__ == "cond" and keras.config.backend() == "torch":
+                self._trace.omission = "on PyTorch, only the true branch of ops.cond is traced."
             return function(*args, **kwargs)  # Only the tape knows what a body captures.
         op = function.__name__.title().replace("_", "")
         return self._record(op, None, arguments, function, args, kwargs)

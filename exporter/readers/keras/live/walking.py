@@ -66,7 +66,10 @@ class _Walker:
     def read(self, model: Any) -> Graph:
         if network := network_of(model):
             tensors = examples.network_inputs(network, self._request)
-            values = [self._builder.input(x.name, x.dtype, _shape(x)) for x in tensors]
+            values = [
+                self._builder.input(examples.input_name(own), x.dtype, _shape(x))
+                for own, x in zip(network.inputs, tensors, strict=True)
+            ]
             results = self._network(network, values, ())
         else:
             results = self._called_model(model)
@@ -78,8 +81,8 @@ class _Walker:
         if self._closed:
             self._request.warn(
                 IncompleteGraphWarning(
-                    f"The layers inside {name_some(list(self._closed))} are not shown: "
-                    f"{next(iter(self._closed.values()))} If you gave no inputs, try with some."
+                    f"Some layers inside {name_some(list(self._closed))} are not shown: "
+                    f"{next(iter(self._closed.values()))}"
                 )
             )
         return self._assembly.finish()
@@ -135,12 +138,12 @@ class _Walker:
         except Exception as error:  # The user's code, or a backend that needs real values.
             results = self._leaf(layer, args, kwargs, values, path or (layer.name,), outputs)
             cause = f"tracing raised {type(error).__name__}: {_gist(error)}"
+            if any(None in (value.shape or ()) for value in values.values()):
+                cause += " Pass example inputs, so that all sizes are known."
             self._closed["/".join(path) or layer.name] = cause
             return results
-        if traced.hides_layers:
-            self._closed["/".join(path) or layer.name] = (
-                "some are called within a loop, a branch or a transform, which is one node."
-            )
+        if traced.omission:
+            self._closed["/".join(path) or layer.name] = traced.omission
         return add_trace(self._assembly, traced, values, path)
 
     def _leaf(

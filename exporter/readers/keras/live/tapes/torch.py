@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,8 +24,8 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         """The latest write to each base tensor or a view of it."""
 
     def run(self, function: Callable[[list[Any]], None], specs: Sequence[Spec]) -> None:
-        """Call the function, leaving the generator of random numbers as it is."""
-        with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad():
+        """Call the function under this mode."""
+        with torch.inference_mode(False), torch.no_grad():
             tensors = [
                 torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
                 for shape, dtype in specs
@@ -36,6 +37,9 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(function, "__name__", "op")
+        if name == "empty_like" and sys._getframe(1).f_code.co_name == "convert_to_tensor":
+            # This is how Keras converts a meta tensor. On any other device it is a cast.
+            name, function, kwargs = "to", torch.Tensor.to, {"dtype": kwargs["dtype"]}
         given = tree_map(_unwrapped, (args, kwargs or {}))
         tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
         if name == "__get__" and not isinstance(result := function(*given[0]), torch.Tensor):
