@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 from jax.extend.core import Literal
 
 from exporter import limits
-from exporter.ir import Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.readers.jax.bodies import Nested, called_name, is_small_call, nested, opened
+from exporter.readers.jax.idle import without_idle_work
 from exporter.readers.jax.leaves import Leaf
 from exporter.readers.jax.modules import Modules
 from exporter.readers.jax.places import Place, Places, shared_owner
@@ -36,9 +38,8 @@ class _Weight:
 
     node: Node
     owner: Scope
-    match: int = -1
-    slices: list[tuple[Node, Scope]] = field(default_factory=list)
-    """The formal inputs that stand for it, each with its body's scope."""
+    match: float = -1
+    """How much of the owner's path its best reader so far has matched."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +124,8 @@ class _Converter:
 
         if is_whole and all(each.source_info.name_stack.stack for each in jaxpr.eqns):
             self._places.silent = self._places.silent or self._places.sole_call(jaxpr.eqns)
-        for equation in jaxpr.eqns:
+        weights = {variable for variable, value in values.items() if value in self._weights}
+        for equation in without_idle_work(jaxpr, weights):
             where = self._places.of(equation, place)
             inputs = [value_of(variable, where) for variable in equation.invars]
             if is_whole and _is_wrapper(jaxpr) and not is_small_call(equation):
@@ -152,7 +154,7 @@ class _Converter:
             place = replace(place, passed=shared_owner(owners))
             equations = [each for body in bodies for each in opened(body.jaxpr).eqns]
             if call := self._places.sole_call(equations):  # As in `remat(Block)`.
-                place = self._places.enter(call, place, node)
+                place = self._places.enter(call, place, around_body=True)
             node.name = self._places.unique(place.scope, called_name(equation) if is_call else op)
             node.bodies = tuple(self._body(body, node, place) for body in bodies)
         else:
@@ -163,27 +165,33 @@ class _Converter:
         node.scope = place.scope[frame.depth :]
         return node
 
-    def _body(self, body: Nested, holder: Node, place: Place) -> Body:
-        place = place.inside(*filter(None, (holder.name, body.label)))
+    def _body(self, body: Nested, holder: Node, outer: Place) -> Body:
+        place = outer.inside(*filter(None, (holder.name, body.label)))
         limits.NESTING.check(len(place.scope))
         frame = _Frame(GraphBuilder(holder.name), len(place.scope), holder.source)
         formals = []
         for variable, binding in zip(opened(body.jaxpr).invars, body.bindings, strict=True):
             operand = holder.inputs[binding.operand or 0]
             assert operand
-            is_named = operand.producer.kind not in (NodeKind.OP, NodeKind.CONSTANT)
-            name = (
-                "carry" if binding.feedback is not None else "slice" if binding.sliced else "input"
-            )
-            if is_named and binding.feedback is None:
-                name = f"{operand.producer.name}_slice" if binding.sliced else operand.producer.name
-            formals.append(frame.builder.input(name, *type_of(variable)))
-            if weight := self._weights.get(operand):
-                self._weights[formals[-1]] = weight
-                weight.slices.append((formals[-1].producer, place.scope))
+            weight = self._weights.get(operand)
+            formal = frame.builder.input(_formal_name(operand, binding, weight), *type_of(variable))
+            formals.append(formal)
+            if weight:
+                self._weights[formal] = weight
+                if binding.sliced or binding.feedback is not None:  # It feeds the loop as a whole.
+                    _settle(weight, outer)
+                    weight.match = math.inf
         for index, value in enumerate(self._jaxpr(body.jaxpr, formals, frame, place)):
             frame.builder.output(f"result_{index}", value)
         return Body(body.kind, frame.builder.graph, tuple(body.bindings), body.label or None)
+
+
+def _formal_name(operand: Value, binding: Binding, weight: _Weight | None) -> str:
+    if weight:
+        return ".".join((*weight.owner[-1:], weight.node.name))
+    if binding.feedback is not None:
+        return "carry"
+    return operand.producer.name if operand.producer.kind is NodeKind.INPUT else "input"
 
 
 def _is_wrapper(jaxpr: Any) -> bool:
@@ -192,14 +200,10 @@ def _is_wrapper(jaxpr: Any) -> bool:
 
 
 def _settle(weight: _Weight, place: Place) -> None:
-    """Move a weight, and its slices, to a reader that is nearer to its own module."""
+    """Move a weight to a reader that is nearer to its own module."""
     home = place.home_of(weight.owner)
     if home and home[0] > weight.match:
-        weight.match, scope = home
-        weight.node.scope = scope
-        for formal, body in weight.slices:
-            if scope[: len(body)] == body:
-                formal.scope = scope[len(body) :]
+        weight.match, weight.node.scope = home
 
 
 def _gather_constants(graph: Graph) -> None:

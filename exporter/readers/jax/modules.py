@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
-from exporter.readers.jax.leaves import Root, is_equinox, is_nnx, segments
+from exporter.readers.jax.leaves import Root, is_array, is_equinox, is_nnx, segments
 from exporter.readers.support.patching import intercept
 from exporter.readers.support.scopes import Scope
 
@@ -39,6 +39,7 @@ class Modules:
         self._calls: dict[str, Call] = {}
         self._places: dict[int, tuple[Any, Scope, type | None]] = {}
         self._stand_ins: dict[int, Any] = {}
+        self._by_arrays: dict[Hashable, Scope] = {}
 
     def call_of(self, name: str) -> Call | None:
         """Return the call that an entry of a name stack marks."""
@@ -52,6 +53,8 @@ class Modules:
             for path, module in _submodules(copy, [root.name] if root.name else []):
                 self.classes[path] = type(module)
                 self._places[id(module)] = module, path, None
+                if arrays := _arrays_of(module):
+                    self._by_arrays.setdefault(arrays, path)
                 self._stand_ins[id(originals.get(path, module))] = module
         with ExitStack() as stack:
             stack.enter_context(intercept(_methods(set(self.classes.values())), self._on_method))
@@ -63,8 +66,10 @@ class Modules:
     def _on_method(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         module = self._stand_ins.get(id(args[0]), args[0])
         if id(module) not in self._places:
-            for path, each in _submodules(module, []):
-                self._places.setdefault(id(each), (each, path, type(module)))
+            twin = self._by_arrays.get(_arrays_of(module))
+            kind = type(module) if twin is None else None
+            for path, each in _submodules(module, list(twin or ())):
+                self._places.setdefault(id(each), (each, path, kind))
         _, path, copy_of = self._places[id(module)]
         with self._marked(Call(path, type(module).__name__, method.__name__, copy_of)):
             return method(module, *args[1:], **kwargs)
@@ -75,13 +80,24 @@ class Modules:
         module = context.module
         if module.scope is None:
             return method(*args, **kwargs)
-        with self._marked(Call(tuple(module.path), type(module).__name__, context.method_name)):
+        name = context.method_name
+        is_own = hasattr(type(module), name)  # A transform also runs plain functions as methods.
+        with self._marked(
+            Call(tuple(module.path), type(module).__name__, name if is_own else "__call__")
+        ):
             return method(*args, **kwargs)
 
     def _marked(self, call: Call) -> Any:
         name = f"{_MARK}{len(self._calls)}"
         self._calls[name] = call
         return jax.named_scope(name)
+
+
+def _arrays_of(module: Any) -> tuple[object, ...]:
+    """Identify a module of Equinox by its arrays, which copies often keep."""
+    leaves = jax.tree.leaves(module) if is_equinox(module) else ()
+    arrays = tuple(id(each) for each in leaves if is_array(each))
+    return (type(module), *arrays) if arrays else ()
 
 
 def _submodules(root: Any, keys: list[str]) -> Iterator[tuple[Scope, Any]]:

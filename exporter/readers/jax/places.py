@@ -10,6 +10,8 @@ from typing import Any
 from exporter.readers.jax.modules import Call, Modules
 from exporter.readers.support.scopes import Scope, common_scope
 
+_BACKWARD = "gradients"
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -41,7 +43,8 @@ class Places:
 
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
-        self._names: dict[tuple[Scope, Hashable], Scope] = {}
+        self._names: dict[Hashable, Scope] = {}
+        self._bodies: Counter[Hashable] = Counter()
         self._uses: Counter[Scope] = Counter()
         self.silent: Call | None = None
         """The call that is the whole model, and so needs no scope."""
@@ -67,16 +70,19 @@ class Places:
         (first,) = firsts if len(firsts) == 1 else [None]
         return first if isinstance(first, Call) else None
 
-    def enter(self, call: Call, place: Place, holder: Hashable = None) -> Place:
+    def enter(self, call: Call, place: Place, *, around_body: bool = False) -> Place:
         """Return the place within a call. A module's calls of its own methods open nothing.
 
-        JAX traces a function once and reuses it, so one call may stand for one in each holder.
+        JAX traces a body once and reuses it, so a call in one stands for a new call at each use.
         """
         path = self._path(call, place)
         running = place.modules[-1][0] if place.modules else None
         if path == running:
             return place
-        key = place.scope, (call, holder)
+        forward = tuple(name for name in place.scope if name != _BACKWARD)
+        occasion = forward, call, path
+        key = occasion, self._bodies[occasion] if around_body else 0
+        self._bodies[occasion] += around_body
         if key not in self._names:
             self._names[key] = () if call is self.silent else self._name(call, path, place)
         scope = (*place.scope, *self._names[key])
@@ -106,7 +112,7 @@ class Places:
         for entry in equation.source_info.name_stack.stack:
             if type(entry).__name__ == "Transform":
                 if entry.name == "transpose":
-                    yield ("gradients",)
+                    yield (_BACKWARD,)
             elif call := self._modules.call_of(entry.name):
                 yield call
             # Equinox names its classes, and `einsum` its equation.

@@ -15,6 +15,7 @@ from exporter.readers.jax.leaves import Leaf, abstract, is_array, label_of
 from exporter.readers.jax.modules import Modules
 from exporter.readers.jax.recognition import is_jaxpr
 from exporter.readers.jax.targets import Target, find_target
+from exporter.readers.support.calls import missing_inputs
 from exporter.readers.support.reader import Request
 
 _TRACES = itertools.count()
@@ -30,6 +31,8 @@ def read_model(model: Any, request: Request) -> Graph:
     except ExportError:
         raise
     except Exception as error:
+        if isinstance(error, TypeError) and request.inputs is None and "missing" in str(error):
+            raise missing_inputs(name, model) from error
         cause = " ".join(str(error).split())[:400].rstrip(".")
         raise ModelRunError(
             f"{name} raised {type(error).__name__}: {cause}. Check that it can be called with "

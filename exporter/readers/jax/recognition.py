@@ -40,10 +40,11 @@ def _packages(thing: Any) -> set[str]:
     """Return the packages that define a module, a function or an object's classes."""
     if inspect.ismodule(thing):
         names = [thing.__name__]
+    elif inspect.isfunction(thing):
+        names = [thing.__module__]
     else:
         names = [
-            each.__module__
-            for each in ([thing] if inspect.isfunction(thing) else type(thing).__mro__)
+            each.__module__ for each in (thing if inspect.isclass(thing) else type(thing)).__mro__
         ]
     return {str(name).partition(".")[0] for name in names}
 

@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 
+from exporter import errors
 from exporter.passes.inline import inline
 from tests.support.graphs import ancestors, at, only, read, with_op
 from tests.support.needs import require
@@ -80,8 +81,8 @@ def test_linen_transforms_sit_inside_their_module():
             return nn.remat(LinenBlock)(name="last")(scanned(name="layers")(x, None)[0])[0]
 
     graph = inline(read(Stack(), X))
-    assert at(graph, "layers/scan/body/dense/kernel").outputs[0].shape == (3, 4, 4)
-    assert at(graph, "layers/scan/body/dense/kernel_slice").outputs[0].shape == (4, 4)
+    assert at(graph, "layers/dense/kernel").outputs[0].shape == (3, 4, 4)
+    assert at(graph, "layers/scan/body/dense.kernel").outputs[0].shape == (4, 4)
     assert (
         at(graph, "last/remat/dense/kernel")
         in at(graph, "last/remat/dense/dot_general").producers()
@@ -170,3 +171,34 @@ def test_equinox(wrap, x):
         weight = at(graph, f"layers.{index}/weight")
         assert weight in ancestors(at(graph, f"layers.{index}/dot_general"))
     assert parameter_count(graph) == size(eqx.filter(model, eqx.is_array))
+
+
+def test_an_equinox_transform_of_a_submodule_keeps_its_path():
+    class Pair(eqx.Module):
+        layers: list
+
+        def __call__(self, x):
+            return eqx.filter_vmap(self.layers[0])(eqx.filter_vmap(self.layers[1])(x))
+
+    graph = read(Pair([eqx.nn.Linear(4, 4, key=KEY) for _ in range(2)]), X)
+    assert at(graph, "layers.1/dot_general") in ancestors(at(graph, "layers.0/dot_general"))
+
+
+def test_gradients_mirror_repeated_calls():
+    graph = read(
+        eqx.filter_grad(lambda model, x: model(model(x)).sum()),
+        (eqx.nn.Linear(4, 4, key=KEY), X[0]),
+    )
+    forward = at(graph, "model/add")
+    readers = {node.scope for node in graph.nodes if forward in node.producers()}
+    assert readers == {("model_call2",), ("gradients", "model_call2")}
+
+
+def test_a_module_that_takes_any_arguments_still_asks_for_inputs():
+    with pytest.raises(errors.MissingInputsError):
+        read(nn.Sequential([nn.Dense(2)]))
+
+
+def test_a_linen_rnn_has_one_cell():
+    graph = inline(read(nn.RNN(nn.LSTMCell(3)), X[None]))
+    assert {node.scope[:3] for node in with_op(graph, "Parameter")} == {("cell", "scan", "body")}
