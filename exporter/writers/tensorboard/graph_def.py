@@ -52,12 +52,14 @@ def _reference(value: Value, names: dict[Node, str]) -> str:
 
 
 def _op(node: Node, native: bool) -> str:
-    """Return the op type, changing its case where the dashboard would shrink the node to a dot."""
+    """Return the op type, changing its case where the dashboard would hide the node."""
     if node.kind is NodeKind.CONSTANT:
         return "Const"
     if native or node.op in (RECEIVE, SEND):
         return _drawable(node.op)
     op = _OPS.get(node.kind, node.op)
+    if op == "NoOp" and node.inputs:  # The dashboard takes it for bookkeeping, and sets it aside.
+        return "noOp"
     return _drawable(_SUMMARY_OP.sub("summary", op) if op.endswith("Summary") else op)
 
 

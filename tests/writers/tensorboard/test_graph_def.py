@@ -86,6 +86,12 @@ def test_only_real_constants_shrink_to_a_dot(type, shown):
     assert (node.op, node.attr["original_op"].s.decode()) == (shown, type)
 
 
+def test_a_no_op_that_carries_data_stays_in_the_flow():
+    builder = GraphBuilder()
+    op(builder, "NoOp", builder.input("x"))
+    assert drawable(builder.graph).node[1].op == "noOp"
+
+
 def test_an_empty_graph_is_refused():
     with pytest.raises(exporter.ExportError, match="nothing to draw"):
         exporter.to_graph_def(exporter.Graph())
