@@ -16,6 +16,8 @@ from exporter.passes.boxes.tree import Box, enclose, flow_order
 _BUSY = 10
 """A scope that shows no more children than this is left as its author wrote it."""
 _WORTH_A_BOX = 3
+_FEW_WEIGHTS = 4
+"""So many bury nothing, and are likely the scope's own: they keep their paths."""
 
 _LAYERS = {
     Category.MATMUL,
@@ -113,6 +115,8 @@ def _side_work(scope: Box, flow: _Flow) -> list[Box]:
     """Box each piece of side work with, or just before, the first box that needs it."""
     ordered = flow_order(scope.children)
     side = {box for box in ordered if _is_side_work(box, flow)}
+    if len(weights := [box for box in ordered if box.kind in _WEIGHTS]) <= _FEW_WEIGHTS:
+        side.difference_update(weights)
     main = [box for box in ordered if box not in side and box.kind in (NodeKind.OP, None)]
     if len(main) < 2:
         return []

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import tflite
-from flatbuffers import flexbuffers  # type: ignore[import-untyped]
+from flatbuffers import flexbuffers
 
 from exporter.ir import Attr, DTypeAttr
 from exporter.readers.tflite.tensors import dtype_name

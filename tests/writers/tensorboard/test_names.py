@@ -136,9 +136,9 @@ def test_tensorflow_names_pass_through():
 
 
 def test_weights_of_a_flat_graph_sit_with_their_op():
-    graph_def = drawable(samples.flat_convnet(4))
+    graph_def = drawable(samples.flat_convnet(5))
     assert children(graph_def)["conv_2"] == {"kernel_2"}
-    assert flow_in(graph_def)["conv_2"] == {"relu_1"}
+    assert flow_in(graph_def)["conv_2"] == {"relu_1_"}
 
 
 def test_masks_and_shape_arithmetic_leave_the_main_flow():
