@@ -90,8 +90,9 @@ class _Alignment:
     def __init__(self, sides: Sides, contexts: Contexts, direction: int) -> None:
         self._sides, self._contexts, self._direction = sides, contexts, direction
         self._partners = [UNMATCHED] * len(sides.nodes)
-        self._fresh: deque[int] = deque()
-        self._last_queue = self._fresh
+        self._fresh: tuple[deque[int], deque[int]] = deque(), deque()
+        """By direction, the matched nodes of the first graph that no rule has looked at."""
+        self._last_queues = list(self._fresh)
 
     def run(self, seeds: Iterable[Pair]) -> list[int]:
         sides, contexts = self._sides, self._contexts
@@ -119,7 +120,8 @@ class _Alignment:
         if self._partners[old] != UNMATCHED or self._partners[new] != UNMATCHED:
             return False
         self._partners[old], self._partners[new] = new, old
-        self._fresh.append(old)
+        for queue in self._fresh:
+            queue.append(old)
         return True
 
     def _free(self, nodes: Iterable[int]) -> list[int]:
@@ -154,8 +156,8 @@ class _Alignment:
         """Give each rule a queue, fed with the pairs that the rule before it left unfinished."""
         for rule in rules:
             for direction in (self._direction, 1 - self._direction):
-                queue, self._last_queue = self._last_queue, deque()
-                yield self._apply(rule, direction, queue, self._last_queue)
+                queue, self._last_queues[direction] = self._last_queues[direction], deque()
+                yield self._apply(rule, direction, queue, self._last_queues[direction])
 
     def _apply(
         self, rule: _Rule, direction: int, queue: deque[int], unfinished: deque[int]
@@ -168,7 +170,6 @@ class _Alignment:
                 if self._is_open(old, direction) and self._is_open(new, direction):
                     search = self._past_gaps if rule.skips else self._adjacent
                     yield from search(rule, direction, old, new)
-                if any(self._is_open(old, way) and self._is_open(new, way) for way in (UP, DOWN)):
                     unfinished.append(old)
             yield None
 

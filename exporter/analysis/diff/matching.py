@@ -13,6 +13,8 @@ from exporter.analysis.diff.pins import pinned_pairs
 from exporter.analysis.diff.sides import DOWN, UNMATCHED, UP, Pair, Sides, unique_pairs
 from exporter.analysis.diff.wiring import rewired
 
+_MANY_EDITS = 5000
+
 
 class Matching(NamedTuple):
     """Each node's partner or `UNMATCHED`, and what follows from that."""
@@ -35,7 +37,10 @@ def match(sides: Sides) -> Matching:
     tried = []
     for partners in _attempts(sides):
         tried.append(_checked(sides, partners))
-        if tried[-1].cost <= unavoidable:
+        best = min(each.cost for each in tried)
+        # Two tries that both rewrite much of a large graph mean that little is left to find.
+        is_hopeless = len(tried) > 1 and best > max(_MANY_EDITS, len(sides.nodes) // 3)
+        if best <= unavoidable or is_hopeless:
             break
     return min(tried, key=lambda each: each.cost)
 

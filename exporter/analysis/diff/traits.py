@@ -41,12 +41,14 @@ def _names_functions(attr: Attr) -> bool:
 
 
 def port_names(node: Node) -> tuple[str, ...]:
-    """Return the roles of the operands that are given. Control flow names them after values."""
+    """Return the roles of the operands that are given, without the names that they may hold.
+
+    Control flow names its operands after values, and `lstm_1.kernel` starts with a layer's name.
+    """
     if node.category is Category.CONTROL:
         return ()
-    return tuple(
-        [name for name, value in zip(node.input_names, node.inputs, strict=False) if value]
-    )
+    pairs = zip(node.input_names, node.inputs, strict=False)
+    return tuple([name.rpartition(".")[2] for name, value in pairs if value])
 
 
 def types(node: Node, with_symbols: bool) -> tuple[Type, ...]:

@@ -111,6 +111,13 @@ def test_an_operand_in_another_role_is_a_change():
     assert details(before, after) == ["operands: min -> max"]
 
 
+def test_a_layers_generated_name_in_a_role_is_no_difference():
+    before, after = chain(1), chain(1)
+    ops_of(before)[0].input_names = ("lstm.kernel",)
+    ops_of(after)[0].input_names = ("lstm_1.kernel",)
+    assert not diff(before, after)
+
+
 def test_symbols_may_be_renamed_but_not_swapped_or_fixed():
     def graph(*shape):
         builder = GraphBuilder()
