@@ -13,6 +13,7 @@ import typer
 
 from exporter.api.exporting import export_to_tensorboard
 from exporter.cli import cuts, models
+from exporter.cli.code import code_reference
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
 from exporter.errors import ModelRunError
@@ -86,7 +87,7 @@ def _run_names(arguments: list[str]) -> list[str]:
 
 
 def _candidates(argument: str) -> list[str]:
-    if reference := models.code_reference(argument):
-        return [reference["name"], f"{PurePath(reference['module']).name}.{reference['name']}"]
+    if reference := code_reference(argument):
+        return [reference.name, f"{PurePath(reference.module).name}.{reference.name}"]
     path = PurePath(os.path.abspath(argument))
     return [path.stem or "model", path.name, f"{path.parent.name}-{path.stem}"]

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import os
 import re
 import sys
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Annotated, Any
 
 import typer
 
 from exporter.api.reading import read
+from exporter.cli.code import code_reference, loaded
 from exporter.cli.terminal import working
-from exporter.errors import ExportError, ModelNotFoundError, ModelRunError, UsageError
+from exporter.errors import UsageError
 from exporter.ir import Graph
-from exporter.readers.support.calls import InputSpec, required_arguments
+from exporter.readers.support.calls import InputSpec
 
 MODEL_HELP = "A model's file, directory or URL, or Python code as package.module:callable."
 _PANEL = "Reading the model"
@@ -48,7 +47,6 @@ Strict = Annotated[
     bool, typer.Option("--strict", help="Treat warnings as errors.", rich_help_panel=_PANEL)
 ]
 
-_REFERENCE = re.compile(r"(?P<module>.+\.py|\w+(\.\w+)*):(?P<name>[^\W\d]\w*(\.\w+)*)")
 _INPUT = re.compile(
     r"((?P<name>\w+)=)?(?P<shape>scalar|\d{1,12}([x,]\d{1,12})*)(:(?P<dtype>\w+))?", re.IGNORECASE
 )
@@ -69,10 +67,13 @@ def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
     """Return the graph of one `MODEL` argument."""
     inputs, kwargs = _parse_inputs(flags.inputs or [])
     options.update(map(_parse_option, flags.options or []))
-    with working(f"Reading {argument}"):
-        model: Any = argument
-        if reference := code_reference(argument):
-            model = _load(reference["module"], reference["name"])
+    reference = code_reference(argument)
+    with (
+        working(f"Reading {argument}"),
+        redirect_stdout(sys.stderr),  # What the user's code prints is not our result.
+        loaded(reference) if reference else nullcontext(argument) as found,
+    ):
+        model: Any = found
         if _comes_with_inputs(model):
             model, own_inputs, *own_kwargs = model
             if not flags.inputs:
@@ -80,11 +81,6 @@ def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
         return read(
             model, inputs, kwargs=kwargs, format=flags.format, strict=flags.strict, **options
         )
-
-
-def code_reference(argument: str) -> re.Match[str] | None:
-    """Match an argument that names Python code. A file of that name comes first."""
-    return None if os.path.exists(argument) else _REFERENCE.fullmatch(argument)
 
 
 def _comes_with_inputs(built: Any) -> bool:
@@ -117,27 +113,3 @@ def _parse_option(text: str) -> tuple[str, Any]:
     if name in inspect.signature(read).parameters:
         raise UsageError(f"{name!r} is not an option of any format. See tbexport --help.")
     return name, _FLAG_VALUES.get(value.lower(), value) if has_value else True
-
-
-def _load(module: str, name: str) -> Any:
-    """Import the user's object. A class, or a function of no arguments, is called to build it."""
-    folder, importable = os.path.split(module.removesuffix(".py"))
-    sys.path.insert(0, os.path.abspath(folder))
-    try:
-        found = attrgetter(name)(importlib.import_module(importable))
-    except Exception as error:
-        raise ModelNotFoundError(
-            f"Cannot load {module}:{name} ({type(error).__name__}: {error}). "
-            "Check the name, and that Python can import it from this directory."
-        ) from error
-    if not (inspect.isclass(found) or (inspect.isroutine(found) and not required_arguments(found))):
-        return found
-    try:
-        return found()
-    except ExportError:
-        raise
-    except Exception as error:
-        raise ModelRunError(
-            f"{module}:{name}() raised {type(error).__name__}: {error}. "
-            "Name a function that takes no arguments and returns the model."
-        ) from error

@@ -51,7 +51,7 @@ def working(description: str) -> Iterator[None]:
         TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=False,
         disable=not sys.stderr.isatty(),
     ) as progress:
         progress.add_task(printable(description))

@@ -151,7 +151,7 @@ def deserialize(data: bytes) -> Graph:
         if _INT(document["version"]) > VERSION:
             raise UnsupportedModelError(
                 f"The graph is stored in version {document['version']} of our format, and this "
-                f"release reads up to version {VERSION}. Upgrade: pip install --upgrade tbexport"
+                f"release reads up to version {VERSION}. Upgrade tbexport."
             )
         graph = _graph(document)
         validate(graph)
@@ -162,8 +162,8 @@ def deserialize(data: bytes) -> Graph:
 
 def _unpack(data: bytes) -> bytes:
     unpacker = zlib.decompressobj()
-    text = unpacker.decompress(data, limits.UNPACKED_BYTES.most + 1)
-    limits.UNPACKED_BYTES.check(len(text), "The stored graph")
+    text = unpacker.decompress(data, limits.TEXT_BYTES.most + 1)
+    limits.TEXT_BYTES.check(len(text), "The stored graph")
     if not unpacker.eof:
         raise ValueError("the compressed graph is cut short")
     return text

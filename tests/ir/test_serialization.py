@@ -62,7 +62,7 @@ def test_a_later_version_says_to_upgrade():
 
 
 def test_unpacking_stops_at_the_limit(monkeypatch):
-    monkeypatch.setattr(limits, "UNPACKED_BYTES", replace(limits.UNPACKED_BYTES, most=100))
+    monkeypatch.setattr(limits, "TEXT_BYTES", replace(limits.TEXT_BYTES, most=100))
     with pytest.raises(LimitError):
         deserialize(serialize(chain(1)))
 

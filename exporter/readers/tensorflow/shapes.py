@@ -23,7 +23,7 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request) -> None:
             return
         remedy = f"The graph stores no shapes. With TensorFlow installed, {_OPTION}."
     elif importlib.util.find_spec("tensorflow") is None:
-        remedy = "Inferring shapes needs TensorFlow: pip install 'tbexport[tensorflow]'."
+        remedy = "Inferring shapes needs TensorFlow: pip install tensorflow."
     else:
         try:
             _infer(graph, graph_def)
