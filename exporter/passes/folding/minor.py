@@ -56,11 +56,12 @@ def _side_work(skeleton: Skeleton) -> set[Node] | None:
             main.add(node)
     if not main:
         return None
+    read = {producer for node in skeleton.graph.nodes for producer in node.producers()}
     return {
         node
         for node in skeleton.graph.nodes
         if node.kind is NodeKind.OP and node not in main and not node.mark
-        if node.category is not Category.CONTROL or not node.outputs
+        if node.category is not Category.CONTROL or node not in read
     }
 
 

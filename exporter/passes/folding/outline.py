@@ -44,6 +44,8 @@ class Link:
     target: Part
     use: Use
     values: dict[Value, None] = field(default_factory=dict)
+    closes_loop: bool = True
+    """Whether every one of the edges runs against the flow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,7 @@ class _PartBuilder:
 def _links(skeleton: Skeleton, places: dict[Node, Part]) -> list[Link]:
     """Join the boxes. Where data flows anyway, a shape or an order that goes along is left out."""
     links: dict[tuple[Part, Part, Use], Link] = {}
+    earlier: set[Node] = set()
     for node in skeleton.graph.nodes:
         uses = zip(node.inputs, node.input_names, strict=True)
         edges: list[tuple[Node, Use, Value | None]] = [
@@ -118,8 +121,10 @@ def _links(skeleton: Skeleton, places: dict[Node, Part]) -> list[Link]:
             key = places[producer], places[node], use
             if key[0] is not key[1] or (producer is node and use is not Use.NEXT):
                 link = links.setdefault(key, Link(*key))
+                link.closes_loop &= producer not in earlier
                 if value:
                     link.values[value] = None
+        earlier.add(node)
     return [
         link
         for link in links.values()

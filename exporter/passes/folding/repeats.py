@@ -55,8 +55,14 @@ def leaves(box: Box) -> Iterator[Node]:
     """Yield the nodes in a box, in an order that depends only on the tree's form."""
     if box.node:
         yield box.node
+        return
     for scope in box.scopes():
         yield from (child.node for child in scope.children if child.node)
+
+
+def _is_read(block: list[Box], after: list[Box]) -> bool:
+    members = set(block)
+    return any(not members.isdisjoint(box.reads) for box in after)
 
 
 def _positions(boxes: list[Box]) -> _Block:
@@ -135,7 +141,7 @@ class _Finder:
                 period = again - start
                 if again + period > len(row) or period > _LONGEST_PERIOD:
                     break
-                if covered < 2 * period:
+                if covered < 2 * period and _is_read(row[start:again], row[again : again + period]):
                     run = self._run(row, forms, start, period)
                     if len(run) > 1 and len(run) * period > covered:
                         best, covered = run, len(run) * period

@@ -19,10 +19,12 @@ _USES: dict[Use, Attrs] = {
     Use.DATA: {},
     Use.SHAPE: {"style": "dotted", "arrowhead": "empty"},
     Use.CONTROL: {"style": "dashed", "color": FAINT_LINE},
-    Use.NEXT: {"style": "dashed", "constraint": "false"},
+    Use.NEXT: {"style": "dashed"},
 }
+_BACKWARD = {"weight": "1"}
 _USE_LABELS = {Use.SHAPE: "shape", Use.NEXT: "next block"}
 _FORK = {"shape": "point", "width": "0.04", "height": "0.04", "color": LINE, "label": ""}
+_STRONG = "8"
 _SHAPES_LISTED = 2
 
 
@@ -33,12 +35,15 @@ def compact(graph: Graph, depth: int | None, direction: str) -> Picture:
     figures = [painter.figure(part, ()) for part in folded.parts]
     short = abbreviations(value.shape for link in folded.links for value in link.values)
     key = ", ".join(f"{initials} = {name}" for name, initials in short.items())
+    arrows = _straightened(painter.arrows(folded.links, short))
+    loop_starts = (painter.boxes[link.target] for link in folded.links if link.closes_loop)
     return Picture(
         graph={"ranksep": "0.14", "nodesep": "0.3", "newrank": "true"},
         node={"shape": "box", "style": "rounded,filled", "margin": "0.12,0.04", "height": "0.28"},
         edge={"arrowsize": "0.55"},
         figures=figures + painter.palette.legend(),
-        arrows=_straightened(painter.arrows(folded.links, short)),
+        arrows=arrows,
+        first=[*loop_starts, *_joins(arrows)],
         edge_key=key,
     )
 
@@ -47,9 +52,18 @@ def _straightened(arrows: list[Arrow]) -> list[Arrow]:
     """Pull hardest on the edges of an unbranched flow."""
     fans = Counter(arrow.source for arrow in arrows)
     for arrow in arrows:
-        if fans[arrow.source] == 1 and "style" not in arrow.attrs:
-            arrow.attrs["weight"] = "8"
+        if fans[arrow.source] == 1 and arrow.attrs.keys() <= {"arrowhead"}:
+            arrow.attrs["weight"] = _STRONG
     return arrows
+
+
+def _joins(arrows: list[Arrow]) -> list[Figure]:
+    """Return the boxes where edges meet, the last first, to keep skip connections on the left.
+
+    On the right of a cluster, `dot` would bend the labelled edges inside it.
+    """
+    counts = Counter(arrow.target for arrow in reversed(arrows))
+    return [figure for figure, count in counts.items() if count > 1]
 
 
 def _shapes(values: Iterable[Value], short: dict[str, str]) -> str:
@@ -62,7 +76,7 @@ class _Painter:
     def __init__(self, folded: Outline, palette: Palette) -> None:
         self._shared = folded.shared
         self.palette = palette
-        self._boxes: dict[Part, Figure] = {}
+        self.boxes: dict[Part, Figure] = {}
         self._frames: dict[Part, tuple[Figure, ...]] = {}
         """The frames around each box, from the outside in."""
 
@@ -81,24 +95,27 @@ class _Painter:
             attrs["style"] = "filled"
         if part.repeats > 1:
             attrs["peripheries"] = "2"
-        self._boxes[part], self._frames[part] = Figure(attrs), around
-        return self._boxes[part]
+        self.boxes[part], self._frames[part] = Figure(attrs), around
+        return self.boxes[part]
 
     def arrows(self, links: list[Link], short: dict[str, str]) -> list[Arrow]:
         """Draw the links. A tensor's shape is given once, on the first edge that carries it."""
         arrows: list[Arrow] = []
         labelled: set[Value] = set()
         for first, *others in self._bundles(links):
-            source, words = self._boxes[first.source], _USE_LABELS.get(first.use, "")
+            source, words = self.boxes[first.source], _USE_LABELS.get(first.use, "")
             if first.use is Use.DATA and not labelled.issuperset(first.values):
                 labelled.update(first.values)
                 words = _shapes(first.values, short)
-            targets = [self._boxes[link.target] for link in (first, *others)]
+            targets = [self.boxes[link.target] for link in (first, *others)]
             if others:
                 fork = self._fork([first, *others])
                 arrows.append(Arrow(source, fork, words, {"arrowhead": "none"}))
                 source, words = fork, ""
-            arrows += (Arrow(source, each, words, dict(_USES[first.use])) for each in targets)
+            attrs = _USES[first.use] | (_BACKWARD if first.closes_loop else {})
+            arrows += (Arrow(source, each, words, dict(attrs)) for each in targets)
+            if len(others) == 1:  # A branch and its skip connection: stand over the branch.
+                arrows[-2].attrs["weight"] = _STRONG
         return arrows
 
     def _bundles(self, links: list[Link]) -> list[list[Link]]:
@@ -109,7 +126,7 @@ class _Painter:
             entered = next(
                 (each for each in self._frames[link.target] if each not in outside), None
             )
-            is_joinable = entered and link.use is Use.DATA
+            is_joinable = entered and link.use is Use.DATA and not link.closes_loop
             bundles[(entered, frozenset(link.values)) if is_joinable else link].append(link)
         return list(bundles.values())
 

@@ -16,7 +16,7 @@ _REMEDY = (
 )
 NODES = Limit(2_000, "nodes that Graphviz can lay out", _REMEDY)
 EDGES = Limit(4_000, "edges that Graphviz can lay out", _REMEDY)
-SPAN = Limit(20_000, "rows crossed by edges that Graphviz can lay out", _REMEDY)
+SPAN = Limit(6_000, "rows crossed by edges that Graphviz can lay out", _REMEDY)
 SECONDS = 60
 
 _BITMAP = '{graph [dpi=144 size="80,80"]'

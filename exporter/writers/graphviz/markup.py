@@ -20,8 +20,7 @@ def text(
     if len(content) > _LONGEST:
         content = f"{content[: _LONGEST // 2]}…{content[-_LONGEST // 2 :]}"
     lines = textwrap.wrap(content, _LINE) if len(content) > _LINE else [content]
-    # Even in HTML, Graphviz expands \N and its like. It also refuses an element that is empty.
-    markup = "<br/>".join(html.escape(line).replace("\\", "\\\\") for line in lines) or " "
+    markup = "<br/>".join(map(_escape, lines)) or " "  # Graphviz refuses an empty element.
     if bold:
         markup = f"<b>{markup}</b>"
     font = _attributes({"point-size": size, "color": colour})
@@ -43,6 +42,12 @@ def table(rows: Iterable[Iterable[str]], **attrs: object) -> str:
 def label(markup: str) -> str:
     """Return markup as the value of a `label` attribute."""
     return f"<{markup}>"
+
+
+def _escape(line: str) -> str:
+    r"""Even in HTML, Graphviz expands `\N` and its like, and it trips on a `]` that is alone."""
+    escaped = html.escape(line).replace("\\", "\\\\")
+    return escaped if line.strip("] ") else escaped.replace("]", "&#93;")
 
 
 def _attributes(attrs: dict[str, object]) -> str:

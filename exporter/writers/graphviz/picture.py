@@ -37,5 +37,7 @@ class Picture:
     edge: Attrs
     figures: list[Figure] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
+    first: list[Figure] = field(default_factory=list)
+    """Figures to mention first. `dot` opens loops at those, and keeps edges to them on the left."""
     edge_key: str = ""
     """Plain text that explains the arrows' labels."""

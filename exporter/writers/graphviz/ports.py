@@ -13,7 +13,7 @@ from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, Palette
 from exporter.writers.graphviz.picture import Arrow, Figure, Picture
 
-_SIDES = {"TB": "ns", "BT": "sn", "LR": "we", "RL": "ew"}
+_SIDES = {"TB": ("n", "s"), "BT": ("s", "n"), "LR": ("w", "e"), "RL": ("e", "w")}
 """For each direction, the compass points at which edges enter and leave."""
 _VERTICAL = ("TB", "BT")
 _CONTROL = "ctrl"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from graphviz import Digraph
 
-from exporter.writers.graphviz.markup import label, text
+from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, INK, LINE
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
 
@@ -34,7 +34,9 @@ def dot_source(picture: Picture, look: Look) -> str:
         node_attr={**_FONT, **picture.node, **look.node},
         edge_attr={**_EDGE, **picture.edge, **look.edge},
     )
-    ids: dict[Figure, str] = {}
+    ids = {figure: f"n{index}" for index, figure in enumerate(dict.fromkeys(picture.first))}
+    for id in ids.values():
+        dot.node(id)
     if picture.edge_key and look.edge_labels:
         # A frameless cluster has a label of its own, which leaves the graph's to the user.
         key = label(text(picture.edge_key, size=9, colour=FAINT_INK))
@@ -49,7 +51,7 @@ def dot_source(picture: Picture, look: Look) -> str:
 
 def _add_figures(dot: Digraph, figures: list[Figure], ids: dict[Figure, str], look: Look) -> None:
     for figure in figures:
-        ids[figure] = f"{'cluster_' if figure.members else 'n'}{len(ids)}"
+        ids.setdefault(figure, f"{'cluster_' if figure.members else 'n'}{len(ids)}")
         if figure.members:
             cluster = Digraph(ids[figure], graph_attr=figure.attrs)
             _add_figures(cluster, figure.members, ids, look)
@@ -66,7 +68,7 @@ def _add_arrow(dot: Digraph, arrow: Arrow, ids: dict[Figure, str], look: Look) -
             attrs["lhead"] = ids[target]
         target = target.members[0]
     if arrow.label and look.edge_labels:
-        attrs["label"] = label(f" {text(arrow.label)} ")
+        attrs["label"] = label(table([[cell("", width=3), cell(text(arrow.label))]]))
     dot.edge(ids[arrow.source], ids[target], **_unless_in(look.edge, attrs))
 
 
