@@ -19,16 +19,17 @@ def add_outputs(builder: GraphBuilder, results: Iterable[tuple[Scope, Value]]) -
     taken = {node.scope[0] for node in nodes if node.scope and node.kind is not NodeKind.INPUT}
     for node in inputs:
         if node.scope:
-            node.scope = _apart(node.scope, taken, "_in")
+            node.scope = apart(node.scope, taken, "_in")
     taken |= {(*node.scope, node.name)[0] for node in inputs}
     for path, value in results:
         if not path or path[0].isdigit():
             path = ("_".join(("output", *path[:1])), *path[1:])
-        *scope, name = _apart(path, taken, "_out")
+        *scope, name = apart(path, taken, "_out")
         builder.output(name, value, tuple(scope))
 
 
-def _apart(path: Scope, taken: set[str], suffix: str) -> Scope:
+def apart(path: Scope, taken: set[str], suffix: str = "_") -> Scope:
+    """Return a path whose first name is not among those taken."""
     first = path[0]
     while first in taken:
         first += suffix

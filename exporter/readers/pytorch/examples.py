@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from exporter.errors import UsageError
-from exporter.readers.pytorch.structures import is_tensor, replace_leaves
+from exporter.readers.pytorch.structures import find, is_tensor, replace_leaves
 from exporter.readers.pytorch.values import dtype_name
 from exporter.readers.support.calls import InputSpec, call_arguments
 from exporter.readers.support.reader import Request
@@ -53,6 +53,11 @@ def example_arguments(
 
     arguments = call_arguments(signature, request.inputs, request.kwargs)
     return replace_leaves(arguments, prepare)  # type: ignore[no-any-return]
+
+
+def is_on_meta(model: nn.Module | None, arguments: object) -> bool:
+    """Tell whether a call would work out shapes, but no values."""
+    return _is_meta(_device(model)) or any(each.is_meta for _, each in find(arguments, is_tensor))
 
 
 def _device(model: nn.Module | None) -> torch.device | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, MutableMapping
+from collections.abc import Collection, MutableMapping, Sequence
 from typing import NamedTuple
 
 import torch
 
 from exporter.ir import GraphBuilder, Value
 from exporter.readers.pytorch.memory import Region, Write, join_writes, writes_to
+from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.values import storage_of, type_of
 
 
@@ -24,8 +25,8 @@ class _Binding(NamedTuple):
 class Flow:
     """Maps tensors to values."""
 
-    def __init__(self, builder: GraphBuilder) -> None:
-        self._builder = builder
+    def __init__(self, builder: GraphBuilder, probes: Sequence[Probe]) -> None:
+        self._builder, self._probes = builder, probes
         self._bindings: dict[int, _Binding] = {}
         self._writes: MutableMapping[torch.UntypedStorage, list[Write]] = (
             weakref.WeakKeyDictionary()
@@ -64,6 +65,8 @@ class Flow:
         binding = self._bindings[id(tensor)] = _Binding(weakref.ref(tensor), value, time)
         if (storage := storage_of(tensor)) is not None:
             self._views.setdefault(storage, {})[_region(tensor)] = binding
+        for probe in self._probes:
+            probe.holds(tensor, value)
 
     def write(self, tensor: torch.Tensor, value: Value, part: torch.Tensor) -> None:
         """Say that a tensor holds a value because `part`, itself or a view of it, was changed."""

@@ -11,10 +11,8 @@ from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Category, Graph, Node
 from exporter.ir.tensors import element_count
 from exporter.readers.pytorch.stack import Place, variables
-from exporter.readers.pytorch.vocabulary import words
+from exporter.readers.pytorch.vocabulary import UNINITIALISED
 from exporter.readers.support.unknowns import name_some
-
-_UNINITIALISED = words("empty empty_like empty_strided new_empty new_empty_strided")
 
 
 class Gaps:
@@ -52,7 +50,7 @@ class Gaps:
         origins: dict[Node, Node] = {}
         found: dict[Node, None] = {}
         for node in graph.nodes:
-            if node.op in _UNINITIALISED:
+            if node.op in UNINITIALISED:
                 if element_count(node.outputs[0].shape):
                     origins[node] = node
                 continue

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +12,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from exporter.errors import ExportError, ModelRunError
+from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph
-from exporter.readers.pytorch.examples import example_arguments, with_declared_inputs
+from exporter.readers.pytorch.examples import example_arguments, is_on_meta, with_declared_inputs
+from exporter.readers.pytorch.failures import run_error
 from exporter.readers.pytorch.modules import class_name, unwrapped
+from exporter.readers.pytorch.probes.finiteness import NanFinder
+from exporter.readers.pytorch.probes.gradients import Gradients
+from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
 from exporter.readers.pytorch.recorder import Recorder
 from exporter.readers.pytorch.script import (
     Interpreter,
@@ -24,13 +27,14 @@ from exporter.readers.pytorch.script import (
     raised_in_interpreter,
     signature_of,
 )
-from exporter.readers.pytorch.stack import is_users_file
 from exporter.readers.pytorch.state import preserved
 from exporter.readers.pytorch.structures import find, is_module, is_tensor, modules_in, named_by
 from exporter.readers.pytorch.values import spell_type
 from exporter.readers.support.calls import argument_names, missing_inputs, required_arguments
 from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import name_some
+
+_PROBES = {"profile": Timer, "find_nan": NanFinder, "gradients": Gradients}
+_NEED_VALUES = ("profile", "find_nan")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +54,13 @@ class _Target:
 def read(model: Any, request: Request) -> Graph:
     """Return the graph of a module, method or function."""
     target = _target(model)
+    graph = _capture_with_inputs(target, request)
+    if request.options.get("profile"):  # That was the warm-up.
+        return with_median_times([_capture_with_inputs(target, request) for _ in range(RUNS)])
+    return graph
+
+
+def _capture_with_inputs(target: _Target, request: Request) -> Graph:
     if request.inputs is not None or request.kwargs:
         return _capture_somehow(target, request)
     if target.is_whole and (declared := with_declared_inputs(target.module, request)):
@@ -88,15 +99,23 @@ def _target(model: Any) -> _Target:
 
 def _capture_somehow(target: _Target, request: Request) -> Graph:
     """Call the model in the way that shows most and costs least, or else just as it is."""
+    # Saving activations takes many times the memory, so that is done only for the backward pass.
+    mode = torch.inference_mode(False) if request.options.get("gradients") else torch.no_grad()
     try:
-        with torch.no_grad():  # Saving activations would take many times the memory.
+        with mode:
             return _capture(target, request, interprets=True)
     except ModelRunError as error:
         cause = error.__cause__
         takes_gradients = "grad" in str(cause) and torch.is_grad_enabled()
         if not (takes_gradients or (cause and raised_in_interpreter(cause))):
             raise
-    return _capture(target, request, interprets=False)
+        first = error
+    try:
+        return _capture(target, request, interprets=False)
+    except ModelRunError as error:
+        if str(cause) != str(error.__cause__):
+            raise
+    raise first  # The same fault, seen with more of its scopes.
 
 
 def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
@@ -105,7 +124,9 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         named = dict(zip(argument_names(target.signature, len(args)), args, strict=True)) | kwargs
         reachable = [named, target.module, *_reachable(target.function)]
         snapshot.keep(reachable)
-        recorder = Recorder(target.name, target.module, snapshot)
+        _refuse_without_values(target, named, request)
+        probes = [probe() for option, probe in _PROBES.items() if request.options.get(option)]
+        recorder = Recorder(target.name, target.module, snapshot, probes)
         recorder.add_inputs(named)
         described = [f"{'.'.join(path)}: {spell_type(x)}" for path, x in find(named, is_tensor)]
         interpreter = Interpreter(recorder.stack) if interprets else None
@@ -114,6 +135,7 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         function = target.function
         if interpreter and isinstance(function, torch.ScriptMethod):
             function = interpreter.method(target.module, function.name)
+        failure = None
         with warnings.catch_warnings(), recorder.recording():
             warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
             try:
@@ -121,10 +143,24 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
             except ExportError:
                 raise
             except Exception as error:
-                raise _run_error(target, described, error, recorder) from error
+                failure = recorder.explain(error)
+        if failure:
+            is_partial = bool(request.options.get("partial"))
+            refusal = run_error(target.name, described, failure, is_partial)
+            refusal.graph = recorder.finish_at(failure, request.warn) if is_partial else None
+            raise refusal from failure.error
         if target.is_whole:
             recorder.add_unused_parameters(target.module)
         return recorder.finish(result, request.warn)
+
+
+def _refuse_without_values(target: _Target, arguments: object, request: Request) -> None:
+    for option in _NEED_VALUES:
+        if request.options.get(option) and is_on_meta(target.module, arguments):
+            raise UsageError(
+                f"{target.name} is on the meta device, where nothing is computed, so {option!r} "
+                "has nothing to measure. Use real weights and inputs, or leave the option out."
+            )
 
 
 def _open_up(model: nn.Module, interpreter: Interpreter | None) -> None:
@@ -144,23 +180,3 @@ def _reachable(function: Any) -> list[Any]:
         return [getattr(function, "__self__", function)]
     inner = _reachable(function.__wrapped__) if hasattr(function, "__wrapped__") else []
     return [*inner, *(module for _, module in modules_in(named_by(function)))]
-
-
-def _run_error(
-    target: _Target, inputs: list[str], error: Exception, recorder: Recorder
-) -> ModelRunError:
-    frames = list(traceback.walk_tb(error.__traceback__))
-    where = ""
-    if scope := recorder.stack.locate(frames[-1][0]).call.scope:
-        where += f" in {'/'.join(scope)}"
-    if users := [each for each in frames if is_users_file(each[0].f_code.co_filename)]:
-        where += f" at {users[-1][0].f_code.co_filename}:{users[-1][1]}"
-    lines = [f"{target.name} raised {type(error).__name__}{where}: {error}"]
-    remedy = "Check that the model runs on these inputs."
-    if recorder.failure and recorder.failure[0] is error:
-        call = recorder.failure[1]
-        lines.append(f"The failing op is {call.op}({', '.join(map(spell_type, call.tensors))}).")
-        if "meta" in str(error).lower() and any(each.is_meta for each in call.tensors):
-            remedy = "Tensors on the meta device have no values: use real weights for this model."
-    lines.append(f"The inputs were {name_some(inputs) or 'without tensors'}. {remedy}")
-    return ModelRunError("\n".join(lines))

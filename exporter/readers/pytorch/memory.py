@@ -10,6 +10,8 @@ import numpy as np
 
 from exporter.ir import Category, GraphBuilder, Value
 
+VIEW_WRITE = "view_write"
+
 _EFFORT = 10_000
 _ADDRESS = 4096  # Any address will do: NumPy only does arithmetic on it.
 
@@ -49,7 +51,7 @@ def join_writes(builder: GraphBuilder, stale: Value, writes: list[Value]) -> Val
     if not writes:
         return stale
     last = writes[-1].producer
-    node = builder.node("view_write", "", last.scope, [stale, *writes], category=Category.MOVEMENT)
+    node = builder.node(VIEW_WRITE, "", last.scope, [stale, *writes], category=Category.MOVEMENT)
     node.source, node.step = last.source, last.step
     return node.add_output(stale.dtype, stale.shape)
 

@@ -135,6 +135,8 @@ def operator_for(
     if not (names and names[-1][0] == "*"):
         rest = range(len(names), len(types))
         names = (*names[: len(types)], *(_name_by_type(types[index], index) for index in rest))
+    if len({*names, *keywords}) < len(names) + len(keywords):  # One would replace another.
+        names = tuple(f"arg{index}" for index in range(len(types)))
     return Operator(op, category_of(op), names, _written(op, names or keywords, schema))
 
 
@@ -174,7 +176,8 @@ def _best_overload(
             for each in positional[len(types) :]
             if not each.has_default_value() and argument_name(each.name) not in keywords
         ]
-        misfits = len(missing) + sum(map(_misfits, positional, types))
+        given_twice = set(names[: len(types)]).intersection(keywords)
+        misfits = len(missing) + len(given_twice) + sum(map(_misfits, positional, types))
         if misfits < fewest:
             best, fewest = (schema, tuple(names)), misfits
     return best

@@ -17,7 +17,7 @@ def drop_internal_checks(graph: Graph, internal: set[Node], tests: set[Node]) ->
     doomed = tests | {node for node in internal if not node.inputs}
     kept = []
     for node in reversed(graph.nodes):
-        if node in doomed and not readers[node] and not _reads_weights(node):
+        if node in doomed and not readers[node] and not (node.mark or _reads_weights(node)):
             readers.subtract(node.producers())
             doomed.update(internal.intersection(node.producers()))
         else:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
@@ -13,19 +14,21 @@ import torch
 from torch import nn
 from torch._C import DisableTorchFunction
 
-from exporter.ir import Graph, GraphBuilder, Node, Value
+from exporter.ir import Graph, GraphBuilder, Mark, Node, Value
 from exporter.readers.pytorch.boundary import add_outputs
 from exporter.readers.pytorch.escapes import ESCAPES, TESTS, Escapes
+from exporter.readers.pytorch.failures import Failure, explain
 from exporter.readers.pytorch.flow import Flow
 from exporter.readers.pytorch.gaps import Gaps
 from exporter.readers.pytorch.interception import CONTROL_FLOW_CODE, intercepting
 from exporter.readers.pytorch.invocations import Invocation, tensors_in
 from exporter.readers.pytorch.modules import ModuleIndex
+from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.pruning import drop_internal_checks
 from exporter.readers.pytorch.sources import add_source
 from exporter.readers.pytorch.stack import CallStack, Place
 from exporter.readers.pytorch.structures import find, is_tensor
-from exporter.readers.pytorch.values import literal, physical, type_of
+from exporter.readers.pytorch.values import literal, physical, spell_type, type_of
 from exporter.reporting import Warn
 
 _MOST_GUESSES = 1000
@@ -48,18 +51,23 @@ class Keeper(Protocol):
 class Recorder:
     """Records one call: `add_inputs`, then the call inside `recording`, then `finish`."""
 
-    def __init__(self, name: str, model: nn.Module | None, keeper: Keeper | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: nn.Module | None,
+        keeper: Keeper | None = None,
+        probes: Sequence[Probe] = (),
+    ) -> None:
         self._builder = GraphBuilder(name)
-        self._keeper = keeper
+        self._keeper, self._probes = keeper, probes
         self._index = ModuleIndex(keeper.keep if keeper else None)
         self.stack = CallStack(model, self._index)
-        self._flow = Flow(self._builder)
+        self._flow = Flow(self._builder, probes)
         self._escapes = Escapes()
         self._gaps = Gaps()
         self._internal: set[Node] = set()
         self._guesses: Counter[str | None] = Counter()
-        self.failure: tuple[Exception, Invocation] | None = None
-        """The last op that raised."""
+        self._last_failed_op: Failure | None = None
 
     def add_inputs(self, arguments: Mapping[str, Any]) -> None:
         """Add an input for each tensor in the arguments, which are given by name."""
@@ -96,8 +104,34 @@ class Recorder:
         graph = self._builder.graph
         for warning in (*self._escapes.warnings(graph), *self._gaps.warnings(graph)):
             warn(warning)
-        drop_internal_checks(graph, self._internal, self._escapes.internal_tests())
-        return graph
+        return self._close(warn)
+
+    def explain(self, error: Exception) -> Failure:
+        """Return where an exception came from. Ask while still recording."""
+        return explain(error, self._last_failed_op, self.stack)
+
+    def finish_at(self, failure: Failure, warn: Warn) -> Graph:
+        """Add a node for what failed, in place of outputs, and return the graph."""
+        place, error = failure.place, failure.error
+        if failure.call:
+            node = self._add_node(failure.call, place)
+        else:
+            node = self._builder.node("raise", "", place.call.scope)
+            known = [physical(each) for _, each in failure.tensors if physical(each) in self._flow]
+            node.control_inputs = tuple({self._flow.read(each).producer: 0 for each in known})
+            self._describe(node, place)
+        node.mark = Mark.FAILED
+        node.attrs["error"] = f"{type(error).__name__}: {error}"
+        node.attrs["input_shapes"] = tuple(
+            f"{name}: {spell_type(tensor)}" for name, tensor in failure.tensors
+        )
+        return self._close(warn)
+
+    def _close(self, warn: Warn) -> Graph:
+        for probe in self._probes:
+            probe.finish(self._builder, warn)
+        drop_internal_checks(self._builder.graph, self._internal, self._escapes.internal_tests())
+        return self._builder.graph
 
     def _handle(
         self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType
@@ -109,10 +143,14 @@ class Recorder:
             call = Invocation(function, args, kwargs)
             self._prepare(call, place)
             is_guess = self._must_guess(call, place)
+        run = functools.partial(function, *args, **kwargs)
+        for probe in self._probes:
+            run = functools.partial(probe.run, call, run)
         try:
-            result = False if is_guess else function(*args, **kwargs)
+            result = False if is_guess else run()
         except Exception as error:
-            self.failure = (error, call)
+            tensors = [each for each in call.operands(self._escapes) if is_tensor(each[1])]
+            self._last_failed_op = Failure(error, place._replace(user=place.source), call, tensors)
             raise
         if place.is_muted:
             return result
@@ -127,13 +165,14 @@ class Recorder:
 
     def _prepare(self, call: Invocation, place: Place) -> None:
         """Do what must be done while the operands are as they were."""
+        changing = call.may_write()
         if self._keeper:
             for tensor in call.tensors:
                 if tensor not in self._flow:
                     self._keeper.keep(tensor)
-            for tensor in call.may_write():
+            for tensor in changing:
                 self._keeper.before_write(tensor)
-        for tensor in call.written:
+        for tensor in changing:
             if tensor not in self._flow and not place.is_muted:
                 self._read(tensor, place)
 
@@ -148,6 +187,7 @@ class Recorder:
             node = self._add_node(call, place)
             node.add_output(*(("bool", ()) if call.op in TESTS else type_of(call.tensors[0])))
             self._escapes.add(node, result, place, is_guess)
+            self._ran(node)
 
     def _record(self, call: Invocation, result: Any, place: Place) -> Any:
         """Add the node for an op that ran, if it did anything. Return what its caller gets."""
@@ -172,7 +212,12 @@ class Recorder:
                 self._flow.bind(tensor, value)
             if not (tensor.is_cpu or tensor.is_meta):
                 node.device = str(tensor.device)
+        self._ran(node)
         return result
+
+    def _ran(self, node: Node) -> None:
+        for probe in self._probes:
+            probe.ran(node)
 
     def _is_literal(self, call: Invocation) -> bool:
         if call.op == "lift_fresh":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -52,7 +52,12 @@ def type_of(tensor: torch.Tensor) -> tuple[str, Shape]:
         return dtype, None
     if tensor.is_nested:
         return dtype, tuple(_regular_size(tensor, axis) for axis in range(tensor.dim()))
-    return dtype, tuple([size if type(size) is int else str(size) for size in tensor.shape])
+    return dtype, shape_from(tensor.shape)
+
+
+def shape_from(sizes: Iterable[int | torch.SymInt]) -> Shape:
+    """Return a shape, in which a symbolic size is spelled out."""
+    return tuple([size if type(size) is int else str(size) for size in sizes])
 
 
 def spell_type(tensor: torch.Tensor) -> str:

@@ -18,6 +18,8 @@ RESHAPES_IN_PLACE = words(
 )
 """These change a tensor, but none of its elements."""
 
+UNINITIALISED = words("empty empty_like empty_strided new_empty new_empty_strided")
+
 TEMPLATES = {
     **dict.fromkeys(("to", "type_as", "view_as", "reshape_as", "expand_as"), "other"),
     "new_tensor": "input",

@@ -281,3 +281,16 @@ def test_work_handed_to_another_thread_is_a_warning():
 
     with pytest.warns(IncompleteGraphWarning, match="thread"):
         read(model_of(forward, **linears("a")), X)
+
+
+@pytest.mark.parametrize(
+    "repeat",
+    [
+        lambda x: torch.repeat_interleave(x, repeats=2, dim=0),
+        lambda x: x.repeat_interleave(repeats=2),
+        lambda x: x.repeat_interleave(repeats=torch.tensor(2)),
+    ],
+)
+def test_a_keyword_never_replaces_an_operand(repeat):
+    node = only(with_op(read(repeat, X), "repeat_interleave"))
+    assert (node.input_names[0], operands(node)[0]) == ("input", "x")

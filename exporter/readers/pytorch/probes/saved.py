@@ -1,0 +1,76 @@
+"""Which values of the forward pass autograd saved for a step of the backward pass."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from exporter.ir import Node, Value
+from exporter.readers.pytorch.values import storage_of
+
+_RAW = "_raw_saved_"
+"""Unlike `_saved_`, these attributes run no hook, and so recompute no checkpoint."""
+
+
+class _Held(NamedTuple):
+    value: Value
+    layout: tuple[Any, ...]
+    version: int
+
+
+class SavedValues:
+    """Knows a saved tensor by its memory, since an op often saves a view of its operand."""
+
+    def __init__(self) -> None:
+        self._held: dict[Value, tuple[object, _Held]] = {}
+        self._at: dict[object, list[_Held]] = defaultdict(list)
+
+    def add(self, tensor: torch.Tensor, value: Value) -> None:
+        """Note that a tensor holds a value now."""
+        if (start := _start(tensor)) and value not in self._held:
+            held = _Held(value, _layout(tensor), tensor._version)
+            self._held[value] = (start, held)
+            self._at[start].append(held)
+
+    def read_by(self, function: Any, forward: Node | None) -> dict[str, Value]:
+        """Return, by autograd's names, what a function saved that is a value of the graph."""
+        own = [*forward.inputs, *forward.outputs] if forward else []
+        nearby = defaultdict(list)
+        for start, held in (self._held[value] for value in own if value in self._held):
+            nearby[start].append(held)
+        options = self._at if isinstance(function, BackwardCFunction) else nearby
+        found = {}
+        for name, tensor in _saved_by(function):
+            current = [
+                each for each in options.get(_start(tensor), ()) if each.version == tensor._version
+            ]
+            same = [each for each in current if each.layout == _layout(tensor)]
+            if matches := same or current:
+                found[name] = matches[0].value
+        return found
+
+
+def _saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    for attribute in dir(function):
+        if attribute.startswith(_RAW):
+            name, saved = attribute.removeprefix(_RAW), getattr(function, attribute)
+            is_list = isinstance(saved, tuple)
+            for position, each in enumerate(saved if is_list else [saved]):
+                if isinstance(tensor := getattr(each, "data", None), torch.Tensor):
+                    yield f"{name}_{position}" if is_list else name, tensor
+
+
+def _start(tensor: torch.Tensor) -> tuple[StorageWeakRef, int] | None:
+    storage = storage_of(tensor)
+    if storage is None or tensor.is_nested or tensor.is_inference():
+        return None
+    return StorageWeakRef(storage), tensor.storage_offset()
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype
