@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from collections.abc import Mapping
 
 from exporter.errors import ExportError, UnsupportedModelError
+from exporter.readers.support.archives import is_zip, member_names
 from exporter.readers.support.calls import missing_inputs
 from exporter.readers.support.files import ModelFile
 from exporter.readers.support.reader import Request
@@ -77,17 +77,14 @@ def _known_cause(file: ModelFile) -> str | None:
     for pattern, cause in _TEXT_SIGNATURES:
         if re.match(pattern, file.head, re.IGNORECASE):
             return cause
-    return _archive_cause(file) if file.data[:4] == b"PK\x03\x04" else None
+    return _archive_cause(file) if is_zip(file) else None
 
 
 def _archive_cause(file: ModelFile) -> str:
-    try:
-        with zipfile.ZipFile(file.stream) as archive:
-            members = archive.namelist()
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+    if not (members := member_names(file)):
         return "is a truncated or damaged zip archive. Download or save it again."
     if any(member.endswith(".pkl") for member in members):
         return _PICKLE
-    if members and all(member.endswith(".npy") for member in members):
+    if all(member.endswith(".npy") for member in members):
         return f"is a NumPy archive, which holds weights but no graph. {_BUILD_IT}"
     return _UNPACK

@@ -17,10 +17,11 @@ from exporter.readers.support.files import ModelFile
 from exporter.readers.support.long_literals import text_without_long_literals
 from exporter.readers.support.reader import Request
 from exporter.readers.support.schemas import message_class
+from exporter.readers.support.text_messages import parse_text_message
 from exporter.readers.support.wire import parse_without_weights
 
 _DTYPE_LINE = re.compile(r"^([ \t]*)dtype: *(DT_\w+)", re.MULTILINE)
-_TEXT_ERRORS = (text_format.ParseError, RecursionError, MalformedError)
+_TEXT_ERRORS = (text_format.ParseError, ValueError, MalformedError)
 
 
 def read_air(file: ModelFile, request: Request) -> Graph:
@@ -62,7 +63,7 @@ def _read_binary(file: ModelFile, request: Request, start: int, end: int) -> Gra
 
 
 def _parse_text(text: str, message: str) -> Any:
-    return text_format.Merge(text, _message(message)(), allow_unknown_field=True)
+    return parse_text_message(text, _message(message)())
 
 
 def _message(name: str) -> Any:

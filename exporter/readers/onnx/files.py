@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -19,7 +20,9 @@ from exporter.readers.onnx.protos import MalformedError
 from exporter.readers.onnx.recognition import COMMENT_LINE, encoding_of
 from exporter.readers.support import wire
 from exporter.readers.support.files import ModelFile
+from exporter.readers.support.nesting import limited_nesting
 from exporter.readers.support.reader import Request
+from exporter.readers.support.text_messages import parse_text_message
 
 _PAYLOADS = {
     "TensorProto": (
@@ -37,10 +40,11 @@ _PARSE_ERRORS = (
     text_format.Error,
     json_format.Error,
     onnx.parser.ParseError,
-    # How exceptions of the C++ parser arrive, and nesting too deep for the Python ones:
+    # How exceptions of the C++ parser arrive, and JSON values of the wrong type:
     IndexError,
     OverflowError,
     RuntimeError,
+    TypeError,
     ValueError,
 )
 _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
@@ -64,13 +68,21 @@ def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.Mod
             case "syntax":
                 return _parse_syntax(file.text())
             case "textproto":
-                return text_format.Parse(file.text(), onnx.ModelProto(), allow_unknown_field=True)
+                return parse_text_message(file.text(), onnx.ModelProto())
             case "json":
-                return json_format.Parse(file.text(), onnx.ModelProto(), ignore_unknown_fields=True)
+                return _parse_json(file.text())
             case _:
                 return wire.parse_without_weights(onnx.ModelProto, file.data, payloads)
     except _PARSE_ERRORS as error:
         raise _damaged(file, error) from error
+
+
+def _parse_json(text: str) -> onnx.ModelProto:
+    limits.NODES.check(text.count('"opType"') + text.count('"op_type"'))
+    with limited_nesting():
+        return json_format.ParseDict(
+            json.loads(text), onnx.ModelProto(), ignore_unknown_fields=True
+        )
 
 
 def _parse_syntax(text: str) -> onnx.ModelProto:
@@ -86,4 +98,4 @@ def _parse_syntax(text: str) -> onnx.ModelProto:
 def _damaged(file: ModelFile, error: Exception) -> DamagedModelError:
     detail = error.args[0] if error.args else error
     text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-    return file.damaged("an ONNX model", " ".join(text.split()))
+    return file.damaged("an ONNX model", text)

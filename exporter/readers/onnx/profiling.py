@@ -17,6 +17,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from exporter.errors import ExportWarning, MissingDependencyError, ModelRunError, UsageError
 from exporter.ir import Graph, Measurement, Node, NodeKind
 from exporter.ir.tensors import format_shape
+from exporter.ir.text import printable
 from exporter.readers.onnx import protos
 from exporter.readers.onnx.conversion import Conversion
 from exporter.readers.onnx.declared import Trust
@@ -67,7 +68,7 @@ def _feeds(graph: Graph, request: Request) -> dict[str, Any]:
         given.update(zip([*inputs, "(one more)"], ordered, strict=False))
     if unknown := [name for name in given if name not in inputs]:
         raise UsageError(
-            f"The model has no input {name_some(unknown)}. It has: {', '.join(inputs)}."
+            f"The model has no input {name_some(unknown)}. It has: {printable(', '.join(inputs))}."
         )
     return {name: _array(node, given.get(name), request) for name, node in inputs.items()}
 
@@ -123,8 +124,9 @@ def _run(model: ModelProto, folder: str | None, feeds: dict[str, Any]) -> list[d
             for _ in range(1 + _RUNS):
                 session.run(None, feeds)
         except Exception as error:  # onnxruntime's errors have no common base.
+            cause = printable(" ".join(str(error).split()))
             raise ModelRunError(
-                f"onnxruntime could not run the model: {str(error).strip()} Check the inputs, and "
+                f"onnxruntime could not run the model: {cause} Check the inputs, and "
                 "that external data lies beside a local model file. Or export without profiling."
             ) from error
         return list(json.loads(Path(session.end_profiling()).read_bytes()))

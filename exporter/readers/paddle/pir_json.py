@@ -10,6 +10,7 @@ from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import shape_of
 from exporter.readers.paddle.ops import MalformedError
 from exporter.readers.paddle.pir import Block, Op, Result
+from exporter.readers.support.nesting import limited_nesting
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
 _DTYPES = {
@@ -32,8 +33,9 @@ _LARGEST_INTEGER = (1 << 63) - 1
 def main_block(text: str) -> Block:
     """Parse a program. Raises `MalformedError`."""
     try:
-        return _block(json.loads(text)["program"]["regions"][0]["blocks"][0], depth=0)
-    except (ValueError, RecursionError) as error:
+        with limited_nesting():
+            return _block(json.loads(text)["program"]["regions"][0]["blocks"][0], depth=0)
+    except ValueError as error:
         raise MalformedError(error) from error
     except (LookupError, TypeError, AttributeError) as error:
         raise MalformedError(f"its JSON is not laid out as a program's: {error!r}") from error
@@ -41,6 +43,7 @@ def main_block(text: str) -> Block:
 
 def _block(block: Any, depth: int) -> Block:
     limits.NESTING.check(depth)
+    limits.NODES.check(len(block["ops"]))
     arguments = [Result(_integer(each["#"]), _tensors(each["TT"])) for each in block["args"]]
     return Block([_op(op, depth) for op in block["ops"]], arguments)
 

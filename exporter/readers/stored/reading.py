@@ -5,6 +5,7 @@ from __future__ import annotations
 from exporter.errors import ModelNotFoundError, UnsupportedModelError, UsageError
 from exporter.ir import Graph
 from exporter.ir.serialization import deserialize
+from exporter.ir.text import printable
 from exporter.readers.stored.logs import Export, exports, runs_below
 from exporter.readers.support.files import ModelFile
 from exporter.readers.support.reader import Request
@@ -28,7 +29,9 @@ def read_log(log: ModelFile, request: Request) -> Graph:
         case runs:
             listed = [*runs[:_RUNS_NAMED], "..."] if runs[_RUNS_NAMED:] else runs
             raise UsageError(
-                "\n    ".join([f"{log} holds {len(runs):,} runs. Pass one of them:", *listed])
+                "\n    ".join(
+                    [f"{log} holds {len(runs):,} runs. Pass one of them:", *map(printable, listed)]
+                )
             )
 
 

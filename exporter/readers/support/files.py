@@ -16,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from exporter import limits
 from exporter.errors import DamagedModelError, ModelNotFoundError
+from exporter.ir.text import printable
 from exporter.locations import locate
 
 _HEAD_BYTES = 1 << 16
@@ -114,8 +115,9 @@ class ModelFile:
 
     def damaged(self, what: str, detail: object) -> DamagedModelError:
         """Return the error for a file that starts like `what` ("an ONNX model") but is broken."""
+        quoted = printable(" ".join(str(detail).split())[:300])
         return DamagedModelError(
-            f"{self} looks like {what} but is truncated or damaged ({str(detail)[:300]}). "
+            f"{self} looks like {what} but is truncated or damaged ({quoted}). "
             "Download or save it again."
         )
 

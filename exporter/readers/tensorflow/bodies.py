@@ -70,7 +70,7 @@ def attach_bodies(holders: Sequence[Node], functions: Mapping[str, Graph]) -> No
 
 def skip_pass_throughs(holders: Sequence[Node]) -> None:
     """Let a loop body return a variable itself, where it hands it back through `Identity` ops."""
-    loops = (node for node in holders if _ROLES.get(node.op) is _WHILE)
+    loops = (node for node in holders if _ROLES.get(node.op) is _WHILE and not is_call(node))
     for body in dict.fromkeys(node.bodies[1].graph for node in loops):
         for formal, result in zip(body.inputs, body.outputs, strict=True):
             if _behind_identities(result.inputs[0]) is formal.outputs[0]:

@@ -62,7 +62,7 @@ def _read_message(file: ModelFile, request: Request, expected: Container) -> Gra
     container = binary or text or expected
     try:
         message = parse_text(text, file) if text else parse_binary(container, file.data)
-    except (DecodeError, ParseError, ValueError, RecursionError) as error:
+    except (DecodeError, ParseError, ValueError) as error:
         raise file.damaged(f"a TensorFlow {container}", error) from error
     return _READERS[container](message, request)
 

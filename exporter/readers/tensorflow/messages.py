@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, message_factory, text_format
+from google.protobuf import descriptor_pb2, message_factory
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
 from exporter.readers.support.files import ModelFile
 from exporter.readers.support.long_literals import text_without_long_literals
+from exporter.readers.support.text_messages import parse_text_message
 from exporter.readers.support.wire import Buffer, parse_without_weights
 from exporter.readers.tensorflow.recognise import Container
 
@@ -32,7 +33,7 @@ def parse_binary(container: Container, data: Buffer, start: int = 0, end: int | 
 def parse_text(container: Container, file: ModelFile) -> Any:
     """Return the message in a file of protobuf's text format. Raises `ParseError`."""
     text = text_without_long_literals(file).replace('tensor_content: "..."', "")
-    return text_format.Merge(text, _message_class(container)(), allow_unknown_field=True)
+    return parse_text_message(text, _message_class(container)())
 
 
 def _message_class(container: Container) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from exporter.ir import Body, Graph, Node, NodeKind, Shape
 from exporter.ir.tensors import is_small, shape_of
+from exporter.ir.text import printable
 from exporter.readers.support.reader import Request
 from exporter.readers.support.unknowns import warn_of_unknown_shapes
 from exporter.readers.tensorflow.attrs import read_shape
@@ -28,7 +29,7 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request) -> None:
         try:
             _infer(graph, graph_def)
         except Exception as error:  # TensorFlow rejects graphs with errors of many types.
-            cause = str(error).partition("\n")[0][:300]
+            cause = printable(str(error).partition("\n")[0][:300])
             remedy = (
                 f"TensorFlow could not infer them ({cause}). Save the graph with add_shapes=True."
             )

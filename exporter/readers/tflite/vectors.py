@@ -21,9 +21,10 @@ class Vectors:
         """Return the numbers or tables in a vector."""
         length = getattr(table, f"{field}Length")()
         self._spend(length)
-        if length > limits.NODES.most:
-            raise ValueError(f"a list claims {length:,} items")
         item = getattr(table, field)
+        if length > limits.NODES.most:
+            item(length - 1)  # Raises if the length is only damage.
+            limits.NODES.check(length)
         return [item(index) for index in range(length)]
 
     def text(self, data: bytes | None) -> str:

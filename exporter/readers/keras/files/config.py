@@ -96,6 +96,8 @@ def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
         built_for=sizes((entry.get("build_config") or {}).get("input_shape")),
         shared_id=str(entry["shared_object_id"]) if "shared_object_id" in entry else None,
     )
+    if isinstance(config.get("layers"), list):
+        limits.NODES.check(len(config["layers"]))
     if "layers" in config and "input_layers" in config:
         layer.network = _functional(config, depth + 1)
     elif op == "Sequential":

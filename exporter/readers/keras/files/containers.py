@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from enum import Enum, auto
 
+from exporter.readers.support.archives import is_zip, member_names
 from exporter.readers.support.files import ModelFile
 
 CONFIG = "config.json"
@@ -35,7 +35,7 @@ def container_of(file: ModelFile) -> Container | None:
         return Container.DIRECTORY if config and _is_config(config) else None
     if file.data[:8] == b"\x89HDF\r\n\x1a\n":
         return Container.HDF5
-    if file.data[:4] == b"PK\x03\x04":
+    if is_zip(file):
         return Container.ARCHIVE if _is_archive(file) else None
     return Container.JSON if _is_config(file) else None
 
@@ -47,9 +47,4 @@ def _is_config(file: ModelFile) -> bool:
 def _is_archive(file: ModelFile) -> bool:
     if b'metadata.json{"keras_version"' in file.data[:256]:
         return True
-    try:
-        with zipfile.ZipFile(file.stream) as archive:
-            names = {name.rpartition("/")[2] for name in archive.namelist()}
-    except Exception:  # A damaged directory fails in many ways.
-        return False
-    return {CONFIG, WEIGHTS} <= names
+    return {CONFIG, WEIGHTS} <= {name.rpartition("/")[2] for name in member_names(file)}

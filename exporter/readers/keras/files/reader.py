@@ -9,17 +9,20 @@ import tempfile
 import zipfile
 
 from exporter import limits
-from exporter.errors import ExportError, UnsupportedModelError
+from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph
 from exporter.readers.keras.files.config import parse_model
 from exporter.readers.keras.files.containers import CONFIG, WEIGHTS, Container, container_of
 from exporter.readers.keras.files.graph import build_graph
 from exporter.readers.keras.files.hdf5 import Entry, list_file
 from exporter.readers.keras.files.stored import ArchiveWeights, Stored, from_hdf5
+from exporter.readers.support.archives import BROKEN_ZIP, open_member, read_member
 from exporter.readers.support.files import ModelFile
+from exporter.readers.support.nesting import limited_nesting
 from exporter.readers.support.reader import Request
 
 _PASS_IT_LIVE = "pass the live model: export_to_tensorboard(model, logdir, inputs=x)."
+_BROKEN_CONFIG = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """What precedes a zip member's bytes, ending in the lengths of its name and extra field."""
 
@@ -30,17 +33,16 @@ def read_file(file: ModelFile, request: Request) -> Graph:
     """Read a `.keras` archive or directory, an HDF5 model or an architecture in JSON."""
     container = container_of(file) or Container.JSON
     try:
-        text, stored = _OPENERS[container](file)
-        model = parse_model(json.loads(text))
-        if model.network is None:
-            raise UnsupportedModelError(
-                f"{file} holds a subclassed model, {model.op!r}, whose graph is in its Python "
-                f"code and not in the file. Load it with Keras and {_PASS_IT_LIVE}"
-            )
-        return build_graph(model, stored, request)
-    except ExportError:
-        raise
-    except Exception as error:  # Of zip, zlib, HDF5 or JSON, or from a config of the wrong form.
+        with limited_nesting():
+            text, stored = _OPENERS[container](file)
+            model = parse_model(json.loads(text))
+            if model.network is None:
+                raise UnsupportedModelError(
+                    f"{file} holds a subclassed model, {model.op!r}, whose graph is in its Python "
+                    f"code and not in the file. Load it with Keras and {_PASS_IT_LIVE}"
+                )
+            return build_graph(model, stored, request)
+    except (*BROKEN_ZIP, *_BROKEN_CONFIG) as error:
         raise file.damaged("a Keras model", f"{type(error).__name__}: {error}") from error
 
 
@@ -75,15 +77,9 @@ def _open_archive(file: ModelFile) -> _Opened:
         members = {each.filename.rpartition("/")[2]: each for each in deepest_first}
         if CONFIG not in members:
             raise file.damaged("a Keras archive", f"it has no {CONFIG}")
-        limits.UNPACKED_BYTES.check(members[CONFIG].file_size, str(file))
-        text = _unpack(archive, members[CONFIG])
+        text = read_member(file, archive, members[CONFIG])
         weights = _list_member(file, archive, members[WEIGHTS]) if WEIGHTS in members else None
     return text, ArchiveWeights(weights) if weights else None
-
-
-def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    with archive.open(member) as stream:
-        return stream.read(member.file_size)
 
 
 def _list_member(
@@ -96,7 +92,7 @@ def _list_member(
         return list_file(file.stream, start, member.file_size)
     if member.file_size > limits.UNPACKED_BYTES.most:
         return None
-    with tempfile.TemporaryFile() as copy, archive.open(member) as stream:
+    with tempfile.TemporaryFile() as copy, open_member(file, archive, member) as stream:
         shutil.copyfileobj(stream, copy)
         copy.flush()
         return list_file(copy)

@@ -6,11 +6,11 @@ import json
 import posixpath
 import re
 import zipfile
-import zlib
 from typing import TYPE_CHECKING, Any
 
-from exporter import limits
 from exporter.errors import IncompleteGraphWarning, UnsupportedModelError
+from exporter.readers.support.archives import BROKEN_ZIP, is_zip, member_names, read_member
+from exporter.readers.support.nesting import limited_nesting
 from exporter.readers.support.reader import lazy
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _PROGRAM = re.compile(r"([^/]+/)?(models/[^/]+|serialized_exported_program)\.json")
 _MARKER = re.compile(r"([^/]+/)?(archive_format|serialized_exported_program\.json)")
-_BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError)
 _BROKEN_PROGRAM = (LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError)
 
 _convert = lazy("exporter.readers.pytorch.exported.program:convert")
@@ -28,27 +27,21 @@ _convert = lazy("exporter.readers.pytorch.exported.program:convert")
 
 def recognises(file: ModelFile) -> bool:
     """Tell an archive of `torch.export.save` from other zip files, by its members' names."""
-    if file.data[:4] != b"PK\x03\x04":
-        return False
-    try:
-        with zipfile.ZipFile(file.stream) as archive:
-            return any(map(_MARKER.fullmatch, archive.namelist()))
-    except _BROKEN_ZIP:
-        return False
+    return is_zip(file) and any(map(_MARKER.fullmatch, member_names(file)))
 
 
 def read(file: ModelFile, request: Request) -> Graph:
     """Return the graph of the archive's program."""
     try:
-        with zipfile.ZipFile(file.stream) as archive:
+        with limited_nesting(), zipfile.ZipFile(file.stream) as archive:
             member = _program_member(archive, file, request)
             program = _load(archive, member, file)
             weights = re.sub(r"models/(.*)\.json$", r"data/weights/\1_weights_config.json", member)
             has_config = weights != member and weights in archive.namelist()
             config = _load(archive, weights, file)["config"] if has_config else {}
-        places = {name: json.dumps(entry) for name, entry in config.items()}
-        graph: Graph = _convert(program["graph_module"], places, {})
-    except (*_BROKEN_ZIP, *_BROKEN_PROGRAM) as error:
+            places = {name: json.dumps(entry) for name, entry in config.items()}
+            graph: Graph = _convert(program["graph_module"], places, {})
+    except (*BROKEN_ZIP, *_BROKEN_PROGRAM) as error:
         raise file.damaged("a program of torch.export", repr(error)) from error
     graph.name = graph.name or posixpath.splitext(file.name)[0]
     return graph
@@ -73,7 +66,4 @@ def _program_member(archive: zipfile.ZipFile, file: ModelFile, request: Request)
 
 
 def _load(archive: zipfile.ZipFile, member: str, file: ModelFile) -> Any:
-    size = archive.getinfo(member).file_size
-    limits.UNPACKED_BYTES.check(size, str(file))
-    with archive.open(member) as stream:
-        return json.loads(stream.read(size))
+    return json.loads(read_member(file, archive, archive.getinfo(member)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Mapping
 
+from exporter import limits
 from exporter.ir import Graph, GraphBuilder, Tensor, Value, validate
 from exporter.readers.pytorch.boundary import add_outputs
 from exporter.readers.pytorch.exported.aliases import Names
@@ -25,13 +26,14 @@ _USERS_INPUTS = ("user_input", "constant_input")
 def convert(module: Json, places: Mapping[str, Hashable], constants: Mapping[str, Tensor]) -> Graph:
     """Convert a serialized graph module. Weights with equal `places` are tied."""
     graph, signature = module["graph"], module["signature"]
+    limits.NODES.check(len(graph["nodes"]))
     stacks = (module_stack(node["metadata"]) for node in graph["nodes"])
     root = next((stack[0][2] for stack in stacks if stack and not stack[0][1]), "")
     builder = GraphBuilder(root.rpartition(".")[2])
     names = Names(builder, graph)
     input_paths, output_paths = _paths(module)
 
-    specs = [next(iter(each.items())) for each in signature["input_specs"]]
+    specs = [spec for (spec,) in map(dict.items, signature["input_specs"])]
     users = [spec for kind, spec in specs if kind in _USERS_INPUTS]
     for index, spec in enumerate(users):
         for name in names_in(spec.get("arg")):

@@ -1,0 +1,27 @@
+"""Protobuf's text format, within our limits."""
+
+from __future__ import annotations
+
+import re
+from typing import TypeVar
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from exporter import limits
+from exporter.readers.support.nesting import limited_nesting
+
+M = TypeVar("M", bound=Message)
+
+_NODE_START = re.compile(r"^[ \t]*+(?:node|node_def|op)[ :]*+[{<]", re.MULTILINE)
+
+
+def parse_text_message(text: str, message: M) -> M:
+    """Fill a message from text, whose nodes are counted first: parsing them takes far longer.
+
+    Raises `text_format.ParseError` or `ValueError`.
+    """
+    limits.NODES.check(sum(1 for _ in _NODE_START.finditer(text)))
+    with limited_nesting():
+        text_format.Merge(text, message, allow_unknown_field=True)
+    return message
