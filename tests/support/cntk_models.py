@@ -32,14 +32,48 @@ def block(uid, name, root, arguments, weights=()):
     }
 
 
+def recurrence():
+    axes = [SEQUENCE, BATCH]
+    variables = [
+        variable("x", (4,), axes=axes),
+        variable("w", (4, 4), PARAMETER, name="W", needs_gradient=True),
+        variable("start", (1,), CONSTANT, value={"floats": [0.5]}),
+        variable("h_Output_0", (4,), PLACEHOLDER, axes),
+    ]
+    functions = [
+        function("past", "PastValue", ["h_Output_0", "start"]),
+        function("times", "Times", ["w", "argument"], outputRank=1),
+        block("dense", "my.dense", "times", {"argument": "past_Output_0"}, ["w"]),
+        function("h", "Plus", ["x", "dense_Output_0"]),
+    ]
+    return variables, functions
+
+
+def layers():
+    window = {"autoPadding": [True, False], "strides": (2, 3)}
+    variables = [variable("x", (11, 2), axes=[BATCH]), variable("w", (3, 2, 8), PARAMETER)]
+    functions = [
+        function("c", "Convolution", ["w", "x"], dilation=(1, 1), transpose=False, **window),
+        function("p", "Pooling", ["c_Output_0"], poolingWindowShape=(2,), **window),
+        function("r", "Reshape", ["p_Output_0"], newShape=(3, -1)),
+        function("s", "Slice", ["r_Output_0"], axis=axis(0), beginIndex=-2, endIndex=0),
+        function("j", "Splice", ["s_Output_0", "s_Output_0"], axis=axis(1)),
+    ]
+    return variables, functions
+
+
 def save(path, variables, functions):
-    """Write a model whose root is the last function."""
+    path.write_bytes(model_of(variables, functions).SerializeToString(deterministic=True))
+    return path
+
+
+def model_of(variables, functions):
+    """Return a model whose root is the last function."""
     top = Dictionary(version=2)
     entries = {"root": functions[-1]["uid"], "inputs": variables, "primitive_functions": functions}
     for key, content in entries.items():
         _fill(top.entries[key], content)
-    path.write_bytes(top.SerializeToString(deterministic=True))
-    return path
+    return top
 
 
 def _fill(value, content):

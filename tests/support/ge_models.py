@@ -78,6 +78,31 @@ def convolution():
     )
 
 
+def argument(name, index):
+    return op(name, "Data", [], [desc(4)], _parent_node_index=index)
+
+
+def results(*pairs):
+    descs = [desc(4, _parent_node_index=port) for _, port in pairs]
+    return op("out", "NetOutput", [source for source, _ in pairs], input_descs=descs)
+
+
+def loop():
+    main = [
+        op("a", "Data", [], [desc(4)]),
+        op("b", "Data", [], [desc(4)]),
+        op("loop", "While", ["a:0", "b:0"], [desc(4), desc(4)], ["test", "step"]),
+    ]
+    test = [argument("p", 0), op("any", "Any", ["p:0"], [desc(dtype=BOOL)]), results(("any:0", 0))]
+    step = [
+        argument("q", 1),
+        argument("p", 0),
+        op("add", "Add", ["p:0", "q:0"], [desc(4)]),
+        results(("q:0", 1), ("add:0", 0)),
+    ]
+    return model(main, test=test, step=step)
+
+
 def as_text(message):
     text = text_format.MessageToString(message)
     for code, name in ((FLOAT, "DT_FLOAT"), (INT32, "DT_INT32"), (BOOL, "DT_BOOL")):

@@ -9,9 +9,40 @@ Model = message_class("exporter.readers.mindir", "tbexport.mindir.Model")
 _TENSOR = {"dims": [2, 4], "dtype": 1}
 _SHAPE = {"type": 19, "tensors": [_TENSOR]}
 
+LOOP = """
+main(x, n):
+    r = head(x, n, fc.weight)
+head(hx, hn, hw):
+    c = Less(hx, hn)
+    more = Partial(body, hx, hn, hw)
+    stop = Partial(after, hx)
+    choice = Switch(c, more, stop)
+    hr = choice()
+body(bx, bn, bw):
+    w = Load(bw, U)
+    y = Mul(bx, w) @fc
+    br = head(y, bn, bw)
+after(ax):
+    z = Tanh(ax)
+"""
+
+
+def calls(depth, twice):
+    lines = []
+    for n in range(depth):
+        second = f"f{n + 1}" if twice else "Tanh"
+        lines += (f"f{n}(x{n}):", f"a{n} = f{n + 1}(x{n})", f"b{n} = {second}(a{n})")
+        lines.append(f"c{n} = Neg(b{n})")
+    return "\n".join([*lines, f"f{depth}(last):"])
+
 
 def save(path, text, weights=()):
-    """Write functions, the main one first. Each is `name(a, b):` and then `c = Op(a, b) @cell`.
+    path.write_bytes(model_of(text, weights).SerializeToString())
+    return path
+
+
+def model_of(text, weights=()):
+    """Parse functions, the main one first. Each is `name(a, b):` and then `c = Op(a, b) @cell`.
 
     A function returns its last name. An op in lower case is a call, `Split` has two results,
     and `U` and the digits are constants.
@@ -42,5 +73,4 @@ def save(path, text, weights=()):
         if op[0].isupper():
             model.primitives.add(name=op, op_type=op)
         graph.outputs[0].name = name
-    path.write_bytes(model.SerializeToString())
-    return path
+    return model

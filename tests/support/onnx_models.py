@@ -7,6 +7,53 @@ from exporter.ir import NodeKind
 from tests.support.graphs import only
 from tests.support.needs import require
 
+ENCODINGS = {
+    "binary": lambda model: model.SerializeToString(deterministic=True),
+    "syntax": lambda model: onnx.printer.to_text(model).encode(),
+    "textproto": lambda model: serialize(model, "textproto"),
+    "json": lambda model: serialize(model, "json"),
+}
+
+MODEL = """
+net (float[batch, 2] x, bool c) => (float[batch, 2] y) <float[2] bias = {1, 2}> {
+    shifted = local.Shift <slope = 0.5> (x, bias)
+    y = If (c) <
+        then_branch = yes () => (float[batch, 2] a) { a = Softmax <axis = 1> (shifted) },
+        else_branch = no () => (float[batch, 2] b) { s = Shape (x) b = Reshape (shifted, s) }
+    >
+}
+<domain: "local", opset_import: ["" : 17]>
+Shift <slope> (a, b) => (out) { sum = Add (a, b) out = LeakyRelu <alpha: float = @slope> (sum) }
+"""
+
+LAYERS = """
+net (float[n, 2, 6, 6] x, int64 count) => (float[n, 4] y, float[?, n, 4] steps) <
+    float[2, 2, 1, 1] kernel = {1, 2, 3, 4}, int64[1] zero = {0}, int64[1] one = {1}
+> {
+    ["/stem/Conv"] c = Conv <strides = [2, 2], pads = [0, 0, 0, 0], group = 1> (x, kernel)
+    ["/stem/MaxPool"] p = MaxPool <kernel_shape = [2, 2]> (c)
+    dims = Shape (p)
+    first = Slice (dims, zero, one)
+    rest = Constant <value = int64[1] {-1}> ()
+    shape = Concat <axis = 0> (first, rest)
+    flat = Reshape (p, shape)
+    a, b = Split <axis = 1> (flat)
+    t = Transpose <perm = [1, 0]> (b)
+    m = MatMul (t, a)
+    y, steps = Loop (count, "", a) <
+        body = step (int64 i, bool go, float[n, 4] h) => (bool on, float[n, 4] g, float[n, 4] s) {
+            on = Identity (go)
+            g = Gemm <transB = 1> (h, m)
+            s = Cast <to = 1> (g)
+        }
+    >
+}
+"""
+
+
+def serialize(model, form):
+    return onnx.serialization.registry.get(form).serialize_proto(model)
+
 
 def parse(text, opset=17):
     imports = f'"" : {opset}, "local" : 1, "custom" : 1, "com.microsoft" : 1'

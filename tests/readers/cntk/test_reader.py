@@ -1,28 +1,13 @@
 import pytest
 
-import exporter
 from exporter import errors
 from tests.support import cntk_models as m
 from tests.support.graphs import ancestors, at, only, read
-from tests.support.mutations import read_mutants
 
 
 @pytest.fixture
 def recurrent(tmp_path):
-    axes = [m.SEQUENCE, m.BATCH]
-    variables = [
-        m.variable("x", (4,), axes=axes),
-        m.variable("w", (4, 4), m.PARAMETER, name="W", needs_gradient=True),
-        m.variable("start", (1,), m.CONSTANT, value={"floats": [0.5]}),
-        m.variable("h_Output_0", (4,), m.PLACEHOLDER, axes),
-    ]
-    functions = [
-        m.function("past", "PastValue", ["h_Output_0", "start"]),
-        m.function("times", "Times", ["w", "argument"], outputRank=1),
-        m.block("dense", "my.dense", "times", {"argument": "past_Output_0"}, ["w"]),
-        m.function("h", "Plus", ["x", "dense_Output_0"]),
-    ]
-    return m.save(tmp_path / "no_extension", variables, functions)
+    return m.save(tmp_path / "no_extension", *m.recurrence())
 
 
 def test_a_recurrence_keeps_its_cycle_and_shapes(recurrent):
@@ -32,16 +17,6 @@ def test_a_recurrence_keeps_its_cycle_and_shapes(recurrent):
     assert times in ancestors(times)
     assert times.outputs[0].shape == ("batch", "sequence", 4)
     assert at(graph, "start").attrs["value"].values == (0.5,)
-
-
-def test_a_truncated_model_is_named(recurrent):
-    recurrent.write_bytes(recurrent.read_bytes()[:-9])
-    with pytest.raises(errors.DamagedModelError, match="CNTK"):
-        exporter.read(recurrent)
-
-
-def test_mutants(recurrent):
-    read_mutants(recurrent, "cntk")
 
 
 def nested(path, depth):

@@ -1,14 +1,12 @@
-import contextlib
-import random
 import tracemalloc
 
 import pytest
 
 import exporter
-from exporter.errors import DamagedModelError, UnsupportedModelError
+from exporter.errors import UnsupportedModelError
 from exporter.ir import DTypeAttr, Tensor
 from tests.support.ge_models import ONNX_DUMP, as_om, as_text, convolution, files
-from tests.support.graphs import at, read, read_quietly
+from tests.support.graphs import at, read
 
 FILES = files()
 
@@ -26,14 +24,6 @@ def saved(tmp_path):
 def test_every_kind_of_file_gives_one_graph_without_its_extension(saved, name):
     expected = exporter.to_graph_def(saved(FILES["model.air"]))
     assert exporter.to_graph_def(saved(FILES[name])) == expected
-
-
-@pytest.mark.parametrize("name", ["ge_proto_1.txt", "ge_onnx_1.pbtxt"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_saved_on_windows(saved, name, encoding):
-    expected = exporter.to_graph_def(saved(FILES[name]))
-    text = f"{FILES[name].decode()}\n\n".replace("\n", "\r\n")
-    assert exporter.to_graph_def(saved(text.encode(encoding))) == expected
 
 
 def test_onnx_dump(saved):
@@ -71,21 +61,3 @@ def test_weights_in_text_are_never_held(saved):
 def test_refusals(saved, data, cause):
     with pytest.raises(UnsupportedModelError, match=cause):
         read(saved(data))
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_truncated(saved, name):
-    with pytest.raises(DamagedModelError, match=r"Huawei GE .* truncated"):
-        read(saved(FILES[name][:-25]))
-
-
-@pytest.mark.filterwarnings("ignore:invalid escape sequence")
-@pytest.mark.parametrize("name", FILES)
-def test_mutations_give_a_graph_or_an_export_error(saved, name):
-    rng = random.Random(name)
-    for _ in range(100):
-        data = bytearray(FILES[name])
-        for _ in range(rng.randint(1, 3)):
-            data[rng.randrange(len(data))] = rng.choice([rng.randrange(256), rng.choice(data)])
-        with contextlib.suppress(exporter.ExportError):
-            exporter.to_graph_def(read_quietly(saved(data), format="ge"))

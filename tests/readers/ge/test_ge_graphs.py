@@ -3,7 +3,16 @@ import pytest
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, UnknownShapeWarning
 from exporter.ir import BodyKind, Category, DTypeAttr, NodeKind, ShapeAttr, Tensor
 from exporter.passes.inline import inline
-from tests.support.ge_models import BOOL, attrs, convolution, desc, model, op
+from tests.support.ge_models import (
+    argument,
+    attrs,
+    convolution,
+    desc,
+    loop,
+    model,
+    op,
+    results,
+)
 from tests.support.graphs import at, only, read, with_op
 
 
@@ -18,15 +27,6 @@ def graph_of(tmp_path):
 
 def sources(node):
     return [value and value.producer.path for value in node.inputs]
-
-
-def argument(name, index):
-    return op(name, "Data", [], [desc(4)], _parent_node_index=index)
-
-
-def results(*pairs):
-    descs = [desc(4, _parent_node_index=port) for _, port in pairs]
-    return op("out", "NetOutput", [source for source, _ in pairs], input_descs=descs)
 
 
 def test_ports_formats_and_control_edges(graph_of):
@@ -94,19 +94,7 @@ def test_compressed_attributes(graph_of):
 
 
 def test_a_loop_follows_declared_ports_not_the_order_of_ops(graph_of):
-    main = [
-        op("a", "Data", [], [desc(4)]),
-        op("b", "Data", [], [desc(4)]),
-        op("loop", "While", ["a:0", "b:0"], [desc(4), desc(4)], ["test", "step"]),
-    ]
-    test = [argument("p", 0), op("any", "Any", ["p:0"], [desc(dtype=BOOL)]), results(("any:0", 0))]
-    step = [
-        argument("q", 1),
-        argument("p", 0),
-        op("add", "Add", ["p:0", "q:0"], [desc(4)]),
-        results(("q:0", 1), ("add:0", 0)),
-    ]
-    graph = graph_of(model(main, test=test, step=step))
+    graph = graph_of(loop())
     assert [body.kind for body in at(graph, "loop").bodies] == [BodyKind.CONDITION, BodyKind.BODY]
     flat = inline(graph)
     assert sources(at(flat, "loop/body/add")) == ["loop/p", "b"]

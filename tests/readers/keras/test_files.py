@@ -1,7 +1,6 @@
 """Stored models, read without Keras."""
 
 import json
-import random
 import re
 import subprocess
 import sys
@@ -17,35 +16,17 @@ from exporter.readers import ModelFile
 from exporter.readers.keras.files import hdf5
 from exporter.readers.keras.files.containers import container_of
 from tests.support.graphs import at, only, read, read_quietly
+from tests.support.keras_models import functional, layer, of, source
 from tests.support.needs import manifest, shared
-
-
-def layer(op, name, *calls, **config):
-    return {"class_name": op, "name": name, "config": config, "inbound_nodes": list(calls)}
-
-
-def source(name, *shape):
-    return layer("InputLayer", name, batch_input_shape=[None, *shape], dtype="float32")
-
-
-def of(name, call=0, port=0, /, **kwargs):
-    return [name, call, port, kwargs]
-
-
-def functional(layers, outputs, name="model", calls=()):
-    inputs = [[each["name"], 0, 0] for each in layers if each["class_name"] == "InputLayer"]
-    config = {"layers": layers, "input_layers": inputs, "output_layers": outputs}
-    return layer("Functional", name, *calls, **config)
-
 
 SMALL = functional(
     [source("x", 4), layer("Dense", "größe", [of("x")], units=3, use_bias=False)], [["größe", 0, 0]]
 )
 
 
-def write_json(tmp_path, config, encoding="utf-8"):
+def write_json(tmp_path, config):
     path = tmp_path / "model.json"
-    path.write_text(json.dumps(config, ensure_ascii=False, indent=1), encoding, newline="\r\n")
+    path.write_text(json.dumps(config))
     return path
 
 
@@ -122,12 +103,6 @@ def test_each_container_gives_the_stored_weights(write, tmp_path):
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_json_in_other_encodings(encoding, tmp_path):
-    graph = read(write_json(tmp_path, SMALL, encoding))
-    assert at(graph, "größe/kernel").outputs[0].shape == (4, 3)
-
-
 def test_reading_imports_no_framework(tmp_path):
     code = "import sys, exporter; exporter.read(sys.argv[1]); print(*sys.modules)"
     command = [sys.executable, "-c", code, write_archive(tmp_path / "model.keras")]
@@ -198,14 +173,6 @@ def test_other_hdf5_files_are_named(tmp_path):
         read(tmp_path / "data.h5")
 
 
-@pytest.mark.parametrize("write", [write_hdf5, write_archive])
-def test_a_truncated_file_is_named(write, tmp_path):
-    path = write(tmp_path / "model")
-    path.write_bytes(path.read_bytes()[:900])
-    with pytest.raises(errors.DamagedModelError, match="Keras model but is truncated"):
-        read(path)
-
-
 def test_a_file_on_which_hdf5_loops_for_ever_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(hdf5, "_PATIENCE", 1)
     data = bytearray(write_hdf5(tmp_path / "model.h5").read_bytes())
@@ -231,30 +198,3 @@ def test_a_config_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", limits.Limit(100, "bytes", ""))
     with pytest.raises(errors.LimitError):
         read(write_archive(tmp_path / "model.keras", zipfile.ZIP_DEFLATED))
-
-
-def test_models_that_each_call_the_next_twice_are_refused(tmp_path):
-    model = SMALL
-    for _ in range(30):
-        twice = {**model, "inbound_nodes": [[of("x")], [of("model")]]}
-        model = functional([source("x", 4), twice], [["model", 1, 0]])
-    with pytest.raises(errors.LimitError):
-        read(write_json(tmp_path, model))
-
-
-@pytest.mark.parametrize(
-    "write", [write_hdf5, write_archive, lambda x: write_json(x.parent, SMALL)]
-)
-def test_a_mutated_file_gives_a_graph_or_our_error(write, tmp_path):
-    path = write(tmp_path / "model")
-    original, choose, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(6):
-        data = bytearray(original)
-        for _ in range(20):
-            data[choose.randrange(len(data))] = choose.randrange(256)
-        path.write_bytes(data)
-        try:
-            read_quietly(path, format="keras")
-        except exporter.ExportError:
-            refused += 1
-    assert refused

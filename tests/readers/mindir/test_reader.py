@@ -4,25 +4,7 @@ import exporter
 from exporter import errors
 from exporter.passes.inline import inline
 from tests.support.graphs import ancestors, at, only, read, with_op
-from tests.support.mindir_models import save
-from tests.support.mutations import read_mutants
-
-LOOP = """
-main(x, n):
-    r = head(x, n, fc.weight)
-head(hx, hn, hw):
-    c = Less(hx, hn)
-    more = Partial(body, hx, hn, hw)
-    stop = Partial(after, hx)
-    choice = Switch(c, more, stop)
-    hr = choice()
-body(bx, bn, bw):
-    w = Load(bw, U)
-    y = Mul(bx, w) @fc
-    br = head(y, bn, bw)
-after(ax):
-    z = Tanh(ax)
-"""
+from tests.support.mindir_models import LOOP, calls, save
 
 
 @pytest.fixture
@@ -123,23 +105,13 @@ def test_each_call_of_a_cell_has_its_own_scope(flat):
     assert at(graph, "block/relu_2/ReLU").inputs == at(graph, "block/Split").outputs[1:]
 
 
-def calls(depth, twice):
-    lines = []
-    for n in range(depth):
-        second = f"f{n + 1}" if twice else "Tanh"
-        lines += (f"f{n}(x{n}):", f"a{n} = f{n + 1}(x{n})", f"b{n} = {second}(a{n})")
-        lines.append(f"c{n} = Neg(b{n})")
-    return "\n".join([*lines, f"f{depth}(last):"])
-
-
 def test_calls_nest_deeply(flat):
     assert len(with_op(flat(calls(190, twice=False)), "Tanh")) == 190
 
 
-@pytest.mark.parametrize("text", [calls(40, True), calls(300, False)], ids=["doubling", "deep"])
-def test_too_many_calls_are_refused(flat, text):
+def test_calls_nested_too_deeply_are_refused(flat):
     with pytest.raises(errors.LimitError):
-        flat(text)
+        flat(calls(300, twice=False))
 
 
 def test_a_call_of_an_unknown_function_warns(flat):
@@ -156,7 +128,3 @@ def test_truncated_and_encrypted_files_are_named(tmp_path):
     path.write_bytes(bytes.fromhex("d85e3a7f") + bytes(64))
     with pytest.raises(errors.UnsupportedModelError, match="encrypted"):
         exporter.read(path)
-
-
-def test_mutants(tmp_path):
-    read_mutants(save(tmp_path / "model", LOOP, ["fc.weight"]), "mindir")

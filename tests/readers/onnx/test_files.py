@@ -1,6 +1,5 @@
-"""Files in each encoding, as people save them and as they get damaged."""
+"""Files in each encoding."""
 
-import random
 import subprocess
 import sys
 from collections import Counter
@@ -11,36 +10,13 @@ import pytest
 from onnx import helper, numpy_helper
 
 import exporter
-from exporter.errors import DamagedModelError, LimitError
+from exporter.errors import DamagedModelError
 from exporter.ir import NodeKind
 from exporter.readers import ModelFile
 from exporter.readers.onnx.recognition import is_model_file
-from tests.support.graphs import at, read, read_quietly
+from tests.support.graphs import at, read
 from tests.support.needs import ROOT, manifest, shared
-from tests.support.onnx_models import parse, value
-
-ENCODINGS = {
-    "binary": lambda model: model.SerializeToString(),
-    "syntax": lambda model: onnx.printer.to_text(model).encode(),
-    "textproto": lambda model: serialize(model, "textproto"),
-    "json": lambda model: serialize(model, "json"),
-}
-
-MODEL = """
-net (float[batch, 2] x, bool c) => (float[batch, 2] y) <float[2] bias = {1, 2}> {
-    shifted = local.Shift <slope = 0.5> (x, bias)
-    y = If (c) <
-        then_branch = yes () => (float[batch, 2] a) { a = Softmax <axis = 1> (shifted) },
-        else_branch = no () => (float[batch, 2] b) { s = Shape (x) b = Reshape (shifted, s) }
-    >
-}
-<domain: "local", opset_import: ["" : 17]>
-Shift <slope> (a, b) => (out) { sum = Add (a, b) out = LeakyRelu <alpha: float = @slope> (sum) }
-"""
-
-
-def serialize(model, form):
-    return onnx.serialization.registry.get(form).serialize_proto(model)
+from tests.support.onnx_models import ENCODINGS, MODEL, parse, value
 
 
 def described(graph):
@@ -75,19 +51,10 @@ def test_no_file_of_another_format_is_claimed():
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("name", ["MODEL.ONNX", "modèle", "model.pb"])
-def test_each_encoding_gives_the_graph_of_the_proto(tmp_path, encoding, name):
+def test_each_encoding_gives_the_graph_of_the_proto(tmp_path, encoding):
     model = parse(MODEL)
-    path = saved(tmp_path, ENCODINGS[encoding](model), name)
+    path = saved(tmp_path, ENCODINGS[encoding](model))
     assert described(read(path)) == described(read(model))
-
-
-@pytest.mark.parametrize("encoding", ["syntax", "textproto", "json"])
-@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16"])
-def test_text_saved_on_windows_reads_the_same(tmp_path, encoding, codec):
-    model = parse(MODEL)
-    text = ENCODINGS[encoding](model).decode().replace("\n", "\r\n") + "\r\n\r\n"
-    assert described(read(saved(tmp_path, text.encode(codec)))) == described(read(model))
 
 
 def test_textual_syntax_may_have_comments_and_no_header(tmp_path):
@@ -123,34 +90,6 @@ def test_names_that_are_not_utf8_keep_their_edges(tmp_path):
     content = parse("g (float[1] x) => (y) { QQ = Relu (x) y = Neg (QQ) }").SerializeToString()
     graph = read(saved(tmp_path, content.replace(b"QQ", b"\xff\xfe")))
     assert value(graph, "y").producer.inputs[0].producer.op == "Relu"
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_a_truncated_file_is_named_for_what_it_is(tmp_path, encoding):
-    content = ENCODINGS[encoding](parse(MODEL))
-    path = saved(tmp_path, content[: len(content) // 3])
-    with pytest.raises(DamagedModelError, match=r"model\.onnx looks like an ONNX model.*again"):
-        exporter.read(path)
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_damage_gives_a_valid_graph_or_our_error(tmp_path, encoding):
-    content, rng = ENCODINGS[encoding](parse(MODEL)), random.Random(0)
-    outcomes = set()
-    for _ in range(60):
-        damaged = bytearray(content)
-        damaged[rng.randrange(len(content))] = rng.choice([*content, *range(256)])
-        try:
-            outcomes.add(read_quietly(saved(tmp_path, damaged), format="onnx").format)
-        except exporter.ExportError:
-            outcomes.add("refused")
-    assert outcomes == {"onnx", "refused"}
-
-
-def test_text_nested_without_end_is_refused(tmp_path):
-    text = "g (bool c) => (y) { y = If (c) <then_branch = " * 20_000
-    with pytest.raises(LimitError):
-        exporter.read(saved(tmp_path, text.encode()))
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
-import contextlib
 import pickle
-import random
 
 import pytest
 
-import exporter
 from exporter.errors import DamagedModelError, UnsupportedModelError, UsageError
 from exporter.ir import Category, NodeKind
 from exporter.passes.inline import inline
@@ -140,13 +137,6 @@ def test_startup_program(saved):
         read(main, startup=True)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_json_saved_on_windows(saved, encoding):
-    expected = exporter.to_graph_def(saved(FILES["model.json"]))
-    text = f"{FILES['model.json'].decode()}\n\n".replace("\n", "\r\n")
-    assert exporter.to_graph_def(saved(text.encode(encoding))) == expected
-
-
 def test_directories(saved, tmp_path):
     saved("{}", "config.json")
     saved(FILES["model.pdmodel"], "model.pdmodel")
@@ -161,12 +151,6 @@ def test_directories(saved, tmp_path):
 def test_a_state_dict_is_named(saved):
     with pytest.raises(UnsupportedModelError, match="PaddlePaddle weights but no graph"):
         read(saved(pickle.dumps({"StructuredToParameterName@@": {}})))
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_truncated(saved, name):
-    with pytest.raises(DamagedModelError, match="PaddlePaddle program but is truncated"):
-        read(saved(FILES[name][: len(FILES[name]) // 2]))
 
 
 @pytest.mark.parametrize(
@@ -184,14 +168,3 @@ def test_truncated(saved, name):
 def test_broken_programs(saved, data, cause):
     with pytest.raises(DamagedModelError, match=cause):
         read(saved(data))
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_mutations_give_a_graph_or_an_export_error(saved, name):
-    rng = random.Random(name)
-    for _ in range(400):
-        data = bytearray(FILES[name].replace(b" ", b""))
-        for _ in range(rng.randint(1, 2)):
-            data[rng.randrange(len(data))] = rng.choice([rng.randrange(256), rng.choice(data)])
-        with contextlib.suppress(exporter.ExportError):
-            exporter.to_graph_def(read(saved(data), format="paddle"))

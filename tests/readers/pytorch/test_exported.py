@@ -1,14 +1,12 @@
 """`ExportedProgram`s and `.pt2` files."""
 
-import json
-import random
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from exporter.errors import DamagedModelError, ExportError, UnsupportedModelError
+from exporter.errors import DamagedModelError, UnsupportedModelError
 from exporter.ir import BodyKind, DTypeAttr
 from exporter.passes.inline import inline
 from tests.readers.pytorch.models import (
@@ -126,25 +124,3 @@ def test_bad_files_are_named(saved, tmp_path):
     torch.save(nn.Linear(1, 1).state_dict(), tmp_path / "weights.pt2")
     with pytest.raises(UnsupportedModelError, match="pickle"):
         read(tmp_path / "weights.pt2")
-
-
-def test_mutated_programs_give_a_graph_or_an_error(saved, tmp_path):
-    chance = random.Random(0)
-
-    def mutate(data):
-        program = parent = json.loads(data)
-        while True:
-            key = chance.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
-            child = parent[key]
-            if not (child and isinstance(child, dict | list)) or chance.random() < 0.1:
-                parent[key] = chance.choice([None, -1, 1e99, "", "x", [], {}, [[]], {"a": 1}])
-                return json.dumps(program)
-            parent = child["graph"] if key == "graph_module" and chance.random() < 0.7 else child
-
-    refused = 0
-    for _ in range(150):
-        try:
-            read(rewritten(saved, tmp_path / "mutant.pt2", mutate))
-        except ExportError:
-            refused += 1
-    assert 0 < refused < 150

@@ -1,12 +1,7 @@
-import contextlib
-import random
 from collections import Counter
 
 import pytest
-from google.protobuf import text_format
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.graph_pb2 import GraphDef
-from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import exporter
@@ -19,46 +14,7 @@ from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.recognise import Container
 from tests.support.graphs import ancestors, at, only, read, read_quietly, with_op
 from tests.support.needs import manifest, shared, shared_module
-
-TEXT = """
-# A loop that multiplies by a variable.
-node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
-  attr { key: "_output_shapes" value { list { shape { dim { size: -1 } dim { size: 4 } } } } } }
-node { name: "w" op: "VarHandleOp" attr { key: "dtype" value { type: DT_FLOAT } }
-  attr { key: "shape" value { shape { dim { size: 4 } } } } }
-node { name: "old" op: "VariableV2" attr { key: "dtype" value { type: DT_FLOAT } } }
-node { name: "fill" op: "Const" attr { key: "value" value { tensor {
-  dtype: DT_HALF tensor_shape { dim { size: 3 } } half_val: 15360 } } } }
-node { name: "loop" op: "While" input: "x" input: "w" input: "^old" device: "/cpu:0"
-  attr { key: "T" value { list { type: DT_FLOAT type: DT_RESOURCE } } }
-  attr { key: "cond" value { func { name: "test" } } }
-  attr { key: "body" value { func { name: "step" } } } }
-library {
-  function {
-    signature { name: "test" input_arg { name: "a" } input_arg { name: "h" }
-      output_arg { name: "go" } }
-    node_def { name: "nan" op: "IsNan" input: "a" }
-    ret { key: "go" value: "nan:y:0" } }
-  function {
-    signature { name: "step" input_arg { name: "a" } input_arg { name: "h" }
-      output_arg { name: "b" } output_arg { name: "g" } }
-    node_def { name: "loop/read" op: "ReadVariableOp" input: "h" }
-    node_def { name: "loop/top" op: "TopK" input: "a" }
-    node_def { name: "loop/mul" op: "Mul" input: "loop/top:indices:0" input: "loop/read:value:0" }
-    node_def { name: "loop/same" op: "Identity" input: "h" }
-    ret { key: "b" value: "loop/mul:z:0" } ret { key: "g" value: "loop/same:output:0" } } }
-versions { producer: 1000 }
-"""
-SIGNATURE = """signature_def { key: "serving_default" value {
-  inputs { key: "in" value { name: "x:0" } } outputs { key: "out" value { name: "loop:0" } } } }"""
-
-
-def graph_def():
-    return text_format.Parse(TEXT, GraphDef())
-
-
-def meta_graph():
-    return text_format.Parse(f"graph_def {{ {TEXT} }} {SIGNATURE}", MetaGraphDef())
+from tests.support.tensorflow_models import TEXT, graph_def, meta_graph
 
 
 def written(path, data):
@@ -87,11 +43,10 @@ def test_a_graph_passes_through():
     [
         graph_def().SerializeToString(),
         meta_graph().SerializeToString(),
-        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
+        TEXT.encode(),
         str(meta_graph()).encode(),
     ],
-    ids=["binary", "meta", "windows", "utf-16", "meta-text"],
+    ids=["binary", "meta", "text", "meta-text"],
 )
 def test_every_form_gives_one_graph(tmp_path, data):
     path = written(tmp_path / "模型", data)
@@ -146,22 +101,6 @@ def test_a_log_gives_its_latest_whole_graph(tmp_path):
     assert not with_op(read(tmp_path), "Neg")
     with pytest.raises(DamagedModelError, match="cut short"):
         read(last)
-
-
-@pytest.mark.parametrize("form", ["binary", "text"])
-def test_damage_gives_a_graph_or_an_error(tmp_path, form):
-    whole = (
-        meta_graph().SerializeToString(deterministic=True) if form == "binary" else TEXT.encode()
-    )
-    with pytest.raises(DamagedModelError, match="truncated"):
-        read(written(tmp_path / "cut", whole[: len(whole) // 2]))
-    options = {"signature": "serving_default"} if form == "binary" else {}
-    rng = random.Random(0)
-    for _ in range(200):
-        data = bytearray(whole)
-        data[rng.randrange(len(data))] = rng.randrange(128)
-        with contextlib.suppress(exporter.ExportError):
-            exporter.to_graph_def(read_quietly(written(tmp_path / "model", data), **options))
 
 
 @pytest.mark.parametrize("entry", manifest("tensorflow"))

@@ -1,15 +1,13 @@
-import contextlib
-import random
 from collections import Counter
 
 import numpy as np
 import pytest
 
 import exporter
-from exporter.errors import DamagedModelError, UsageError
+from exporter.errors import UsageError
 from exporter.ir import NodeKind
 from exporter.passes.inline import inline
-from tests.support.graphs import ancestors, only, read, read_quietly, with_op
+from tests.support.graphs import ancestors, only, read, with_op
 from tests.support.needs import manifest, require, shared, shared_module
 
 
@@ -90,20 +88,6 @@ def test_branches_and_loops_open(looping):
     assert (sine.scope[-1], step.scope[-1]) == ("then", "body")
     assert sine.inputs[0].producer is only(flat.inputs)
     assert {sine, step} <= ancestors(step)
-
-
-def test_damage_gives_a_graph_or_an_error(quantised, looping, tmp_path):
-    rng, path = random.Random(0), tmp_path / "model"
-    for whole in (quantised.read_bytes(), looping.read_bytes()):
-        path.write_bytes(whole[: len(whole) // 2])
-        with pytest.raises(DamagedModelError, match="truncated"):
-            read(path)
-        for _ in range(150):
-            data = bytearray(whole)
-            data[rng.randrange(len(data))] = rng.randrange(256)
-            path.write_bytes(data)
-            with contextlib.suppress(exporter.ExportError):
-                exporter.to_graph_def(read_quietly(path))
 
 
 @pytest.mark.parametrize("entry", manifest("tflite"))
