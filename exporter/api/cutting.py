@@ -12,7 +12,7 @@ from exporter.ir.allocation import many_objects
 from exporter.passes.cut.lookup import Lookup
 from exporter.passes.cut.parts import bounded_part, needed_part, neighbourhood
 from exporter.passes.cut.rewrite import rewrite
-from exporter.passes.inline import inline, inline_with_origins
+from exporter.passes.inline import inline_with_origins
 from exporter.reporting import reporting
 
 Names = str | Iterable[str]
@@ -51,6 +51,8 @@ def subgraph(
         raise UsageError(
             "Cut in exactly one way: by fetches and targets, by scope, or around a node."
         )
+    if not all(isinstance(text, str | None) for text in (device, scope, around)):
+        raise UsageError("device, scope and around are names. Pass each as text.")
     if not isinstance(hops, int) or hops < 0:
         raise UsageError(f"hops must be a whole number from 0 up, not {hops!r}.")
     with reporting(strict) as warn:
@@ -58,8 +60,8 @@ def subgraph(
     with many_objects():
         if scope is None and around is None:
             return _cut_for_execution(graph, feeds, fetches, targets, device)
-        flat = inline(graph)
-        lookup = Lookup(flat, _dashboard_names)
+        inlined = inline_with_origins(graph)
+        flat, lookup = inlined.graph, Lookup(inlined, _dashboard_names)
         if scope is not None:
             inside = lookup.scope(scope, f"The scope {scope!r} was not found")
         else:
@@ -71,8 +73,9 @@ def subgraph(
 def _cut_for_execution(
     graph: Graph, feeds: list[str], fetches: list[str], targets: list[str], device: str | None
 ) -> Graph:
-    flat, origins = inline_with_origins(graph)
-    lookup = Lookup(flat, _dashboard_names)
+    inlined = inline_with_origins(graph)
+    flat, origins, _ = inlined
+    lookup = Lookup(inlined, _dashboard_names)
     fed = [v for n in feeds for v in lookup.values(n, f"We were unable to find the feed {n!r}")]
     fetched = [v for n in fetches for v in lookup.values(n, f"The fetch {n!r} was not found")]
     run = [node for n in targets for node in lookup.nodes(n, f"The target {n!r} was not found")]

@@ -89,7 +89,7 @@ def export_to_tensorboard(
         with many_objects():
             events = run_events(graph, name, warn)
     if image:
-        events.append(image_event(name or "graph", draw(graph).render("png")))
+        events.append(image_event(f"{name or 'graph'}/drawing", draw(graph).render("png")))
     location = write_event_file(directory, events)
     if failure is not None:
         failure.add_note(f"The graph up to this failure is in {directory}.")

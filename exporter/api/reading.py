@@ -53,5 +53,9 @@ def as_graph(
                 "Pass that where the model is first read."
             )
         return model
+    if not isinstance(kwargs, Mapping | None):
+        raise UsageError(
+            f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
+        )
     request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
     return read_model(model, request, format)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from exporter.api import drawing
-from exporter.cli import models
+from exporter.cli import cuts, models
 from exporter.cli.terminal import say, working
 from exporter.errors import UsageError
 
@@ -51,10 +51,17 @@ def draw(
     format: models.Format = None,
     options: models.Options = None,
     strict: models.Strict = False,
+    feeds: cuts.Feeds = None,
+    fetches: cuts.Fetches = None,
+    targets: cuts.Targets = None,
+    scope: cuts.Scope = None,
+    around: cuts.Around = None,
+    hops: cuts.Hops = 2,
 ) -> None:
     """Draw a model with Graphviz."""
     drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     graph = models.read_argument(model, models.ReadFlags(inputs, format, options, strict))
+    graph = cuts.CutFlags(feeds, fetches, targets, scope, around, hops).apply(graph)
     with working(f"Drawing {output}"):
         drawing.draw(
             graph,

@@ -6,6 +6,7 @@ import os
 import posixpath
 import shlex
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import PurePath
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from exporter.cli.code import code_reference
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
 from exporter.errors import ModelRunError
+from exporter.writers.files import missing_folders, remove_folders, remove_quietly
 
 
 def export(
@@ -66,9 +68,14 @@ def export(
                 export_to_tensorboard(error.graph, run, name=name)
                 say(f"Exported {argument} to {run}, up to its failure")
             raise
-    for argument, graph, run in zip(model, graphs, runs, strict=True):
-        with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
-            export_to_tensorboard(graph, run, name=name, image=image, strict=strict)
+    with ExitStack() as undo:
+        for graph, run in zip(graphs, runs, strict=True):
+            undo.callback(remove_folders, missing_folders(run))
+            with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
+                written = export_to_tensorboard(graph, run, name=name, image=image, strict=strict)
+            undo.callback(remove_quietly, written)
+        undo.pop_all()
+    for argument, run in zip(model, runs, strict=True):
         say(f"Exported {argument} to {run}")
     if serve:
         serve_logdir(logdir, port)
@@ -90,4 +97,5 @@ def _candidates(argument: str) -> list[str]:
     if reference := code_reference(argument):
         return [reference.name, f"{PurePath(reference.module).name}.{reference.name}"]
     path = PurePath(os.path.abspath(argument))
-    return [path.stem or "model", path.name, f"{path.parent.name}-{path.stem}"]
+    names = [path.stem, path.name, f"{path.parent.name}-{path.stem}"]
+    return [name.strip(".") or "model" for name in names]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from exporter import limits
 from exporter.errors import DamagedModelError
@@ -29,16 +30,27 @@ def inline(graph: Graph) -> Graph:
     or a `LoopState` that the holder makes. A recursive call stays, with the attribute `calls`.
     A graph that has no bodies is returned as it is.
     """
-    return inline_with_origins(graph)[0]
+    return inline_with_origins(graph).graph
 
 
-def inline_with_origins(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
-    """Inline, and map the copies of the main graph's own nodes back to them, if copies are made."""
+class Inlined(NamedTuple):
+    """A flat graph and, if it is a copy, how it stands to the main graph's own nodes."""
+
+    graph: Graph
+    origins: dict[Node, Node]
+    """From each copy to its original."""
+    results: dict[Value, Value]
+    """From each output of a call that has vanished to the value that takes its place."""
+
+
+def inline_with_origins(graph: Graph) -> Inlined:
+    """Inline, for a caller that must find its way between the two graphs."""
     if not any(node.bodies for node in graph.nodes):
-        return graph, {}
+        return Inlined(graph, {}, {})
     limits.NODES.check(inlined_size(graph))
     inliner = _Inliner(graph)
-    return inliner.result, {copy: node for node, copy in inliner.main.copies.items()}
+    origins = {copy: node for node, copy in inliner.main.copies.items()}
+    return Inlined(inliner.result, origins, inliner.results)
 
 
 def inlined_size(graph: Graph) -> int:
@@ -89,6 +101,7 @@ class _Inliner:
 
     def __init__(self, graph: Graph) -> None:
         self.result = Graph(graph.name, format=graph.format, native=graph.native)
+        self.results: dict[Value, Value] = {}
         self._frames: list[_Frame] = []
         self._variables: list[tuple[Node, _Frame, Node, Binding]] = []
         self._uses: Counter[tuple[str, ...]] = Counter()
@@ -211,6 +224,8 @@ class _Inliner:
             return
         for output in call.outputs:
             if (value := self._resolve(parent, output)) is not None:
+                if parent is self.main:
+                    self.results[output] = value
                 value.dtype = value.dtype or output.dtype
                 value.shape = output.shape if value.shape is None else value.shape
         if controls := self._resolve_controls(parent, call.control_inputs):

@@ -6,6 +6,7 @@ import os
 import posixpath
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -38,17 +39,34 @@ def cannot_write(folder: str, error: Exception) -> OutputError:
     )
 
 
+def missing_folders(location: str) -> list[str]:
+    """Return the local folders that writing into a location would make, innermost first."""
+    filesystem, path = locate(location)
+    folders = (Path(path), *Path(path).parents) if isinstance(filesystem, LocalFileSystem) else ()
+    return [str(folder) for folder in folders if not os.path.lexists(folder)]
+
+
+def remove_folders(folders: list[str]) -> None:
+    """Remove those of some local folders that are empty."""
+    for folder in folders:
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def remove_quietly(location: str) -> None:
+    """Remove a file of ours after a failure, whose own error is the one to report."""
+    with suppress(Exception):
+        filesystem, path = locate(location)
+        filesystem.rm_file(path)
+
+
 def _temporary(path: str) -> str:
     """Return a name beside `path`. It must not contain `tfevents`, or TensorBoard reads it."""
     return posixpath.join(posixpath.dirname(path), f".tbexport-{uuid.uuid4().hex}.tmp")
 
 
 def _write_local(path: str, data: bytes) -> None:
-    temporary, new_folders = _temporary(path), []
-    folder = os.path.dirname(path)
-    while not os.path.lexists(folder) and folder not in new_folders:
-        new_folders.append(folder)
-        folder = os.path.dirname(folder)
+    temporary, new_folders = _temporary(path), missing_folders(os.path.dirname(path))
     try:
         with suppress(FileExistsError):  # If a file is in the way, `open` says so more clearly.
             os.makedirs(os.path.dirname(path))
@@ -58,11 +76,8 @@ def _write_local(path: str, data: bytes) -> None:
             os.fsync(file.fileno())
         os.replace(temporary, path)
     except BaseException:
-        with suppress(OSError):
-            os.remove(temporary)
-        for folder in new_folders:
-            with suppress(OSError):
-                os.rmdir(folder)
+        remove_quietly(temporary)
+        remove_folders(new_folders)
         raise
 
 

@@ -101,9 +101,20 @@ def test_marks_colour_the_graph(show):
     eventually(lambda: len({dashboard.fill(f"Relu_{number}") for number in (1, 2, 3)}) == 3)
 
 
+def test_a_named_graph_can_gain_a_profile(dashboard, run):
+    graph = samples.chain(1)
+    exporter.export_to_tensorboard(graph, run, name="net")
+    graph.nodes[1].measurement = Measurement(microseconds=7, output_bytes=1)
+    exporter.export_to_tensorboard(graph, run, name="net")
+    eventually(lambda: "net/profile" in dashboard.runs().get(run.name, {}).get("tags", ()))
+    query = f"run={run.name}&tag=net/profile"
+    assert "all_end_rel_micros: 7" in dashboard.get(f"plugin/graphs/run_metadata?{query}").text()
+    assert "Relu" in dashboard.get(f"plugin/graphs/graph?{query}").text()
+
+
 def test_the_picture_shows_in_the_images_tab(dashboard, run):
     program("dot")
-    exporter.export_to_tensorboard(resnet(), run, image=True)
+    exporter.export_to_tensorboard(resnet(), run, image=True, name="net")
     eventually(lambda: run.name in dashboard.get("plugin/images/tags").json())
     dashboard.page.goto(f"{dashboard.address}/#images")
     dashboard.wait_for("tf-image-loader img")

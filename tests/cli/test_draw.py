@@ -34,3 +34,12 @@ def test_a_wrong_flag_is_one_message(tbexport, flags, message):
     assert (status, err.count("\n")) == (2, 1)
     assert message in err
     assert [path.name for path in Path().iterdir()] == ["model.onnx"]
+
+
+def test_a_cut_draws_only_its_part(tbexport):
+    assert (
+        tbexport("draw", "model.onnx", "-o", "a.dot", "--around", "head/Gemm", "--hops=0")[0] == 0
+    )
+    source = Path("a.dot").read_text()
+    assert "Gemm" in source
+    assert "Conv" not in source

@@ -112,6 +112,20 @@ def test_a_busy_port_is_one_message():
     assert "Traceback" not in result.stderr
 
 
+def test_a_run_that_cannot_be_written_takes_the_others_back(tbexport):
+    shutil.copy("model.onnx", "blocked.onnx")
+    Path("runs").mkdir()
+    Path("runs/blocked").touch()
+    assert tbexport("export", "model.onnx", "blocked.onnx")[:2] == (2, "")
+    assert os.listdir("runs") == ["blocked"]
+
+
+def test_a_run_stays_inside_the_logdir(tbexport):
+    shutil.copy("model.onnx", "...onnx")
+    assert tbexport("export", "model.onnx", "...onnx")[0] == 0
+    assert len(list(Path("runs").glob("*/*tfevents*"))) == 2
+
+
 def test_a_cut_exports_only_its_part(tbexport):
     assert tbexport("export", "model.onnx", "--feed", "head/Flatten", "--fetch", "logits")[0] == 0
     ops = sorted(node.op for node in logged("runs").Graph().node)

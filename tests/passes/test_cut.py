@@ -10,6 +10,7 @@ from tests.support import samples
 from tests.support.contract import by_name, drawable
 from tests.support.graphs import at, only, with_op
 from tests.support.needs import require, shared
+from tests.support.onnx_models import parse
 from tests.support.samples import op
 
 
@@ -159,6 +160,28 @@ def test_a_scope_comes_with_its_boundary(name):
     }
 
 
+def test_a_tensor_of_the_main_graph_comes_before_one_of_a_function():
+    model = parse("""
+        g (float[2] x) => (float[2] y) { h = Exp(x)  a = local.f(h)  y = local.f(a) }
+        <domain: "local", opset_import: ["" : 17]>
+        f (p) => (a) { h = Sin(p)  t = Cos(h)  a = Abs(t) }
+    """)
+
+    def ops(name):
+        return [node.op for node in cut(model, fetches=name).nodes if node.kind is NodeKind.OP]
+
+    assert ops("h") == ["Exp"]
+    assert ops("a") == ["Exp", "Sin", "Cos", "Abs"]
+    with pytest.raises(ExportError, match="Several tensors are named 't'"):
+        ops("t")
+
+
+def test_a_weight_goes_by_its_dotted_name():
+    builder = GraphBuilder()
+    op(builder, "Neg", builder.parameter("weight", "float32", (2,), ("layers", "1")))
+    assert "layers/1/weight" in paths(cut(builder.graph, fetches="layers.1.weight"))
+
+
 def test_hops_reach_both_ways():
     assert paths(cut(samples.chain(9), around="Relu_5", hops=1)) == {
         *("_recv_Relu_3_0", "Relu_4", "Relu_5", "Relu_6", "_send_Relu_6_0")
@@ -174,6 +197,8 @@ def test_hops_reach_both_ways():
         ({"fetches": "head/Gemm:1"}, "has 1 output"),
         ({"feeds": "image"}, "Name a fetch or a target"),
         ({"fetches": "logits", "scope": "head"}, "exactly one way"),
+        ({"scope": ""}, "was not found"),
+        ({"fetches": "logits", "device": 3}, "are names"),
         ({"fetches": [3]}, "are names"),
         ({"around": "image", "hops": -1}, "hops must be"),
     ],

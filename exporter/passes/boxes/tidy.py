@@ -114,7 +114,14 @@ def _steps(scope: Box) -> list[Box]:
 def _side_work(scope: Box, flow: _Flow) -> list[Box]:
     """Box each piece of side work with, or just before, the first box that needs it."""
     ordered = flow_order(scope.children)
-    side = {box for box in ordered if _is_side_work(box, flow)}
+    side: set[Box] = set()
+    unavailable = set(ordered)
+    for box in ordered:
+        if _is_side_work(box, flow):
+            if not unavailable.isdisjoint(box.reads):
+                continue  # It closes a cycle, which a box would spread to its other members.
+            side.add(box)
+        unavailable.remove(box)
     if len(weights := [box for box in ordered if box.kind in _WEIGHTS]) <= _FEW_WEIGHTS:
         side.difference_update(weights)
     main = [box for box in ordered if box not in side and box.kind in (NodeKind.OP, None)]
@@ -145,13 +152,13 @@ def _is_side_work(box: Box, flow: _Flow) -> bool:
 
 def _box_for(members: list[Box], reader: Box | None, flow: _Flow) -> Box | None:
     nodes = [box.node for box in members if box.node and box.kind is not NodeKind.CONSTANT]
-    origin = next((flow.inputs[node] for node in nodes if node in flow.inputs), None)
-    if nodes and not origin and reader and reader.kind is NodeKind.OP:
+    origins = {flow.inputs[node].name for node in nodes if node in flow.inputs}
+    if nodes and not origins and reader and reader.kind is NodeKind.OP:
         return Box(reader.name, children=[*members, reader])
     if len(nodes) < _WORTH_A_BOX:
         return None
-    if origin:
-        return Box(f"prepare_{origin.name}", children=members)
+    if origins:
+        return Box(f"prepare_{'inputs' if len(origins) > 1 else min(origins)}", children=members)
     if any(node in flow.weighted for node in nodes):
         return Box("weights", children=members)
     reads_shapes = any(node.category is Category.SHAPE for node in nodes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from exporter.ir import Category, Graph, Node, NodeKind
@@ -38,18 +38,19 @@ class Box:
         return [child for child in self.children if child.kind is not NodeKind.CONSTANT]
 
 
-def build_tree(graph: Graph) -> Box:
+def build_tree(graph: Graph, moved: Mapping[Node, tuple[str, ...]] | None = None) -> Box:
     """Return the root box of a graph without bodies. Children keep the graph's order.
 
     A node that holds bodies, or any in a TensorFlow graph, moves into the scope of its name.
+    `moved` gives every node another scope.
     """
     root = Box("")
     chains: dict[tuple[str, ...], tuple[Box, ...]] = {(): (root,)}
-    scopes = {node.scope for node in graph.nodes}
+    scopes = set(moved.values()) if moved else {node.scope for node in graph.nodes}
     vacant = {scope[:depth] for scope in scopes for depth in range(1, len(scope) + 1)}
     places: dict[Node, tuple[tuple[Box, ...], Box]] = {}
     for node in graph.nodes:
-        scope, leaf = node.scope, Box(node.name, node)
+        scope, leaf = moved[node] if moved else node.scope, Box(node.name, node)
         may_move = node.name and (graph.native or node.category is Category.CONTROL)
         if may_move and (*scope, node.name) in vacant:
             scope, leaf.is_namesake = (*scope, node.name), True
@@ -97,6 +98,12 @@ def enclose(scope: Box, groups: Sequence[Box]) -> None:
             else:
                 holder.reads[other] = None
     scope.children = list(dict.fromkeys(holders.get(child, child) for child in scope.children))
+
+
+def has_cycle(scope: Box) -> bool:
+    """Tell whether the flow comes back to one of a scope's children."""
+    positions = {box: position for position, box in enumerate(flow_order(scope.children))}
+    return any(positions[read] > positions[box] for box in positions for read in box.reads)
 
 
 def flow_order(boxes: Sequence[Box]) -> list[Box]:

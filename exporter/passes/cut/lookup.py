@@ -11,6 +11,7 @@ from heapq import nlargest
 from exporter.errors import UsageError
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.passes.cut.parts import leaving
+from exporter.passes.inline import Inlined
 
 _PORT = re.compile(r"(.+):(\d{1,9})", re.DOTALL)
 _NAMESAKE = re.compile(r"/\([^/]*\)$")
@@ -21,8 +22,8 @@ _COMPARED = 500
 class Lookup:
     """The names of a graph without bodies: the source's first, then those that a viewer shows."""
 
-    def __init__(self, graph: Graph, shown_names: Callable[[Graph], dict[Node, str]]) -> None:
-        self._graph = graph
+    def __init__(self, inlined: Inlined, shown_names: Callable[[Graph], dict[Node, str]]) -> None:
+        self._graph, self._origins, self._results = inlined
         self._shown_names = shown_names
 
     @cached_property
@@ -43,6 +44,8 @@ class Lookup:
             if port < len(values) and (value := values[port]):
                 return [value]
             raise UsageError(f"{failure}: the node has {len(values)} output(s), numbered from 0.")
+        if node := self._by_dotted_name(name):
+            return node.outputs
         if inside := self._scope(name):
             return leaving(self._graph, inside)
         raise self._not_found(name, failure)
@@ -90,18 +93,38 @@ class Lookup:
         return node
 
     def _named_value(self, name: str) -> Value | None:
-        """Return the last tensor of a name: a program may write a variable several times."""
-        values = (value for node in reversed(self._graph.nodes) for value in node.outputs)
-        return next((value for value in values if value.name == name), None)
+        """Return the main graph's tensor of a name, or else the only body's that has one.
+
+        Within one graph it is the last, for a program may write a variable several times.
+        """
+        for output, value in reversed(self._results.items()):
+            call = output.producer
+            if name in (output.name, f"{call.original_name or call.path}:{output.port}"):
+                return value
+        found = [v for node in self._graph.nodes for v in node.outputs if v.name == name]
+        if own := [
+            value for value in found if not self._origins or value.producer in self._origins
+        ]:
+            return own[-1]
+        if len(found) > 1:
+            choices = ", ".join(f"{self.shown[v.producer]}:{v.port}" for v in found[:5])
+            raise UsageError(f"Several tensors are named {name!r}. Use one of: {choices}.")
+        return found[0] if found else None
+
+    def _by_dotted_name(self, name: str) -> Node | None:
+        """Find a weight as its framework lists it: `layers.1.weight`."""
+        named = (node for node in self._graph.nodes if node.name and not node.inputs)
+        return next((node for node in named if ".".join((*node.scope, node.name)) == name), None)
 
     def _scope(self, name: str) -> set[Node]:
         name = name.strip("/")
-        inside = {n for n, shown in self.shown.items() if f"{shown}/".startswith(f"{name}/")}
+        inside = {node for node, shown in self.shown.items() if shown.startswith(f"{name}/")}
         if inside:
-            return inside
+            return inside | {node for node, shown in self.shown.items() if shown == name}
         # A module path such as `layers.3` names the scope `layers/3`.
         dotted = f"{name.replace('/', '.')}."
-        return {n for n in self._graph.nodes if f"{'.'.join(n.scope)}.".startswith(dotted)}
+        scoped = (node for node in self._graph.nodes if node.scope)
+        return {n for n in scoped if f"{'.'.join(n.scope)}.".startswith(dotted)}
 
     def _not_found(self, name: str, failure: str, scopes_only: bool = False) -> UsageError:
         known = {path[: m.start()] for path in self.shown.values() for m in re.finditer("/", path)}

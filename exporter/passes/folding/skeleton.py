@@ -10,7 +10,7 @@ from enum import StrEnum
 from exporter.ir import Category, Graph, Node, NodeKind, Value
 from exporter.ir.copying import copy_node
 from exporter.ir.tensors import is_small
-from exporter.passes.folding.untangle import in_flow_order, untangled_scopes
+from exporter.passes.untangle import in_flow_order, untangled_scopes
 
 TERMINALS = (NodeKind.INPUT, NodeKind.OUTPUT)
 

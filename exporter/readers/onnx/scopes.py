@@ -125,7 +125,7 @@ def _scope_by_modules(ops: list[Node], origins: Mapping[Node, Origin]) -> set[No
                 made_at >= call.left_at and call not in inside for made_at, inside in sources
             ):
                 number = call.number + 1
-                call = latest[scope, own] = _Call((*scope, f"{own}_{number}"), number)
+                call = latest[scope, own] = _Call((*scope, f"{own}_call{number + 1}"), number)
             calls.append(call)
             node.scope = call.scope
         for _, inside in sources:

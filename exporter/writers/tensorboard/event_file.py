@@ -27,7 +27,7 @@ WRITER = "tbexport/1"
 
 _EARLIEST = "events.out.tfevents.0000000000"
 _OURS = re.compile(r"(.*)\.tbexport\.(\d{13})\.[0-9a-f]{8}")
-_RECORDS_SEARCHED = 32
+_BYTES_SEARCHED = 4 << 20
 """Other writers log their graph at the start of a run, so we look no further."""
 
 
@@ -83,7 +83,7 @@ def _place(logdir: str) -> tuple[str, int]:
 
 
 def _has_graph(file: IO[bytes], size: int) -> bool:
-    for _ in range(_RECORDS_SEARCHED):
+    while file.tell() < _BYTES_SEARCHED:
         length = int.from_bytes(file.read(12)[:8], "little")
         if not 0 < length < size:
             return False

@@ -19,9 +19,14 @@ def graph_events(graph_def: GraphDef, names: dict[Node, str], name: str | None) 
     metadata = _measurements(names)
     is_measured = metadata.HasField("step_stats")
     if name is not None:
-        metadata.function_graphs.add().pre_optimization_graph.CopyFrom(graph_def)
-        plugin = "graph_run_metadata" if is_measured else "graph_run_metadata_graph"
-        return [string_event(name, plugin, metadata.SerializeToString(), version=b"1")]
+        plain = RunMetadata(
+            function_graphs=[{"pre_optimization_graph": graph_def}]
+        ).SerializeToString()
+        events = [string_event(name, "graph_run_metadata_graph", plain, version=b"1")]
+        if is_measured:  # Under its own tag, because a tag keeps the first plugin that it had.
+            both = plain + metadata.SerializeToString()
+            events.append(string_event(f"{name}/{PROFILE_TAG}", "graph_run_metadata", both, b"1"))
+        return events
     events = [Event(graph_def=graph_def.SerializeToString())]
     if is_measured:
         tagged = {"tag": PROFILE_TAG, "run_metadata": metadata.SerializeToString()}

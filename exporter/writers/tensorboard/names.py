@@ -12,7 +12,8 @@ from anyascii import anyascii
 from exporter.ir import Graph, Node, NodeKind
 from exporter.passes.boxes.split import Capacity, split
 from exporter.passes.boxes.tidy import tidy
-from exporter.passes.boxes.tree import Box, build_tree, flow_order
+from exporter.passes.boxes.tree import Box, build_tree, flow_order, has_cycle
+from exporter.passes.untangle import opened_containers
 
 DASHBOARD = Capacity(children=100, span=2000, stretch=32)
 
@@ -33,6 +34,9 @@ _SERIES = 5
 def assign_names(graph: Graph) -> dict[Node, str]:
     """Return the full name of each node of a graph without bodies."""
     root = build_tree(graph)
+    nests = (scope for scope in root.scopes() if any(box.children for box in scope.children))
+    if not graph.native and any(map(has_cycle, nests)):
+        root = build_tree(graph, opened_containers(graph.nodes))
     for scope in root.scopes():
         _name_children(scope)
     if not graph.native:

@@ -136,7 +136,7 @@ def test_pytorch_exports_show_the_users_modules(exported, settings, block):
     graph = read(model)
     assert [node.scope for node in with_op(graph, "Relu")[2:]] == [
         (*block, "act"),
-        (*block, "act_1"),
+        (*block, "act_call2" if settings["dynamo"] else "act_1"),
     ]
     product = with_op(graph, "MatMul")[-1]
     assert product.scope == product.inputs[1].producer.scope == (*block, "second")

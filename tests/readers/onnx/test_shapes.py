@@ -166,3 +166,9 @@ def test_onnxruntimes_own_ops(call):
     graph = read(model)
     assert None not in value(graph, "y").shape
     assert wrong_values(graph, model, feeds) == []
+
+
+def test_squeezing_a_size_that_may_be_one_leaves_the_rank_unknown():
+    model = parse("g (float[1, n] x, float[1, 3] w) => (a, b) { a = Squeeze(x)  b = Squeeze(w) }")
+    graph = read(model)
+    assert (value(graph, "a").shape, value(graph, "b").shape) == (None, (3,))

@@ -47,6 +47,8 @@ def test_a_running_job_keeps_logging_beside_the_graph(tmp_path):
 
 def test_an_export_replaces_another_writers_graph(tmp_path):
     writer = EventFileWriter(str(tmp_path))
+    for step in range(100):
+        writer.add_event(loss(step))
     log(writer, Event(graph_def=to_graph_def(chain(9)).SerializeToString()))
     writer.close()
     for length in (1, 2):

@@ -120,6 +120,24 @@ def test_a_cleaned_name_stays_readable_and_keeps_its_original(name, shown):
     assert by_name(drawable(builder.graph))[shown].attr["original_name"].s.decode() == name
 
 
+@pytest.mark.parametrize("item", [(), ("attention",)], ids=["list", "list of lists"])
+def test_lists_that_take_turns_do_not_look_like_a_loop(item):
+    builder = GraphBuilder()
+    value = builder.input("x")
+    for index in "01":
+        weight = builder.parameter("weight", "float32", (3, 3), ("convs", index, *item))
+        value = op(builder, "conv", value, weight, scope=("convs", index, *item))
+        value = op(builder, "relu", value)
+        if item:
+            value = op(builder, "linear", value, scope=("convs", index, "mlp"))
+        value = op(builder, "norm", value, scope=("norms", index))
+    graph_def = drawable(builder.graph)
+    order = [name.split("_")[0] for name in TopologicalSorter(flow_in(graph_def)).static_order()]
+    layer = ["convs.N.attention", "relu", "convs.N.mlp"] if item else ["convs.N", "relu"]
+    assert order == ["x", *(name.replace("N", n) for n in "01" for name in (*layer, "norms.N"))]
+    assert f"{order[1]}/weight" in by_name(graph_def)
+
+
 def test_an_op_gives_way_to_a_module_of_its_name():
     builder = GraphBuilder()
     op(builder, "relu", op(builder, "relu", scope=("relu",)))

@@ -212,6 +212,13 @@ def _max_unpool(op: Op) -> Fact | None:
     return Fact(data.dtype) if op.operand(1).shape is None else None
 
 
+def _squeeze(op: Op) -> Fact | None:
+    """Without axes, the rank depends on whether each size that we do not know turns out to be 1."""
+    data = op.operand(0)
+    is_open = not all(isinstance(dim, int) for dim in data.shape or ())
+    return Fact(data.dtype) if is_open and not (op.has(1) or op.setting("axes")) else None
+
+
 def _stft(op: Op) -> Fact | None:
     """Accept a real signal without its last axis, as PyTorch writes it and runtimes take it."""
     signal = op.operand(0)
@@ -235,6 +242,7 @@ _RULES: dict[str, Callable[[Op], Fact | None]] = {
     "Resize": _resize,
     "STFT": _stft,
     "Slice": _slice,
+    "Squeeze": _squeeze,
     "Tile": _tile,
     "Where": _where,
 }

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from exporter.ir import Category, Node
+from exporter.ir import Category, Node, NodeKind
 from exporter.passes.boxes.tree import Box, flow_order
 
 Scope = tuple[str, ...]
@@ -31,14 +31,52 @@ def untangled_scopes(nodes: Sequence[Node]) -> dict[Node, Scope]:
     A U-Net's `up` and `merge` lists, which take turns, become `up.0`, `merge.0`, `up.1`, ...
     A scope that cannot be taken apart that way becomes `name (part 1)`, `name (part 2)`, ...
     """
+    return _untangle(nodes, _cut_into_pieces)
+
+
+def opened_containers(nodes: Sequence[Node]) -> dict[Node, Scope]:
+    """Like `untangled_scopes`, but only in the way that keeps every path: `up/0` becomes `up.0`.
+
+    That suits a list of layers, which has no ops of its own and is called one item at a time.
+    """
+    return _untangle(nodes, _open_containers)
+
+
+def _cut_into_pieces(tangle: list[Node], scopes: dict[Node, Scope], level: int) -> None:
+    for name, pieces in _pieces(tangle, scopes, level).items():
+        if len(pieces) > 1:
+            _rename(name, pieces, scopes, level)
+
+
+def _open_containers(tangle: list[Node], scopes: dict[Node, Scope], level: int) -> None:
+    """Join the containers' names to their items', if that leaves no tangle among the ops."""
+    ops = [node for node in tangle if node.kind is NodeKind.OP]
+    trial = {node: scopes[node] for node in tangle}
+    while tangles := list(_tangles(ops, trial, level)):
+        containers = {
+            (name,)
+            for each in tangles
+            for name, pieces in _pieces(each, trial, level).items()
+            if len(pieces) > 1 and all(trial[n][level + 1 :] for piece in pieces for n in piece)
+        }
+        if not containers:
+            return
+        for node, scope in trial.items():
+            if scope[level : level + 1] in containers:
+                joined = ".".join(scope[level : level + 2])
+                trial[node] = (*scope[:level], joined, *scope[level + 2 :])
+    scopes.update(trial)
+
+
+def _untangle(
+    nodes: Sequence[Node], resolve: Callable[[list[Node], dict[Node, Scope], int], None]
+) -> dict[Node, Scope]:
     scopes = {node: node.scope for node in nodes}
     pending = [(in_flow_order(nodes), 0)] if any(scopes.values()) else []
     while pending:
         members, level = pending.pop()
         for tangle in _tangles(members, scopes, level):
-            for name, pieces in _pieces(tangle, scopes, level).items():
-                if len(pieces) > 1:
-                    _rename(name, pieces, scopes, level)
+            resolve(tangle, scopes, level)
         inner: dict[str, list[Node]] = defaultdict(list)
         for node in members:
             if len(scopes[node]) > level:
