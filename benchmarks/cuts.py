@@ -1,0 +1,36 @@
+"""Cutting a chain in half, against TensorFlow's `extract_sub_graph`."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import tensorflow as tf
+
+from benchmarks.measure import Result, against, best_times
+from exporter import read, subgraph
+
+SIZES = (100, 1_000, 10_000, 100_000)
+
+
+def results(_: Path) -> Iterator[Result]:
+    """Give each side the graph in its own form; then give ours TensorFlow's form as well."""
+    costs = []
+    for size in SIZES:
+        graph_def = tf.compat.v1.GraphDef()
+        for index in range(size):
+            op, inputs = ("Relu", [f"n{index - 1}"]) if index else ("Placeholder", [])
+            node = graph_def.node.add(name=f"n{index}", op=op, input=inputs)
+            node.attr["T" if index else "dtype"].type = tf.float32.as_datatype_enum
+        targets = [f"n{size // 2}"]
+        ours, theirs, with_reading = best_times(
+            partial(subgraph, read(graph_def), targets=targets),
+            partial(tf.compat.v1.graph_util.extract_sub_graph, graph_def, targets),
+            partial(subgraph, graph_def, targets=targets),
+            repeats=5,
+        )
+        costs.append(ours * 1e6 / size)
+        work = f"Cutting {size:,} nodes: times faster than `extract_sub_graph`"
+        detail = f"{against(ours, theirs)}; {with_reading:.3g} s with reading the GraphDef"
+        yield Result(work, theirs / ours, detail, least=1)
+    detail = f"{', '.join(f'{cost:.2g}' for cost in costs)} µs"
+    yield Result("Cutting: spread of time per node", max(costs) / min(costs), detail, most=3)

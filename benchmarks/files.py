@@ -1,0 +1,90 @@
+"""Files that are large, and the cost of reading one without its framework."""
+
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from onnx import helper
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.types_pb2 import DT_FLOAT
+
+from benchmarks.measure import Result, against, best_times, in_new_process
+from tests.support.needs import SHARED
+
+LAYERS, WIDTH = 250, 1024
+"""So many square float32 weights come to 1 GB."""
+
+
+def _save_onnx(path: Path) -> None:
+    ends = [
+        helper.make_tensor_value_info(f"v{n}", onnx.TensorProto.FLOAT, [1, WIDTH])
+        for n in (0, LAYERS)
+    ]
+    model = helper.make_model(helper.make_graph([], "heavy", ends[:1], ends[1:]))
+    for index in range(LAYERS):
+        weight = model.graph.initializer.add(name=f"layer{index}.weight", dims=[WIDTH, WIDTH])
+        weight.data_type, weight.raw_data = onnx.TensorProto.FLOAT, bytes(4 * WIDTH**2)
+        model.graph.node.add(
+            op_type="MatMul", input=[f"v{index}", weight.name], output=[f"v{index + 1}"]
+        )
+    onnx.save(model, path)
+
+
+def _save_frozen(path: Path, width: int = WIDTH) -> None:
+    graph_def = GraphDef()
+    last = graph_def.node.add(name="x", op="Placeholder", attr={"dtype": {"type": DT_FLOAT}})
+    for index in range(LAYERS):
+        tensor = {"dtype": DT_FLOAT, "tensor_shape": {"dim": [{"size": width}] * 2}}
+        attrs = {"dtype": {"type": DT_FLOAT}, "value": {"tensor": tensor}}
+        weight = graph_def.node.add(name=f"layer{index}/weight", op="Const", attr=attrs)
+        weight.attr["value"].tensor.tensor_content = bytes(4 * width**2)
+        last = graph_def.node.add(
+            name=f"layer{index}/MatMul", op="MatMul", input=[last.name, weight.name]
+        )
+        last.attr["T"].type = DT_FLOAT
+    path.write_bytes(graph_def.SerializeToString())
+
+
+def _export(path: Path, logdir: Path) -> str:
+    return f"import exporter; exporter.export_to_tensorboard({str(path)!r}, {str(logdir)!r})"
+
+
+def results(folder: Path) -> Iterator[Result]:
+    """Measure whole processes, imports included on both sides."""
+    for name, save, load in (
+        ("ONNX", _save_onnx, "import onnx; onnx.load({!r})"),
+        (
+            "frozen TensorFlow",
+            _save_frozen,
+            "import tensorflow as tf; tf.compat.v1.GraphDef.FromString(open({!r}, 'rb').read())",
+        ),
+    ):
+        path, logdir = folder / "heavy", folder / name
+        save(path)
+        ours = in_new_process("", _export(path, logdir))
+        theirs = in_new_process("", load.format(str(path)))
+        work, times = f"1 GB {name} file", against(ours.seconds, theirs.seconds)
+        yield Result(
+            f"{work}: times faster than loading it", theirs.seconds / ours.seconds, times, 1
+        )
+        yield Result(f"{work}: peak MB", ours.peak_mb, f"against {theirs.peak_mb:.0f} MB", most=300)
+        yield Result(f"{work}: log MB", next(logdir.iterdir()).stat().st_size / 1e6, most=1)
+
+    _save_frozen(small := folder / "small.pb", width=32)
+    arguments = ["export", str(small), "--logdir", str(folder / "small")]
+    command = [sys.executable, "-m", "exporter", *arguments]
+    ours_s, theirs_s = best_times(
+        lambda: subprocess.run(command, check=True, capture_output=True),
+        lambda: in_new_process("", "import tensorflow"),
+    )
+    work = "The command on a GraphDef: times faster than `import tensorflow`"
+    yield Result(work, theirs_s / ours_s, against(ours_s, theirs_s), least=1)
+
+    with tarfile.open(SHARED / "corpus/ge/ge_onnx_ncf_full.pbtxt.tar.gz") as archive:
+        archive.extractall(folder / "ge", filter="data")
+    dump = max((folder / "ge").rglob("*"), key=lambda each: each.stat().st_size)
+    usage = in_new_process("", _export(dump, folder / "dump"))
+    yield Result("A 308 MB GE dump: peak MB", usage.peak_mb, f"{usage.seconds:.3g} s", most=1000)
