@@ -20,7 +20,10 @@ _WRAPPERS = {
     "DistributedDataParallel": "module",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
     "ActivationWrapper": "_checkpoint_wrapped_module",
+    "_FabricModule": "_forward_module",
 }
+_WRAPPING_PACKAGES = ("torch.", "lightning.", "lightning_fabric.")
+_FABRIC_ALIAS = "_original_module"
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
@@ -89,7 +92,7 @@ class ModuleIndex:
 def wrapped_attribute(module: nn.Module) -> str | None:
     """Return the name of the child that a wrapper stands for, or `None` for any other module."""
     for cls in type(module).__mro__:
-        if cls.__name__ in _WRAPPERS and cls.__module__.startswith("torch."):
+        if cls.__name__ in _WRAPPERS and cls.__module__.startswith(_WRAPPING_PACKAGES):
             return _WRAPPERS[cls.__name__]
     return None
 
@@ -113,7 +116,10 @@ def class_name(module: nn.Module) -> str:
     module = unwrapped(module)
     if isinstance(module, torch.jit.ScriptModule):
         return str(getattr(module, "original_name", type(module).__name__))
-    return type(module).__name__
+    cls = type(module)
+    if cls.__module__.startswith("torch.distributed.") and len(cls.__bases__) == 2:
+        cls = cls.__bases__[1]  # `fully_shard` makes a class of its mixin and the user's.
+    return cls.__name__
 
 
 def _registered(root: nn.Module, start: Scope) -> Iterator[tuple[Scope, nn.Module]]:
@@ -125,7 +131,7 @@ def _registered(root: nn.Module, start: Scope) -> Iterator[tuple[Scope, nn.Modul
         pending += [
             (path if name == hidden else (*path, name), child, above)
             for name, child in reversed(list(module._modules.items()))
-            if child is not None and id(child) not in above
+            if child is not None and id(child) not in above and name != _FABRIC_ALIAS
         ]
 
 

@@ -1,0 +1,74 @@
+"""What the callbacks share: who writes, where to, and what becomes of a failure."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from exporter.api.exporting import _directory, export_to_tensorboard
+from exporter.errors import ExportError, ExportWarning
+from exporter.ir import Graph
+from exporter.reporting import Warn, reporting
+
+_SUBDIRECTORY = "graph"
+"""A run of its own, so that no loader's place in the training's event files is disturbed."""
+
+
+@dataclass(frozen=True, slots=True)
+class GraphLog:
+    """The arguments that every callback takes."""
+
+    logdir: str | None
+    name: str | None
+    strict: bool
+
+    @classmethod
+    def of(cls, logdir: Any, name: str | None, strict: bool) -> GraphLog:
+        """Check the logdir now, before any training, and keep only its location."""
+        return cls(None if logdir is None else _directory(logdir), name, strict)
+
+    def write(self, read: Callable[[Warn], Graph], default: Callable[[], str] = str) -> None:
+        """Read a graph and write it, to the `default` run if none was given."""
+        try:
+            with reporting(self.strict) as warn:
+                graph = read(warn)
+            directory = posixpath.join(self.logdir or default(), _SUBDIRECTORY)
+            export_to_tensorboard(graph, directory, name=self.name, strict=self.strict)
+        except Exception as error:  # Whatever went wrong, the training is worth more.
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        """Warn that there will be no graph or, if `strict`, raise."""
+        is_ours = isinstance(error, ExportError | ExportWarning)
+        cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
+        if not self.strict:
+            message = f"The graph was not logged, and training goes on. {cause}"
+            warnings.warn(ExportWarning(message), stacklevel=2)
+        elif isinstance(error, ExportError):
+            raise error
+        else:
+            raise ExportError(f"The graph was not logged. {cause}") from error
+
+
+def is_first_process() -> bool:
+    """Tell whether this is rank 0 of a PyTorch job, or the only process."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return bool(distributed.get_rank() == 0)
+    return os.environ.get("RANK", "0") == "0"
+
+
+def fellow_callbacks(callback: object) -> list[Any]:
+    """Return the list that is calling a callback now, for trainers that do not pass it."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_varnames[:1] == ("self",):
+            found = getattr(frame.f_locals.get("self"), "callbacks", None)
+            if isinstance(found, list) and any(each is callback for each in found):
+                return found
+    return []

@@ -1,0 +1,121 @@
+"""The callback for Keras 3's `fit`, on any backend."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from exporter.api.reading import as_graph
+from exporter.callbacks.graph_log import GraphLog, fellow_callbacks, is_first_process
+from exporter.ir import Graph
+from exporter.reporting import Warn
+
+
+class GraphCallback(keras.callbacks.Callback):
+    """Logs the model's graph, with the shapes of the first batch of each fit, in `logdir/graph`.
+
+    Args:
+        logdir: A path, a URL or a `SummaryWriter`. The default is that of a `TensorBoard` callback
+            in the same fit, or else `logs`.
+        name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
+        strict: Stop training with `ExportError`, in place of any warning.
+
+    """
+
+    def __init__(
+        self, logdir: Any = None, *, name: str | None = None, strict: bool = False
+    ) -> None:
+        super().__init__()
+        self._log = GraphLog.of(logdir, name, strict)
+        self._default = "logs"
+        self._is_due = False
+        self._inputs: Any = None
+        """The first batch's inputs, without their values, until the graph is logged."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        """Let the first process wait for the first batch."""
+        boards = [x for x in fellow_callbacks(self) if isinstance(x, keras.callbacks.TensorBoard)]
+        self._default = boards[0].log_dir if boards else "logs"
+        self._is_due, self._inputs = _is_chief(self.model), None
+
+    # To override `on_train_batch_end` would make Keras wait for the device after every batch.
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """Watch the first batch go in, and log before the second, when the model is built."""
+        if self._is_due:
+            self._is_due = False
+            self._watch(self.model)
+        else:
+            self._write()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """Log now if the epoch had a single batch."""
+        self._write()
+
+    def _watch(self, model: Any) -> None:
+        train = model.train_function
+
+        def train_once(*args: Any) -> Any:
+            model.train_function = train
+            *state, data = args
+            if keras.backend.backend() == "jax":  # The step itself begins by taking this batch.
+                first = next(data)
+                self._note(lambda: _first_of_jax(first, model.steps_per_execution))
+                data = itertools.chain([first], data)
+            else:
+                self._note(lambda: _first_of(data))
+            return train(*state, data)
+
+        model.train_function = train_once
+
+    def _note(self, batch: Callable[[], Any]) -> None:
+        try:
+            self._inputs = keras.utils.unpack_x_y_sample_weight(batch())[0]
+        except Exception as error:
+            self._log.fail(error)
+
+    def _write(self) -> None:
+        inputs, self._inputs = self._inputs, None
+
+        def read(warn: Warn) -> Graph:
+            takes_flag = "training" in inspect.signature(self.model.call).parameters
+            kwargs = {"training": True} if takes_flag else None
+            return as_graph(self.model, (inputs,), kwargs, None, {}, warn)
+
+        if inputs is not None:
+            self._log.write(read, lambda: self._default)
+
+
+def _is_chief(model: Any) -> bool:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return bool(jax.process_index() == 0)
+    if keras.backend.backend() == "tensorflow":
+        return bool(model.distribute_strategy.extended.should_save_summary)
+    return is_first_process()
+
+
+def _first_of(data: Any) -> Any:
+    """Describe a batch of PyTorch's list or of TensorFlow's iterator, without taking one."""
+    return _described(data[0] if isinstance(data, list) else data.element_spec)
+
+
+def _first_of_jax(data: Any, steps: int) -> Any:
+    """Describe a batch. For several steps at once, Keras stacks the batches or else lists them."""
+    if type(data).__name__ == "PartialBatchList":
+        return _described(data[0])
+    return _described(data, axes_to_skip=int(steps > 1))
+
+
+def _described(batch: Any, axes_to_skip: int = 0) -> Any:
+    def describe(item: Any) -> Any:
+        item = getattr(item, "_value_specs", [item])[0]  # That of one of TensorFlow's replicas.
+        if not hasattr(item, "shape"):
+            return None
+        return keras.KerasTensor(tuple(item.shape)[axes_to_skip:], item.dtype)
+
+    return keras.tree.map_structure(describe, batch)

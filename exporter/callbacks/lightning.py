@@ -1,0 +1,102 @@
+"""The callback for Lightning's `Trainer`, from `lightning` or from `pytorch_lightning`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+from exporter.callbacks.graph_log import GraphLog
+from exporter.callbacks.next_call import NextCall
+from exporter.readers.support.objects import is_instance
+
+_PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+_INSTALLED = [module for top, module in _PACKAGES.items() if importlib.util.find_spec(top)]
+# The two packages are copies, and each trainer knows only its own classes.
+_BASES = [importlib.import_module(each).Callback for each in _INSTALLED or _PACKAGES.values()]
+
+
+class GraphCallback(*_BASES):  # type: ignore[misc]
+    """Logs the graph of the first `training_step` of each fit, in `logdir/graph`.
+
+    Args:
+        logdir: A path, a URL or a `SummaryWriter`. The default is the trainer's TensorBoard
+            logger's directory, or else its `log_dir`.
+        name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
+        strict: Stop training with `ExportError`, in place of any warning.
+
+    """
+
+    def __init__(
+        self, logdir: Any = None, *, name: str | None = None, strict: bool = False
+    ) -> None:
+        self._log = GraphLog.of(logdir, name, strict)
+        self._is_due = False
+        self._call: NextCall | None = None
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        """Let rank 0 wait for the first batch."""
+        self._is_due = trainer.is_global_zero
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        """Watch the step, the first time."""
+        if self._is_due:
+            self._is_due = False
+            self._call = NextCall(
+                pl_module, self._log, lambda: _logdir(trainer), "training_step", _idle(pl_module)
+            )
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        """Try the next batch if this one had no step."""
+        if self._call:
+            self._is_due, self._call = self._call.cancel(), None
+
+    # The module may skip the rest of an epoch, or raise, between our hook and its step.
+    on_train_epoch_end = on_exception = on_train_batch_end
+
+
+def _logdir(trainer: Any) -> str:
+    """Find what `trainer.log_dir` would, which waits for every rank to ask."""
+    for kind in ("TensorBoardLogger", "CSVLogger"):
+        for logger in trainer.loggers:
+            if any(is_instance(logger, package, kind) for package in _PACKAGES):
+                return str(logger.log_dir)
+    return str((trainer.logger and trainer.logger.save_dir) or trainer.default_root_dir)
+
+
+def _idle(module: Any) -> dict[str, Any]:
+    """Return stand-ins for the methods through which a step reaches the trainer."""
+
+    def idling(get: Callable[..., Any]) -> Callable[..., Any]:
+        def get_idle(*args: Any, **kwargs: Any) -> Any:
+            found = get(*args, **kwargs)
+            return [*map(_Idle, found)] if isinstance(found, list) else found and _Idle(found)
+
+        return get_idle
+
+    return {
+        **dict.fromkeys(("log", "log_dict", "print", "clip_gradients"), _ignore),
+        "manual_backward": lambda loss, *_, **__: loss.backward(),
+        "optimizers": idling(module.optimizers),
+        "lr_schedulers": idling(module.lr_schedulers),
+    }
+
+
+def _ignore(*_: Any, **__: Any) -> None:
+    pass
+
+
+class _Idle:
+    """An optimizer or a scheduler that changes nothing."""
+
+    zero_grad = _ignore
+
+    def __init__(self, real: Any) -> None:
+        self._get = lambda name: getattr(real, name)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._get(name)
+
+    def step(self, closure: Any = None, *_: Any, **__: Any) -> Any:
+        return closure() if callable(closure) else None

@@ -1,0 +1,129 @@
+"""Catches a model's next real call, and leaves nothing on the model afterwards."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+from torch._dynamo import OptimizedModule
+
+from exporter.ir import Graph
+from exporter.readers.pytorch.modules import unwrapped
+from exporter.readers.pytorch.watch_calls import RealCall
+from exporter.readers.pytorch.watch_shards import replaced
+from exporter.reporting import Warn
+
+# Where `module.compile()` puts its own. It encloses the hooks, and copies of a module omit it.
+_CALL = "_compiled_call_impl"
+_HIDING = (OptimizedModule, nn.DataParallel)
+"""Wrappers in which a call cannot be caught: one compiles it, and one hands it to replicas."""
+
+_traps: dict[tuple[int, str], _Trap] = {}
+_thread = threading.local()
+
+
+class Listener(Protocol):
+    """Hears of one call."""
+
+    def begin(self) -> bool:
+        """Tell whether the call, which is about to be made, is worth recording."""
+
+    def end(self, read: Callable[[Warn], Graph]) -> None:
+        """Take a function that returns the graph, or raises whatever stopped the recording."""
+
+
+def watch(
+    model: nn.Module, listener: Listener, method: str, stand_ins: Mapping[str, Any]
+) -> Callable[[], None]:
+    """Tell a listener of the next call of a model, or of its training step. Return how to cancel.
+
+    `stand_ins` take the place of the model's attributes if the call has to be repeated.
+    """
+    key = (id(unwrapped(model)), method)
+    trap = _traps.get(key) or _Trap(model, method, stand_ins)
+    trap.listeners.append(listener)
+
+    def cancel() -> None:
+        if listener in trap.listeners:
+            trap.listeners.remove(listener)
+            if not trap.listeners:
+                trap.remove()
+
+    return cancel
+
+
+class _Trap:
+    """Takes the place of one method until it is called."""
+
+    def __init__(self, model: nn.Module, method: str, stand_ins: Mapping[str, Any]) -> None:
+        self.listeners: list[Listener] = []
+        self._model, self._method, self._stand_ins = model, method, stand_ins
+        module = unwrapped(model)
+        if method == "forward":
+            name, original = _CALL, module._compiled_call_impl or module._call_impl
+        else:
+            name, original = method, getattr(module, method)
+        self._original = original
+
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self.is_ready():
+                return original(*args, **kwargs)
+            return self.spring(None, args, kwargs)
+
+        hook.__wrapped__ = original  # type: ignore[attr-defined]
+        self._undo = ExitStack()
+        self._undo.enter_context(replaced(module, {name: hook}))
+        self._undo.callback(_traps.pop, (id(module), method))
+        _traps[id(module), method] = self
+        _watch_wrappers()
+
+    def is_ready(self) -> bool:
+        """Tell whether a call can be recorded now. One inside another waits for its next turn."""
+        return bool(self.listeners) and not getattr(_thread, "is_recording", False)
+
+    def remove(self) -> None:
+        """Put the method back."""
+        self.listeners = []
+        self._undo.close()
+        _watch_wrappers()
+
+    def spring(
+        self, wrapper: nn.Module | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Make the call that was caught, in the module itself or in a wrapper that hides it."""
+        listeners = self.listeners
+        self.remove()
+        listeners = [each for each in listeners if each.begin()]
+        function = self._original if wrapper is None else wrapper._call_impl
+        model = self._model if wrapper is None else wrapper
+        call = RealCall(model, self._method, self._original, args, kwargs, self._stand_ins)
+        _thread.is_recording = True
+        try:
+            result = call.run() if listeners and wrapper is None else function(*args, **kwargs)
+            for listener in listeners:
+                listener.end(call.graph)
+        finally:
+            _thread.is_recording = False
+        return result
+
+
+def _watch_wrappers() -> None:
+    """Keep hooks on the wrappers' classes while there are traps: trainers wrap out of sight."""
+    for cls in _HIDING:
+        if _traps:
+            setattr(cls, _CALL, _call_wrapper)
+        elif _CALL in vars(cls):
+            delattr(cls, _CALL)
+
+
+def _call_wrapper(wrapper: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    if not torch.compiler.is_compiling():
+        trap = _traps.get((id(unwrapped(wrapper)), "forward"))
+        hides = not isinstance(wrapper, nn.DataParallel) or len(wrapper.device_ids) > 1
+        if trap and hides and trap.is_ready():
+            return trap.spring(wrapper, args, kwargs)
+    return wrapper._call_impl(*args, **kwargs)

@@ -1,0 +1,175 @@
+"""Records a training call as it happens or, where watching would change its numbers, afterwards."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+from torch._dynamo import eval_frame
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
+from torch.utils import _python_dispatch as dispatch
+
+from exporter.errors import ExportWarning, ModelRunError
+from exporter.ir import Graph
+from exporter.readers.pytorch.modules import class_name, unwrapped
+from exporter.readers.pytorch.script import signature_of
+from exporter.readers.pytorch.state import Snapshot, preserved
+from exporter.readers.pytorch.watch_recorder import StepRecorder
+from exporter.readers.pytorch.watch_shards import Shards, replaced
+from exporter.readers.support.calls import argument_names
+from exporter.readers.support.patching import intercept
+from exporter.reporting import Warn
+
+# Each is the first thing asked by code that computes otherwise when it is watched.
+_ENTERS_COMPILED_CODE = (eval_frame, "_is_skip_guard_eval_unsafe_stance")
+_MAY_FUSE_ATTENTION = (torch.backends.mha, "get_fastpath_enabled")
+
+_STACKS = (
+    (_get_current_function_mode_stack, _pop_mode, _push_mode),
+    (dispatch._get_current_dispatch_mode_stack, dispatch._pop_mode, dispatch._push_mode),
+)
+_COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
+
+
+@dataclass(slots=True)
+class RealCall:
+    """One call that the user's training makes."""
+
+    model: nn.Module
+    """With any wrappers."""
+    method: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    stand_ins: Mapping[str, Any]
+    _outcome: Graph | Exception | None = field(default=None, init=False)
+    _warnings: list[ExportWarning] = field(default_factory=list, init=False)
+
+    def run(self) -> Any:
+        """Make the call, and record it if that changes nothing. Only the model's errors get out."""
+        with ExitStack() as stack:
+            try:
+                shards = Shards(self.model)
+                with shards.standing_in():
+                    recorder = self._recorder(shards, None)
+                stack.enter_context(recorder.recording())
+                stack.enter_context(_giving_way(recorder))
+            except Exception as fault:
+                stack.close()
+                self._outcome = fault
+            result = self.function(*self.args, **self.kwargs)
+        if self._outcome is None and not recorder.has_given_way:
+            try:
+                self._outcome = recorder.graph(result, self._warnings.append)
+            except Exception as fault:
+                self._outcome = fault
+        return result
+
+    def graph(self, warn: Warn) -> Graph:
+        """Return the graph, from a second call if the real one was not recorded."""
+        if self._outcome is None:
+            try:
+                self._outcome = self._repeat(takes_gradients=False)
+            except ModelRunError as error:
+                if "grad" not in str(error.__cause__):
+                    raise
+                self._outcome = self._repeat(takes_gradients=True)
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        for warning in self._warnings:
+            warn(warning)
+        return self._outcome
+
+    def _recorder(self, shards: Shards, snapshot: Snapshot | None) -> StepRecorder:
+        module, is_step = unwrapped(self.model), self.method != "forward"
+        name = f"{class_name(module)}.{self.method}" if is_step else class_name(module)
+        recorder = StepRecorder(name, module, shards, is_step, snapshot)
+        names = argument_names(signature_of(getattr(module, self.method)), len(self.args))
+        recorder.add_inputs(dict(zip(names, self.args, strict=True)) | self.kwargs)
+        return recorder
+
+    def _repeat(self, takes_gradients: bool) -> Graph:
+        """Call the model eagerly and in this process alone, and undo what that does."""
+        shards = Shards(self.model)
+        with (
+            shards.standing_in(),
+            replaced(unwrapped(self.model), self.stand_ins),
+            torch.no_grad(),
+            preserved() as snapshot,
+            _in_isolation(),
+        ):
+            snapshot.keep([self.args, self.kwargs])
+            recorder = self._recorder(shards, snapshot)
+            with torch.set_grad_enabled(takes_gradients), recorder.recording():
+                try:
+                    result = self.function(*self.args, **self.kwargs)
+                except Exception as error:
+                    raise ModelRunError(
+                        f"{class_name(self.model)} is compiled or fused, so it was called again, "
+                        f"eagerly and on its own. That raised {type(error).__name__}: {error} "
+                        "Pass the plain model to export_to_tensorboard instead."
+                    ) from error
+            return recorder.graph(result, self._warnings.append)
+
+
+@contextmanager
+def _giving_way(recorder: StepRecorder) -> Iterator[None]:
+    """Stop a recording that has just begun, for good, before code that it would change."""
+    ours = [modes()[-1] for modes, _, _ in _STACKS]
+
+    def notice(original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        # Attention is fused only in evaluation. Inside an op, nothing is watching anyway.
+        asker = sys._getframe(2).f_locals.get("self")
+        if not getattr(asker, "training", False) and ours[0] in _get_current_function_mode_stack():
+            patches.close()
+            recorder.has_given_way = True
+            for mode, (modes, pop, push) in zip(ours, _STACKS, strict=True):
+                lifted = [pop() for _ in modes()[modes().index(mode) :]]
+                for each in reversed(lifted[:-1]):
+                    push(each)
+                undo.callback(push, mode)  # For the recorder to take off.
+        return original(*args, **kwargs)
+
+    with ExitStack() as undo, ExitStack() as patches:
+        patches.enter_context(intercept([_ENTERS_COMPILED_CODE, _MAY_FUSE_ATTENTION], notice))
+        yield
+
+
+@contextmanager
+def _in_isolation() -> Iterator[None]:
+    """Keep a call away from the compiler, the optimizers, other processes and autocast's cache."""
+    with ExitStack() as undo:
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(register_optimizer_step_pre_hook(_refuse_step))
+        undo.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
+        # A weight that was cast without gradients would be used again by the training.
+        undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            undo.enter_context(_NoCollectives())
+        yield
+
+
+def _refuse_step(*_: Any) -> NoReturn:
+    raise RuntimeError("It would step an optimizer.")
+
+
+class _NoCollectives(dispatch.TorchDispatchMode):
+    """Raises where this process would wait for the others, which make no second call."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func.namespace in _COLLECTIVES:
+            raise RuntimeError(f"It would wait for the other processes in {func}.")
+        return func(*args, **(kwargs or {}))
