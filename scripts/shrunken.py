@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import transformers
 from transformers import PreTrainedConfig
 from transformers.models.auto import modeling_auto
 
-MOST_PARAMETERS = 120_000_000
+MOST_PARAMETERS = 200_000_000
 TOKENS = 8
 
 _LAYERS = """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers depth
@@ -32,11 +33,20 @@ _NARROW = {**_SHALLOW, **dict.fromkeys(_WIDTHS.split(), 64), **dict.fromkeys(_HE
 _SIZES = (
     {**_NARROW, "head_dim": 32, "d_kv": 32},
     {**_NARROW, **dict.fromkeys(_WIDTHS.split(), 256)},
-    {**_NARROW, **dict.fromkeys(_LAYERS.split(), 6), "head_dim": 32},
+    {name: size for name, size in _NARROW.items() if name not in _LAYERS.split()},
     _SHALLOW,
     {},
 )
 """The upper limits on a config's fields. Each set is tried in turn, until the model runs."""
+
+_UNSET = {
+    **dict.fromkeys(("num_key_value_heads", "num_experts_per_tok", "n_shared_experts"), 2),
+    "n_routed_experts": 4,
+    "head_dim": 32,
+    "vocab_size": 100,
+    "prediction_length": 4,
+}
+"""For the fields that some configs leave for a checkpoint to set."""
 
 
 def architectures() -> dict[str, str]:
@@ -89,11 +99,13 @@ def _shrink(config: PreTrainedConfig, sizes: dict[str, int]) -> PreTrainedConfig
     }
     depths = {fields[name]: changes[name] for name in _LAYERS.split() if name in changes}
     for name, value in fields.items():
-        if isinstance(value, PreTrainedConfig):
+        if value is None and name in _UNSET and sizes is _SIZES[0]:
+            changes[name] = _UNSET[name]
+        elif isinstance(value, PreTrainedConfig):
             changes[name] = _shrink(value, sizes).to_dict()
         elif isinstance(value, list) and len(value) in depths and "layer" in name:
             changes[name] = [*value[: depths[len(value)] - 1], value[-1]]
-        elif name == "depths" and sizes:
+        elif name == "depths" and "depth" in sizes:
             changes[name] = [min(each, 2) for each in value]
     return type(config)(**changes)
 
@@ -104,12 +116,29 @@ def _examples(model: torch.nn.Module) -> Iterator[dict[str, Any]]:
     groups = [
         [{name: each for name, each in option.items() if name in taken} for option in options]
         for options in _options(model.config)
-        if next(iter(options[0])) in taken
+        if any(next(iter(option)) in taken for option in options)
     ]
     for count in range(len(groups), 0, -1):
         for chosen in itertools.combinations(groups, count):
             for parts in itertools.product(*chosen):
-                yield {name: each for part in parts for name, each in part.items()}
+                inputs = {name: each for part in parts for name, each in part.items()}
+                if "input_ids" in inputs and "pixel_values" in inputs:
+                    with suppress(Exception):  # Not every model with both has image tokens.
+                        inputs = _with_image_tokens(model, inputs)
+                yield inputs
+
+
+def _with_image_tokens(model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Return inputs whose text has a place for each of the image's features."""
+    token, image = model.config.image_token_id, {"pixel_values": inputs["pixel_values"]}
+    image |= {name: each for name, each in inputs.items() if name == "image_grid_thw"}
+    with torch.no_grad():
+        features = model.get_image_features(**image, return_dict=True).pooler_output
+    count = sum(each[..., 0].numel() for each in features)
+    ids = torch.cat([torch.full((1, count), token), inputs["input_ids"]], 1)
+    if "mm_token_type_ids" in inspect.signature(model.forward).parameters:
+        image["mm_token_type_ids"] = (ids == token).int()
+    return {"input_ids": ids, **image}
 
 
 def _options(config: PreTrainedConfig) -> list[list[dict[str, torch.Tensor]]]:
@@ -138,7 +167,14 @@ def _options(config: PreTrainedConfig) -> list[list[dict[str, torch.Tensor]]]:
         "input_features": sound,
         "past_values": [(1, steps, series), (1, steps)],
     }
+    patch = channels * setting(1, "temporal_patch_size") * setting(14, "patch_size") ** 2
+    patches, grid = torch.rand(16, patch), torch.tensor([[1, 4, 4]])
     return [
+        [
+            {"image_grid_thw": grid, "pixel_values": patches},
+            {"grid_thw": grid, "pixel_values": patches, "hidden_states": patches},
+        ],
+        [{"qformer_input_ids": ids}],
         [{"input_ids": ids, "attention_mask": mask}, {"input_ids": ids}],
         [{"decoder_input_ids": ids[:, :4]}],
         [{"bbox": torch.tensor([1, 2, 3, 4]).repeat(1, TOKENS, 1)}],
