@@ -23,6 +23,7 @@ def draw(
     kwargs: Mapping[str, Any] | None = None,
     depth: int | None = None,
     style: str = "compact",
+    cost: str | None = None,
     direction: str = "TB",
     edge_labels: bool = True,
     graph_attrs: Mapping[str, Any] | None = None,
@@ -42,6 +43,8 @@ def draw(
         depth: How many levels of scopes to show: at 1, each top-level scope is one box. Without
             it, `compact` shows what fits a page and the other styles show everything.
         style: `compact` to print, `ports` to debug, or `variables` for programs.
+        cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
+            `weight_bytes` or `activation_bytes`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
         graph_attrs: Graphviz attributes that override the style's, such as `{"dpi": 300}`.
@@ -52,12 +55,16 @@ def draw(
         **options: As for `read`.
 
     """
+    from exporter.analysis.costs.figures import MEASURES
     from exporter.writers.files import write_atomically
     from exporter.writers.graphviz.drawing import DIRECTIONS, STYLES, make_drawing, one_of
     from exporter.writers.graphviz.source import Look
 
     file_type = None if path is None else picture_type(path)
     style = one_of(STYLES, style, "style")
+    cost = None if cost is None else one_of(MEASURES, cost, "cost")
+    if cost and style != "compact":
+        raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
     if depth is not None and (type(depth) is not int or depth < 0):
         raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
     graph_overrides = _attrs(graph_attrs, "graph_attrs")
@@ -70,7 +77,7 @@ def draw(
     )
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, options, warn)
-    drawing = make_drawing(graph, style, depth, look)
+    drawing = make_drawing(graph, style, depth, look, cost)
     if path is not None and file_type:
         write_atomically(os.fsdecode(path), drawing.render(file_type))
     return drawing

@@ -38,6 +38,10 @@ def draw(
         int | None,
         typer.Option(min=0, help="Levels of scopes to show. By default, compact fits a page."),
     ] = None,
+    cost: Annotated[
+        str | None,
+        typer.Option(help="Show and colour by macs, parameters, weight_bytes or activation_bytes."),
+    ] = None,
     direction: Annotated[
         str, typer.Option(help="TB (top to bottom), LR, BT or RL.", rich_help_panel=_PANEL)
     ] = "TB",
@@ -68,6 +72,7 @@ def draw(
             output,
             depth=depth,
             style=style,
+            cost=cost,
             direction=direction,
             edge_labels=edge_labels,
             graph_attrs=_parse_attrs(graph_attrs),

@@ -6,6 +6,7 @@ from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Value
 from exporter.ir.tensors import Dim, Shape, Tensor
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
+from exporter.ir.work import Work
 
 __all__ = [
     "Attr",
@@ -26,5 +27,6 @@ __all__ = [
     "ShapeAttr",
     "Tensor",
     "Value",
+    "Work",
     "validate",
 ]

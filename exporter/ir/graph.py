@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from exporter.ir.attrs import Attr
 from exporter.ir.tensors import Shape, format_shape
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
+from exporter.ir.work import Work
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -60,6 +61,7 @@ class Node:
     """A name shared by the ops that do one job in a scope, such as their helper function's."""
     mark: Mark | None = None
     measurement: Measurement | None = None
+    work: Work | None = None
 
     @property
     def path(self) -> str:

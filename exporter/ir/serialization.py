@@ -11,6 +11,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import chain, count, islice
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from exporter.ir.attr_json import attr_from_json, attrs_json, shape_from_json
 from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Value
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
+from exporter.ir.work import Work
 
 VERSION = 1
 """Goes up only for a change that an earlier release would misread. All versions stay readable."""
@@ -60,6 +62,11 @@ _LIST, _OBJECT = _typed(list), _typed(dict)
 _TEXTS, _OPTIONAL_TEXT = _tuple_of(_TEXT), _optional(_TEXT)
 _BINDING = _record(Binding, operand=_optional(_INT), feedback=_optional(_INT), sliced=_FLAG)
 _GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG)
+_WORK = _record(
+    Work,
+    **dict.fromkeys(("macs", "uncounted", "trips", "elements"), _OPTIONAL_TEXT),
+    stores=_optional(NodeKind),
+)
 
 NODE_FIELDS: Mapping[str, Decoder] = {
     "op": _TEXT,
@@ -73,6 +80,7 @@ NODE_FIELDS: Mapping[str, Decoder] = {
     "step": _OPTIONAL_TEXT,
     "mark": _optional(Mark),
     "measurement": _optional(_record(Measurement, microseconds=_NUMBER, output_bytes=_INT)),
+    "work": _optional(_WORK),
 }
 VALUE_FIELDS: Mapping[str, Decoder] = {
     "dtype": _OPTIONAL_TEXT,
@@ -83,7 +91,8 @@ VALUE_FIELDS: Mapping[str, Decoder] = {
 }
 """The fields that are plain data, each with what checks its JSON and makes the field from it."""
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=asdict, check_circular=False).encode
+_as_dict = lru_cache(maxsize=4096)(asdict)  # Many nodes have the same work.
+_encode = json.JSONEncoder(separators=(",", ":"), default=_as_dict, check_circular=False).encode
 
 
 def serialize(graph: Graph) -> bytes:

@@ -116,4 +116,6 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
             )
     graph = reader.read(model, request)  # type: ignore[arg-type]
     graph.format = reader.format
+    if reader.add_work:
+        reader.add_work(graph)
     return graph

@@ -47,27 +47,33 @@ def _find(fields: list[Field], number: int, expected: set[tuple[int, int]]) -> F
     return None
 
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     FileReader(
         format="ge",
+        add_work=_add_work,
         recognises=_is_air,
         read=lazy(f"{__name__}.files:read_air"),
         extensions=(".air",),
     ),
     FileReader(
         format="ge",
+        add_work=_add_work,
         recognises=_is_om,
         read=lazy(f"{__name__}.files:read_om"),
         extensions=(".om",),
     ),
     FileReader(
         format="ge",
+        add_work=_add_work,
         recognises=lambda file: bool(_PROTO_DUMP.match(file.head)),
         read=lazy(f"{__name__}.files:read_proto_dump"),
         extensions=(".txt",),
     ),
     FileReader(
         format="ge",
+        add_work=_add_work,
         recognises=lambda file: bool(_ONNX_DUMP.match(file.head)),
         read=lazy(f"{__name__}.files:read_onnx_dump"),
         extensions=(".pbtxt",),

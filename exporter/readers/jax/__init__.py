@@ -3,8 +3,13 @@
 from exporter.readers.jax.recognition import recognises
 from exporter.readers.support.reader import ObjectReader, lazy
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     ObjectReader(
-        format="jax", recognises=recognises, read=lazy("exporter.readers.jax.reader:read_model")
+        format="jax",
+        add_work=_add_work,
+        recognises=recognises,
+        read=lazy("exporter.readers.jax.reader:read_model"),
     ),
 )

@@ -2,9 +2,12 @@
 
 from exporter.readers.support.reader import FileReader, lazy
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     FileReader(
         format="mindir",
+        add_work=_add_work,
         recognises=lazy("exporter.readers.mindir.container:recognises"),
         read=lazy("exporter.readers.mindir.reader:read"),
         extensions=(".mindir",),

@@ -3,9 +3,12 @@
 from exporter.readers.onnx import recognition
 from exporter.readers.support.reader import FileReader, ObjectReader, lazy
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     FileReader(
         format="onnx",
+        add_work=_add_work,
         recognises=recognition.is_model_file,
         read=lazy("exporter.readers.onnx.files:read_file"),
         extensions=(".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"),
@@ -13,6 +16,7 @@ READERS = (
     ),
     ObjectReader(
         format="onnx",
+        add_work=_add_work,
         recognises=recognition.is_model_proto,
         read=lazy("exporter.readers.onnx.model:read_model"),
         options=("profile",),

@@ -12,29 +12,38 @@ Scope = tuple[str, ...]
 
 _NEVER_LEARNED = ("int64", "bool", "string")
 _SETTING_PORT = re.compile(r"scales|roi|min|max|\w+_scale|\w+_zero_point|.*threshold")
+_STATISTIC_PORTS = ("mean", "var", "input_mean", "input_var")
 _QUANTISED_BIAS_READERS = ("DequantizeLinear", "QLinearConv", "QGemm")
 
 
 def classify_initializers(graph: Graph) -> None:
-    """Turn the initializers that are scalars, shapes or settings into constants, in place."""
+    """Turn initializers that are not learned into constants or buffers, in place."""
     uses: defaultdict[Node, list[tuple[str, str]]] = defaultdict(list)
     for node in graph.walk():
         for index, value in enumerate(node.inputs):
-            if value and value.producer.kind is NodeKind.PARAMETER and is_small(value.shape):
+            if value and value.producer.kind is NodeKind.PARAMETER:
                 port = node.input_names[index] if node.input_names else ""
                 uses[value.producer].append((node.op, port))
     for node in graph.walk():
         if node.kind is NodeKind.PARAMETER:
-            if _is_constant(node, uses.get(node, [])):
+            is_setting = _is_setting(node, uses.get(node, []))
+            if is_setting and is_small(node.outputs[0].shape):
                 node.op, node.kind = "Const", NodeKind.CONSTANT
-            else:
-                del node.attrs["value"]
+                continue
+            del node.attrs["value"]
+            if is_setting or _is_statistic(uses.get(node, [])):
+                node.op, node.kind = "Buffer", NodeKind.BUFFER
 
 
-def _is_constant(node: Node, uses: list[tuple[str, str]]) -> bool:
+def _is_statistic(uses: list[tuple[str, str]]) -> bool:
+    """Tell a running mean or variance. Other layers read an `Identity` of one that is equal."""
+    ports = [port for op, port in uses if op != "Identity"]
+    return bool(ports) and all(port in _STATISTIC_PORTS for port in ports)
+
+
+def _is_setting(node: Node, uses: list[tuple[str, str]]) -> bool:
+    """Tell a scalar, a shape, a table of integers or a quantiser's scale."""
     (value,) = node.outputs
-    if not is_small(value.shape):
-        return False
     if value.shape == () or value.dtype in _NEVER_LEARNED:
         return True
     if value.dtype == "int32" and not any(op in _QUANTISED_BIAS_READERS for op, _ in uses):

@@ -5,9 +5,12 @@ from __future__ import annotations
 from exporter.readers.paddle.recognition import is_dynamic, is_paddle_file, is_programs
 from exporter.readers.support.reader import FileReader, ObjectReader, lazy
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     FileReader(
         format="paddle",
+        add_work=_add_work,
         recognises=is_paddle_file,
         read=lazy(f"{__name__}.programs:read_program"),
         extensions=(".pdmodel", "__model__", ".json"),
@@ -15,12 +18,14 @@ READERS = (
     ),
     ObjectReader(
         format="paddle",
+        add_work=_add_work,
         recognises=lambda model, _: is_programs(model),
         read=lazy(f"{__name__}.programs:read_program"),
         options=("startup",),
     ),
     ObjectReader(
         format="paddle",
+        add_work=_add_work,
         recognises=is_dynamic,
         read=lazy(f"{__name__}.dynamic:read_dynamic"),
     ),

@@ -24,19 +24,27 @@ def _is_live_model(model: Any, request: Request) -> bool:
     )
 
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     ObjectReader(
         format="pytorch",
+        add_work=_add_work,
         recognises=lambda model, _: is_instance(model, "torch", "ExportedProgram"),
         read=lazy("exporter.readers.pytorch.exported.live:read"),
     ),
     ObjectReader(
         format="pytorch",
+        add_work=_add_work,
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.live:read"),
         options=("profile", "partial", "find_nan", "gradients"),
     ),
     FileReader(
-        format="pt2", recognises=archive.recognises, read=archive.read, extensions=(".pt2",)
+        format="pt2",
+        add_work=_add_work,
+        recognises=archive.recognises,
+        read=archive.read,
+        extensions=(".pt2",),
     ),
 )

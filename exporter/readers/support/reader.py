@@ -38,6 +38,8 @@ class FileReader:
     options: tuple[str, ...] = ()
     priority: int = 0
     """Among readers that recognise a file, the highest wins, whatever the extension."""
+    add_work: Callable[[Graph], None] | None = None
+    """Sets `Node.work` throughout a graph that `read` has made."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +53,8 @@ class ObjectReader:
     options: tuple[str, ...] = ()
     priority: int = 0
     """The highest wins: a Keras model is also a module of its backend."""
+    add_work: Callable[[Graph], None] | None = None
+    """Sets `Node.work` throughout a graph that `read` has made."""
 
 
 def lazy(reference: str) -> Callable[..., Any]:

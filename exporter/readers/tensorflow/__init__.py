@@ -27,9 +27,12 @@ def _is_live(model: object, request: Request) -> bool:
     )
 
 
+_add_work = lazy(f"{__name__}.work:add_work")
+
 READERS = (
     FileReader(
         format="tensorflow",
+        add_work=_add_work,
         recognises=lazy(f"{__name__}.recognise:is_model"),
         read=lazy(f"{__name__}.files:read_model"),
         extensions=(".pb", ".pbtxt", ".meta", ".graphdef"),
@@ -37,6 +40,7 @@ READERS = (
     ),
     FileReader(
         format="tensorflow",
+        add_work=_add_work,
         recognises=lazy(f"{__name__}.recognise:is_training_output"),
         read=lazy(f"{__name__}.files:read_training_output"),
         options=_OPTIONS,
@@ -44,12 +48,14 @@ READERS = (
     ),
     ObjectReader(
         format="tensorflow",
+        add_work=_add_work,
         recognises=_is_message,
         read=lazy(f"{__name__}.protos:read"),
         options=_OPTIONS,
     ),
     ObjectReader(
         format="tensorflow",
+        add_work=_add_work,
         recognises=_is_live,
         read=lazy(f"{__name__}.live:read"),
         options=_OPTIONS,

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from exporter.analysis.costs.counting import count_costs
 from exporter.ir import Graph, NodeKind, Value
+from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.folding.outline import Link, Outline, Part, outline
 from exporter.passes.folding.skeleton import TERMINALS, Use
 from exporter.writers.graphviz.captions import Caption, caption, category
+from exporter.writers.graphviz.heat import Heat
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, INK, LINE, Palette
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
@@ -28,10 +31,12 @@ _STRONG = "8"
 _SHAPES_LISTED = 2
 
 
-def compact(graph: Graph, depth: int | None, direction: str) -> Picture:
+def compact(graph: Graph, depth: int | None, direction: str, cost: str | None = None) -> Picture:
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
-    folded = outline(graph, depth)
-    painter = _Painter(folded, Palette.of(graph.walk()))
+    costs = count_costs(fill_empty_branches(graph), {}) if cost else None
+    folded = outline(costs.flat if costs else graph, depth)
+    heat = Heat(costs, cost, folded.parts) if costs and cost else None
+    painter = _Painter(folded, Palette.of(graph.walk()), heat)
     figures = [painter.figure(part, ()) for part in folded.parts]
     short = abbreviations(value.shape for link in folded.links for value in link.values)
     key = ", ".join(f"{initials} = {name}" for name, initials in short.items())
@@ -41,7 +46,7 @@ def compact(graph: Graph, depth: int | None, direction: str) -> Picture:
         graph={"ranksep": "0.14", "nodesep": "0.3", "newrank": "true"},
         node={"shape": "box", "style": "rounded,filled", "margin": "0.12,0.04", "height": "0.28"},
         edge={"arrowsize": "0.55"},
-        figures=figures + painter.palette.legend(),
+        figures=figures + (heat or painter.palette).legend(),
         arrows=arrows,
         first=[*loop_starts, *_joins(arrows)],
         edge_key=key,
@@ -73,7 +78,8 @@ def _shapes(values: Iterable[Value], short: dict[str, str]) -> str:
 
 
 class _Painter:
-    def __init__(self, folded: Outline, palette: Palette) -> None:
+    def __init__(self, folded: Outline, palette: Palette, heat: Heat | None) -> None:
+        self._heat = heat
         self._shared = folded.shared
         self.palette = palette
         self.boxes: dict[Part, Figure] = {}
@@ -90,6 +96,9 @@ class _Painter:
         rows = [[cell(_heading(part, words, 11))]] if words.title else []
         rows += ([cell(text(note, size=9, colour=FAINT_INK))] for note in words.notes)
         attrs = self.palette.paint(part.nodes, kind, category(part)).attrs()
+        if self._heat and kind not in TERMINALS:
+            attrs = self._heat.paint(part).attrs()
+            rows += [[cell(text(note, size=10))]] if (note := self._heat.note(part)) else []
         attrs["label"] = label(table(rows or [[cell("")]]))
         if kind in TERMINALS:
             attrs["style"] = "filled"

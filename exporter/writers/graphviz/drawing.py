@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 from exporter.errors import UnsupportedModelError, UsageError
 from exporter.ir import Graph
 from exporter.writers.graphviz.compact import compact
 from exporter.writers.graphviz.layout import Size, measure, run_dot
+from exporter.writers.graphviz.picture import Picture
 from exporter.writers.graphviz.ports import ports
 from exporter.writers.graphviz.source import Look, dot_source
 from exporter.writers.graphviz.variables import variables
 
-STYLES = {"compact": compact, "ports": ports, "variables": variables}
+STYLES: dict[str, Callable[[Graph, int | None, str], Picture]] = {
+    "compact": compact,
+    "ports": ports,
+    "variables": variables,
+}
 DIRECTIONS = ("TB", "LR", "BT", "RL")
 TYPES = ("svg", "png", "pdf", "dot", "gv")
 
@@ -40,14 +46,17 @@ class Drawing:
         return f"<Drawing: {self._size.nodes:,} nodes, {self._size.edges:,} edges>"
 
 
-def make_drawing(graph: Graph, style: str, depth: int | None, look: Look) -> Drawing:
+def make_drawing(
+    graph: Graph, style: str, depth: int | None, look: Look, cost: str | None = None
+) -> Drawing:
     """Draw a graph in one of `STYLES`. Nothing is laid out until an image is asked for."""
     if not graph.nodes:
         raise UnsupportedModelError(
             "The model has no operations, so there is nothing to draw. Check that it is the "
             "model you meant, and that it takes and returns tensors."
         )
-    picture = STYLES[style](graph, depth, look.direction)
+    draw = partial(compact, cost=cost) if cost else STYLES[style]
+    picture = draw(graph, depth, look.direction)
     return Drawing(dot_source(picture, look), measure(picture))
 
 

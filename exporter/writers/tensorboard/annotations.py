@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
+from exporter.analysis.costs.figures import MEASURES, Cost
+from exporter.analysis.costs.nodes import NodeCounter
+from exporter.analysis.costs.sizes import Sizes
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
@@ -16,8 +19,8 @@ _Types = tuple[tuple[str | None, Shape, str | None, str | None], ...]
 
 _OURS = frozenset(
     """_output_shapes dtype shape outputs output_names original_name original_op input_names
-    omitted_inputs source status""".split()  # noqa: SIM905
-)
+    omitted_inputs source status figures_for""".split()  # noqa: SIM905
+).union(MEASURES)
 
 
 class Annotator:
@@ -27,6 +30,9 @@ class Annotator:
         self._native = native
         self._types: dict[_Types, bytes] = {}
         self._settings: dict[tuple[str, str], bytes] = {}
+        self._sizes = Sizes({})
+        self._counter = NodeCounter(self._sizes)
+        self._figures: dict[tuple[Cost, int], bytes] = {}
 
     def annotate(self, node_def: NodeDef, node: Node) -> None:
         """Give a `NodeDef` that has its name and op all else that is known of the node."""
@@ -34,6 +40,7 @@ class Annotator:
         for key, text in _texts(node, node_def):
             node_def.attr[key].s = text_value(text)
         pieces = [self._types_of(values)] if values else []
+        pieces.append(self._figures_of(node))
         if node.input_names or None in node.inputs:
             pieces += (self._setting(key, attr) for key, attr in _ports(node))
         for key, attr in node.attrs.items():
@@ -48,6 +55,18 @@ class Annotator:
             attrs = {clean(key) or "unnamed": attr_value(attr)}
             self._settings[identity] = NodeDef(attr=attrs).SerializeToString()
         return self._settings[identity]
+
+    def _figures_of(self, node: Node) -> bytes:
+        """Return what one run of a node costs, as far as that is known and is anything."""
+        self._sizes.visit(node)
+        cost, assumed = self._counter.cost(node), self._sizes.assumed
+        key = cost, len(assumed)
+        if key not in self._figures:
+            attrs = {each: attr_value(n) for each in MEASURES if (n := cost.figure(each)[0])}
+            if assumed and (cost.macs or cost.activation_bytes):
+                attrs["figures_for"] = attr_value(", ".join(f"{name}=1" for name in assumed))
+            self._figures[key] = NodeDef(attr=attrs).SerializeToString()
+        return self._figures[key]
 
     def _types_of(self, values: Sequence[Value]) -> bytes:
         types = tuple([(v.dtype, v.shape, v.layout, v.port_name) for v in values])

@@ -1,0 +1,1 @@
+"""What a model costs: its weights, multiply-accumulates and activations."""

@@ -1,0 +1,56 @@
+"""The figures of a node or a scope."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from exporter.analysis.costs.arithmetic import LARGEST
+from exporter.ir import Shape
+from exporter.ir.tensors import element_count
+
+_BITS = re.compile(r"(?:q?u?int|b?float|complex)(\d{1,3})(?!\d)\w*")
+
+MEASURES = ("parameters", "weight_bytes", "macs", "activation_bytes")
+"""The figures that tables, exports and drawings show."""
+
+
+class Cost(NamedTuple):
+    """Figures that add up. Each `unknown_` field counts the nodes that its figure leaves out."""
+
+    parameters: int = 0
+    trainable: int = 0
+    frozen: int = 0
+    """A parameter is neither trainable nor frozen where the format does not say."""
+    buffers: int = 0
+    weight_bytes: int = 0
+    macs: int = 0
+    activation_bytes: int = 0
+    unknown_parameters: int = 0
+    unknown_weight_bytes: int = 0
+    unknown_macs: int = 0
+    unknown_activation_bytes: int = 0
+
+    def figure(self, measure: str) -> tuple[int, bool]:
+        """Return one of `MEASURES`, and whether it leaves nothing out."""
+        return getattr(self, measure), not getattr(self, f"unknown_{measure}")
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    """Add up costs, of which few are distinct."""
+    scaled = ([count * figure for figure in cost] for cost, count in Counter(costs).items())
+    return Cost(*map(sum, zip(*scaled, strict=True)))
+
+
+@lru_cache(maxsize=4096)
+def size_of(dtype: str | None, shape: Shape) -> tuple[int | None, int | None]:
+    """Return a tensor's elements and bytes, as far as they are known."""
+    count = element_count(shape)
+    if count is None or count > LARGEST:
+        return None, None
+    width = _BITS.fullmatch(dtype or "")
+    bits = int(width[1]) * (2 if "_x2" in width[0] else 1) if width else 8 * (dtype == "bool")
+    return count, -(-count * bits // 8) if bits else None

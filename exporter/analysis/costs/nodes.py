@@ -1,0 +1,105 @@
+"""What one run of one node costs."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from exporter.analysis.costs.figures import Cost, size_of
+from exporter.analysis.costs.sizes import Sizes
+from exporter.ir import Category, Node, NodeKind, Work
+from exporter.ir.work import MULTIPLYING
+
+WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
+NOTHING = Cost()
+
+
+def stored_kind(node: Node) -> NodeKind:
+    """Return a node's kind, taking a constant that holds a weight for that weight."""
+    return (node.kind is NodeKind.CONSTANT and node.work and node.work.stores) or node.kind
+
+
+def lacking(symbols: frozenset[str]) -> str:
+    """Say why a formula has no value."""
+    if not symbols:
+        return "a size is unknown (example inputs, or a model saved with its shapes, would give it)"
+    flags = " ".join(f"--dim {name}=N" for name in sorted(symbols))
+    return f"a dimension is not bound (pass {flags}, or dims=)"
+
+
+class NodeCounter:
+    """Counts the nodes of a flat graph, in its order."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        self._stored: set[Node] = set()
+        """Weights and constants, and the ops that only hand them on or prepare them."""
+
+    def cost(self, node: Node) -> Cost:
+        """Return the next node's cost."""
+        if node.kind is NodeKind.OP:
+            return self._op(node)
+        if node.kind in (NodeKind.INPUT, NodeKind.OUTPUT):
+            return NOTHING
+        self._stored.add(node)
+        return self._weight(node) if stored_kind(node) in WEIGHTS else NOTHING
+
+    def why_unknown(self, node: Node, measure: str) -> str:
+        """Say why one of a node's figures is unknown."""
+        if measure != "macs":
+            return "a size is unknown" if measure == "parameters" else "a size or dtype is unknown"
+        work = node.work or Work()
+        if work.macs and isinstance(symbols := self._sizes.count(work.macs, node), frozenset):
+            return lacking(symbols)
+        return work.uncounted or f"{node.op} has no formula"
+
+    def _op(self, node: Node) -> Cost:
+        work, macs = node.work, None
+        if work and work.macs:
+            counted = self._sizes.count(work.macs, node)
+            macs = counted if isinstance(counted, int) else None
+        elif not (work and work.uncounted) and node.category not in MULTIPLYING:
+            macs = 0
+        return _op_cost(macs, self._activation_bytes(node))
+
+    def _activation_bytes(self, node: Node) -> int | None:
+        for value in node.inputs:
+            if value and value.producer not in self._stored:
+                break
+        else:
+            if node.inputs:
+                self._stored.add(node)
+                return 0
+        total = 0
+        for value in () if node.category is Category.CONTROL else node.outputs:
+            if (size := size_of(value.dtype, self._sizes.shape(value))[1]) is None:
+                return None
+            total += size
+        return total
+
+    def _weight(self, node: Node) -> Cost:
+        value = next(iter(node.outputs), None)
+        count, size = size_of(value and value.dtype, self._sizes.shape(value))
+        if node.work and node.work.elements:
+            unpadded = self._sizes.count(node.work.elements, node)
+            count = unpadded if isinstance(unpadded, int) else count
+        known, trainable = count or 0, node.attrs.get("trainable")
+        if stored_kind(node) is NodeKind.BUFFER:
+            return Cost(buffers=known)
+        return Cost(
+            parameters=known,
+            trainable=known * (trainable is True),
+            frozen=known * (trainable is False),
+            weight_bytes=size or 0,
+            unknown_parameters=int(count is None),
+            unknown_weight_bytes=int(size is None),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _op_cost(macs: int | None, activation_bytes: int | None) -> Cost:
+    return Cost(
+        macs=macs or 0,
+        activation_bytes=activation_bytes or 0,
+        unknown_macs=int(macs is None),
+        unknown_activation_bytes=int(activation_bytes is None),
+    )

@@ -1,0 +1,72 @@
+"""What a model costs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from exporter.api.reading import as_graph
+from exporter.errors import ExportWarning, UsageError
+from exporter.ir.allocation import many_objects
+from exporter.reporting import reporting
+
+if TYPE_CHECKING:
+    from exporter.writers.summary.result import Summary
+
+_LARGEST_SIZE = (1 << 63) - 1
+
+
+def summary(
+    model: Any,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    depth: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> Summary:
+    """Count a model's parameters, multiply-accumulates and memory, scope by scope.
+
+    The result has `parameters`, `macs` and `to_dict()`, and prints as a tree. If either total
+    leaves something out, a warning says what and why.
+
+    Args:
+        model: As for `read`.
+        inputs: As for `read`.
+        kwargs: As for `read`.
+        depth: How many levels of scopes to list. Without it, as many as fit about two pages.
+        dims: Sizes for symbolic dimensions, such as `{"batch": 8}`. The batch is 1 unless given.
+        format: As for `read`.
+        strict: As for `read`.
+        **options: As for `read`.
+
+    """
+    from exporter.analysis.costs.counting import count_costs
+    from exporter.writers.summary.report import omissions
+    from exporter.writers.summary.result import Summary
+
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
+    sizes = _sizes({} if dims is None else dims)
+    with reporting(strict) as warn:
+        graph = as_graph(model, inputs, kwargs, format, options, warn)
+        with many_objects():
+            costs = count_costs(graph, sizes)
+        if left_out := omissions(costs, ("parameters", "macs")):
+            warn(ExportWarning("\n".join(left_out)))
+    return Summary(costs, depth)
+
+
+def _sizes(dims: Any) -> dict[str, int]:
+    if not isinstance(dims, Mapping):
+        raise UsageError(f"dims must be a mapping such as {{'batch': 8}}, not {repr(dims)[:40]}.")
+    for name, size in dims.items():
+        is_number = isinstance(size, Integral) and not isinstance(size, bool)
+        if not (is_number and 0 <= int(size) <= _LARGEST_SIZE):
+            raise UsageError(
+                f"The size of {name!r} must be a whole number from 0, not {repr(size)[:40]}."
+            )
+    return {name: int(size) for name, size in dims.items()}

@@ -1,0 +1,92 @@
+"""How GE's ops are counted: by the framework's shapes, without the padding of the device's."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from functools import partial
+
+from exporter.ir import Graph, Node, NodeKind, ShapeAttr, Value, Work
+from exporter.ir.tensors import element_count
+from exporter.ir.work import Formula
+from exporter.readers.support.work.kinds import convolution, recurrent
+from exporter.readers.support.work.rules import Rules, table, uncounted
+
+_TENSOR = re.compile(r"(in|out)(\d+)(?:\[(-?\d*)(:?)(-?\d*)\])?")
+_PLAIN_FORMATS = ("NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN")
+
+
+def add_work(graph: Graph) -> None:
+    """Say how each node is counted."""
+    Rules(_RULES).apply(graph)
+    for node in graph.walk():
+        if node.kind is NodeKind.PARAMETER and (origin := _origin(node.outputs[0])):
+            count = element_count(origin.shape)
+            node.work = None if count is None else Work(elements=str(count))
+        elif node.work and node.work.macs:
+            try:
+                formula = _TENSOR.sub(partial(_unpadded, node), node.work.macs)
+                node.work = replace(node.work, macs=formula)
+            except LookupError:
+                node.work = uncounted("a size is unknown")
+
+
+def _origin(value: Value | None) -> ShapeAttr | None:
+    shapes = value and value.producer.attrs.get("origin_shapes")
+    found = shapes[value.port :] if value and isinstance(shapes, tuple) else ()
+    return found[0] if found and isinstance(found[0], ShapeAttr) and found[0].shape else None
+
+
+def _unpadded(node: Node, term: re.Match[str]) -> Formula:
+    """Put the framework's sizes in the place of a term, where they differ from the device's."""
+    side, port, start, colon, stop = term.groups()
+    value = (node.inputs if side == "in" else node.outputs)[int(port)]
+    origin = _origin(value)
+    if not (value and origin and origin.shape) or origin.shape == value.shape:
+        return term[0]
+    axes = list(enumerate(origin.shape))
+    is_one_axis = start and not colon
+    sizes = dict(
+        [axes[int(start)]] if is_one_axis else axes[int(start or 0) : int(stop or len(axes))]
+    )
+    # Only the batch may be open, and only where the device keeps it first.
+    has_batch = sizes.get(0, 1) is None and (value.layout or "").startswith("N")
+    known = [size for size in sizes.values() if isinstance(size, int)]
+    if len(known) + has_batch < len(sizes):
+        raise LookupError(term[0])
+    return f"({math.prod(known)}{f' * {side}{port}[0]' * has_batch})"
+
+
+def _format(node: Node, operand: int) -> str:
+    """Return the order of a kernel's axes. HiAI's, which have no format, start with the filters."""
+    value = node.inputs[operand]
+    formats = value and value.producer.attrs.get("origin_formats")
+    found = formats[value.port] if value and isinstance(formats, tuple) else value and value.layout
+    return str(found) if found in _PLAIN_FORMATS else "NCHW"
+
+
+def _convolution(node: Node, kernel: int = 1, features: str = "out0") -> Formula:
+    return convolution(f"in{kernel}", _format(node, kernel).index("N"), features)
+
+
+def _depthwise(node: Node) -> Formula:
+    height = _format(node, 1).index("H")
+    return f"out0 * in1[{height}:{height + 2}]"
+
+
+_RULES = table(
+    {
+        """MatMul MatMulV2 MatMulV3 BatchMatMul BatchMatMulV2 GEMM
+        QuantizedMatMul""": "out0[:-1] * in1[-2:]",
+        "FullyConnection FullConnection": "in0[0] * in1",
+        "Conv2D Conv3D Convolution QuantizedConvolution ConvolutionDepthwise": _convolution,
+        "DepthwiseConv2D": _depthwise,
+        "Conv2DBackpropInputD": partial(_convolution, kernel=0, features="in1"),
+        "Conv2DBackpropInput ConvTranspose": partial(_convolution, features="in2"),
+        "Conv2DTranspose": partial(_convolution, kernel=2, features="in1"),
+        "Conv2DTransposeD Deconvolution": partial(_convolution, features="in0"),
+        "DynamicRNN": recurrent("in0[:2]", ["in1"]),
+        "DynamicRNNV2 DynamicGRUV2": recurrent("in0[:2]", ["in1", "in2"]),
+    }
+)

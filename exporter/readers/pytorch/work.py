@@ -1,0 +1,102 @@
+"""How PyTorch's functions and ATen's ops are counted. This module needs no PyTorch."""
+
+from __future__ import annotations
+
+from exporter.ir import Node
+from exporter.ir.work import Formula
+from exporter.readers.support.work.einsum import einsum
+from exporter.readers.support.work.kinds import (
+    FREE,
+    attention,
+    contraction,
+    convolution,
+    dense,
+    matrices,
+    rank,
+    recurrent,
+)
+from exporter.readers.support.work.rules import Rules, table
+from exporter.readers.support.work.trips import counted_trips, sliced_trips
+
+_CONVOLUTION = convolution("{weight}", 0)
+_TRANSPOSED = convolution("{weight}", 0, "{input}")
+
+
+def _tensordot(node: Node) -> Formula:
+    match node.attrs.get("dims_self"), node.attrs.get("dims", 2):
+        case (tuple(axes), _) | (None, (tuple(axes), _)):
+            return contraction("in0", axes) if axes else FREE
+        case None, int(count):
+            return f"out0 * in0[{-count}:]" if count else FREE
+    raise ValueError("the axes are not known")
+
+
+def _grouped(node: Node) -> Formula:
+    """Each row, or else each column, is in one group."""
+    return "in0[1:] * in1[-1]" if (rank(node, 0), rank(node, 1)) == (3, 2) else "in0 * in1[-1]"
+
+
+def _multi_head(node: Node) -> Formula:
+    """Count the four projections as well. Tensors have the sequence first."""
+    given = node.input_names
+    keys = "{static_k}[1]" if "static_k" in given else "{key}[0]"
+    extra = ("bias_k" in given) + bool(node.attrs.get("add_zero_attn"))
+    return "({query} + {key} + {value} + out0) * out0[-1] + " + attention(
+        "{query}", f"{keys} + {extra}"
+    )
+
+
+_RULES = table(
+    {
+        """linear matmul linalg_matmul mm bmm mv dot vdot inner scaled_mm int_mm weight_int8pack_mm
+        weight_int4pack_mm weight_int4pack_mm_for_cpu""": dense("{input}"),
+        """quantized::linear quantized::linear_relu quantized::linear_dynamic
+        quantized::linear_relu_dynamic quantized::linear_dynamic_fp16""": dense(),
+        "addmm addmm_activation": dense("{mat1}"),
+        "addmv": dense("{mat}"),
+        "baddbmm": dense("{batch1}"),
+        "addbmm": contraction("{batch1}", (0, -1)),
+        "bilinear": "out0 * {weight}[1:]",
+        "tensordot": _tensordot,
+        "grouped_mm scaled_grouped_mm transformers::grouped_mm_fallback": _grouped,
+        "outer": FREE,
+        "einsum": lambda node: einsum(node, node.attrs["equation"]),
+        "conv1d conv2d conv3d": _CONVOLUTION,
+        "conv_transpose1d conv_transpose2d conv_transpose3d": _TRANSPOSED,
+        "convolution convolution_mode": lambda node: (
+            _TRANSPOSED if node.attrs.get("transposed") else _CONVOLUTION
+        ),
+        """scaled_dot_product_attention scaled_dot_product_attention_math
+        scaled_dot_product_flash_attention scaled_dot_product_flash_attention_for_cpu
+        scaled_dot_product_efficient_attention scaled_dot_product_cudnn_attention""": attention(
+            "{query}", "{key}[-2]"
+        ),
+        "flex_attention": attention("in0", "in1[-2]"),
+        "multi_head_attention_forward": _multi_head,
+        "native_multi_head_attention": "4 * out0 * out0[-1] + " + attention("in0", "in1[-2]"),
+        "transformer_encoder_layer_fwd": (
+            "in0[:-1] * ({qkv_weight} + {proj_weight} + {ffn_weight_1} + {ffn_weight_2}) + "
+            + attention("in0", "in0[-2]")
+        ),
+        # A packed sequence has one row for each real step, so padding is not counted.
+        "lstm gru rnn_tanh rnn_relu": lambda node: recurrent("in0[:-1]", matrices(node)),
+        "lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell": recurrent(
+            "in0[:-1]", ("{w_ih}", "{w_hh}")
+        ),
+        "mkldnn_rnn_layer": recurrent("in0[:-1]", ("in1", "in2")),
+    }
+)
+
+
+def _is_foreign(node: Node) -> bool:
+    """Tell an op that an extension defines."""
+    library = node.op.rpartition("::")[0]
+    return library not in ("", "prims", "quantized_decomposed")
+
+
+add_work = Rules(
+    _RULES,
+    _is_foreign,
+    key=lambda node: node.op.strip("_"),
+    trips=lambda node: sliced_trips(node) or counted_trips(node),
+).apply

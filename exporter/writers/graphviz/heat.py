@@ -1,0 +1,66 @@
+"""The `compact` style with one cost on each box, and colours that show where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from exporter.analysis.costs.counting import Costs
+from exporter.analysis.costs.figures import Cost, total
+from exporter.passes.folding.outline import Part
+from exporter.writers.graphviz.markup import cell, label, table, text
+from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, Paint
+from exporter.writers.graphviz.picture import Figure
+from exporter.writers.summary.report import TITLES, format_figure
+
+_UNITS = {
+    "parameters": "parameters",
+    "weight_bytes": "of weights",
+    "macs": "MACs",
+    "activation_bytes": "of activations",
+}
+_COLD, _HOT = (255, 247, 236), (252, 128, 80)
+_FREE = Paint("#ffffff", FAINT_LINE)
+_OUTLINE = "#c98a5e"
+
+
+class Heat:
+    """One measure of the boxes of one outline."""
+
+    def __init__(self, costs: Costs, measure: str, parts: Iterable[Part]) -> None:
+        self._costs, self._measure = costs, measure
+        self._whole = total(costs.of.values())
+        self._boxes: dict[Part, Cost] = {}
+        pending = list(parts)
+        for part in pending:
+            pending += part.children
+            self._boxes[part] = total(map(costs.of.__getitem__, part.nodes))
+        self._most = max(cost.figure(measure)[0] for cost in self._boxes.values())
+
+    def note(self, part: Part) -> str:
+        """Return a box's figure and its share, over all the blocks that it stands for."""
+        cost = self._boxes[part]
+        amount, figure = cost.figure(self._measure)[0], format_figure(cost, self._measure)
+        share = f", {_percent(amount / self._whole.figure(self._measure)[0])}" if amount else ""
+        return figure and f"{figure} {_UNITS[self._measure]}{share}"
+
+    def paint(self, part: Part) -> Paint:
+        """Return a paint that is darker the more a box costs."""
+        amount = self._boxes[part].figure(self._measure)[0]
+        if not amount:
+            return _FREE
+        pairs = zip(_COLD, _HOT, strict=True)
+        channels = bytes(round(cold + (hot - cold) * amount / self._most) for cold, hot in pairs)
+        return Paint(f"#{channels.hex()}", _OUTLINE)
+
+    def legend(self) -> list[Figure]:
+        """Return the total, with what it takes as given."""
+        lines = [f"{TITLES[self._measure]}: {format_figure(self._whole, self._measure) or 0}"]
+        lines += (f"with {name}=1" for name in self._costs.sizes.assumed)
+        lines.append("A repeated box counts all its repeats.")
+        rows = [[cell(text(line, size=10, colour=FAINT_INK), align="left")] for line in lines]
+        attrs = {"label": label(table(rows)), "shape": "plain", "style": ""}
+        return [Figure(attrs, is_furniture=True)]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.005 else "<1%"

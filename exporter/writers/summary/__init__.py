@@ -1,0 +1,1 @@
+"""A summary of costs as text, HTML, Markdown and JSON."""

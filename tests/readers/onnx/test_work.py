@@ -1,0 +1,145 @@
+import numpy as np
+import onnx
+import pytest
+
+import exporter
+from tests.support.costs import figures, macs, reasons
+from tests.support.needs import require
+from tests.support.onnx_models import LAYERS, parse
+
+# The inputs, the op, and the count by reasoning.
+OPS = [
+    ("float[5,2] a, float[3,5] b", "y = Gemm <transA=1, transB=1> (a, b)", 2 * 5 * 3),
+    ("float[4,1,2,5] a, float[6,5,3] b", "y = MatMul (a, b)", 4 * 6 * 2 * 5 * 3),
+    ("float[4,2,5] a, float[5] b", "y = MatMul (a, b)", 4 * 2 * 5),
+    ("uint8[2,5] a, uint8[5,3] b", "y = MatMulInteger (a, b)", 2 * 5 * 3),
+    ("float[1,6,9] a, float[4,3,2] b", "y = Conv <group=2> (a, b)", 4 * 8 * 3 * 2),
+    ("float[1,6,9] a, float[6,2,3] b", "y = ConvTranspose <strides=[2]> (a, b)", 6 * 9 * 2 * 3),
+    ("float[2,3] a, float[5,3] b", 'y = Einsum <equation="ij,kj->ik"> (a, b)', 2 * 3 * 5),
+    (
+        "float[7,2,3] a, float[2,20,3] w, float[2,20,5] r",
+        'y = LSTM <hidden_size=5, direction="bidirectional"> (a, w, r)',
+        7 * 2 * 2 * 20 * (3 + 5),
+    ),
+    (
+        "float[2,4,3,8] q, float[2,2,5,8] k, float[2,2,5,6] v, float[2,2,9,8] a, float[2,2,9,6] b",
+        'y, k2, v2 = Attention (q, k, v, "", a, b)',
+        2 * 4 * 3 * 14 * (8 + 6),
+    ),
+    (
+        "float[2,5,8] a, float[8,24] w, float[24] b",
+        "y = com.microsoft.Attention <num_heads=2> (a, w, b)",
+        2 * 5 * 8 * 24 + 2 * 2 * 5 * 5 * 8,
+    ),
+    (
+        "float[2,32] a, uint8[3,1,16] b, float[3] s",
+        "y = com.microsoft.MatMulNBits <K=32, N=3, bits=4, block_size=32> (a, b, s)",
+        2 * 32 * 3,
+    ),
+    (
+        "float[5,2] a, float[5,3] b",
+        "y = com.microsoft.FusedMatMul <transA=1> (a, b)",
+        2 * 5 * 3,
+    ),
+]
+
+
+@pytest.mark.parametrize(("inputs", "op", "expected"), OPS)
+def test_ops(inputs, op, expected):
+    assert macs(parse(f"net ({inputs}) => (y) {{ {op} }}", opset=23)) == expected
+
+
+def layered():
+    model = parse("""net (float[batch, 3, 8, 8] x) => (y) {
+        c = Conv (x, kernel)
+        n = BatchNormalization (c, scale, shift, mean, var)
+        f = Flatten (n)
+        picked = Gather <axis = 1> (f, table)
+        y = MatMul (picked, head)
+    }""")
+    shapes = {"kernel": (4, 3, 3, 3), "head": (40, 5)}
+    shapes |= dict.fromkeys(("scale", "shift", "mean", "var"), (4,))
+    random = np.random.default_rng(0)
+    arrays = {name: random.random(shape, "float32") for name, shape in shapes.items()}
+    arrays["table"] = np.arange(40)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in arrays.items())
+    return model
+
+
+LAYERED_MACS = 4 * 6 * 6 * 27 + 40 * 5
+
+
+def test_statistics_and_tables_are_buffers():
+    found = figures(layered())
+    assert (found["parameters"], found["buffers"]) == (108 + 8 + 200, 8 + 40)
+    assert found["macs"] == LAYERED_MACS
+
+
+def test_quantising_changes_the_bytes_but_not_the_work(tmp_path):
+    quantization = require("onnxruntime.quantization")
+    model = layered()
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, ["batch", 5]))
+    onnx.save(model, tmp_path / "float.onnx")
+
+    class Examples(quantization.CalibrationDataReader):
+        batches = iter([{"x": np.ones((1, 3, 8, 8), "float32")}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "dynamic.onnx")
+    quantization.quantize_static(
+        tmp_path / "float.onnx",
+        tmp_path / "static.onnx",
+        Examples(),
+        quant_format=quantization.QuantFormat.QOperator,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    for name in ("dynamic.onnx", "static.onnx"):
+        found = figures(tmp_path / name, dims={"batch": 2})
+        assert (found["macs"], found["weight_bytes"]) == (2 * LAYERED_MACS, 108 + 200 + 8 * 4)
+        assert not reasons(found)
+
+
+def test_weights_in_constant_nodes_count():
+    model = parse("""net (float[1, 2] x) => (y) {
+        w = Constant <value = float[2, 2] {1, 2, 3, 4}> ()
+        half = Constant <value = float {0.5}> ()
+        p = MatMul (x, w)
+        y = Mul (p, half)
+    }""")
+    assert exporter.summary(model).parameters == 4
+
+
+def loop(condition, next_condition):
+    return parse(f"""net (float[2, 4] x, float[4, 4] w, bool c) => (y)
+        <int64 count = {{6}}, bool yes = {{1}}> {{
+        y = Loop (count, {condition}, x) <
+            body = step (int64 i, bool go, float[2, 4] h) => (bool on, float[2, 4] g) {{
+                on = {next_condition}
+                g = MatMul (h, w)
+            }}
+        >
+    }}""")
+
+
+def test_a_loop_multiplies_its_body_unless_it_may_stop_early():
+    assert macs(loop("yes", "Identity (go)")) == 6 * 32
+    for model in (loop("c", "Identity (go)"), loop("yes", "And (go, c)"), parse(LAYERS)):
+        assert "trip count is unknown" in reasons(figures(model))[0]
+
+
+def test_a_scan_runs_once_for_each_slice():
+    model = parse("""net (float[2, 4] h0, float[2, steps, 3] xs, float[3, 4] w) => (y) {
+        y = Scan <num_scan_inputs = 1, scan_input_axes = [1],
+            body = step (float[2, 4] h, float[2, 3] x) => (float[2, 4] g) { g = Gemm (x, w, h) }
+        > (h0, xs)
+    }""")
+    assert macs(model, dims={"steps": 9}) == 9 * 2 * 3 * 4
+    assert "--dim steps=N" in reasons(figures(model))[0]
+
+
+def test_a_vendors_op_is_not_taken_for_the_standard_one():
+    model = parse("net (float[2, 2] a) => (float[2, 2] y) { y = custom.MatMul (a, a) }")
+    found = figures(model)
+    assert (found["macs"], len(reasons(found))) == (0, 1)
