@@ -125,7 +125,7 @@ class _Builder:
 
 def _operand(op: StoredOp, position: int) -> int:
     index = op.attrs.get(PARENT_INDEX, op.attrs.get("index"))
-    return index if isinstance(index, int) else position
+    return index if type(index) is int else position
 
 
 def _bodies(holder: Node, built: dict[int, _Built]) -> tuple[Body, ...]:

@@ -82,7 +82,7 @@ def descriptor(
         _layout(layout),
         _shape(attrs.get("origin_shape") or None),  # GE leaves it empty where it has none.
         _layout(attrs.get("origin_format")),
-        index if isinstance(index, int) else None,
+        index if type(index) is int else None,
     )
 
 

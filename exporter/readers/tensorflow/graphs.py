@@ -148,6 +148,7 @@ class _Converter:
         if absent := [name for name in names if name not in self._library]:
             self._lost.append(f"{node.path} <- {absent[0]}")
             return
+        node.kind = NodeKind.OP
         self._holders.append(node)
         for name in names:
             if name not in self._functions:

@@ -101,6 +101,12 @@ def test_a_loop_follows_declared_ports_not_the_order_of_ops(graph_of):
     assert sources(at(flat, "loop/p")) == ["a", "loop/body/add"]
 
 
+def test_a_flag_is_not_a_port(graph_of):
+    main = [op("x", "Data", [], [desc(4)]), op("call", "PartitionedCall", ["x:0"] * 2, [], ["f"])]
+    graph = graph_of(model(main, f=[argument("a", {"b": True})]))
+    assert only(only(at(graph, "call").bodies).bindings).operand == 0
+
+
 def test_a_call_gives_way_to_its_subgraph(graph_of):
     main = [
         op("x", "Data", [], [desc(4)]),
