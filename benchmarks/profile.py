@@ -14,6 +14,7 @@ _ROUNDS = 3
 
 def results(folder: Path) -> Iterator[Result]:
     """Measure ResNet-50 on a batch of 4 images. The two take turns, and each keeps its best."""
+    torch.set_num_threads(1)  # Threads that wait for each other magnify a busy machine's noise.
     model, images = ResNetModel(ResNetConfig()).eval(), torch.rand(4, 3, 224, 224)
     ours = forward = float("inf")
     for _ in range(_ROUNDS):

@@ -6,6 +6,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import nn
 
 from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph
+from exporter.ir.allocation import many_objects
 from exporter.readers.pytorch.examples import example_arguments, is_on_meta, with_declared_inputs
 from exporter.readers.pytorch.failures import run_error
 from exporter.readers.pytorch.modules import class_name, unwrapped
@@ -100,9 +102,9 @@ def _target(model: Any) -> _Target:
 def _capture_somehow(target: _Target, request: Request) -> Graph:
     """Call the model in the way that shows most and costs least, or else just as it is."""
     # Saving activations takes many times the memory, so that is done only for the backward pass.
-    mode = torch.inference_mode(False) if request.options.get("gradients") else torch.no_grad()
+    shows_gradients = request.options.get("gradients")
     try:
-        with mode:
+        with torch.inference_mode(False) if shows_gradients else torch.no_grad():
             return _capture(target, request, interprets=True)
     except ModelRunError as error:
         cause = error.__cause__
@@ -111,7 +113,8 @@ def _capture_somehow(target: _Target, request: Request) -> Graph:
             raise
         first = error
     try:
-        return _capture(target, request, interprets=False)
+        with torch.inference_mode(False) if shows_gradients else nullcontext():
+            return _capture(target, request, interprets=False)
     except ModelRunError as error:
         if str(cause) != str(error.__cause__):
             raise
@@ -123,7 +126,8 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         args, kwargs = example_arguments(target.signature, target.module, request)
         named = dict(zip(argument_names(target.signature, len(args)), args, strict=True)) | kwargs
         reachable = [named, target.module, *_reachable(target.function)]
-        snapshot.keep(reachable)
+        with many_objects():
+            snapshot.keep(reachable)
         _refuse_without_values(target, named, request)
         probes = [probe() for option, probe in _PROBES.items() if request.options.get(option)]
         recorder = Recorder(target.name, target.module, snapshot, probes)

@@ -118,7 +118,8 @@ class Recorder:
         else:
             node = self._builder.node("raise", "", place.call.scope)
             known = [physical(each) for _, each in failure.tensors if physical(each) in self._flow]
-            node.control_inputs = tuple({self._flow.read(each).producer: 0 for each in known})
+            producers = (self._flow.read(each).producer for each in known)
+            node.control_inputs = tuple(dict.fromkeys(producers))
             self._describe(node, place)
         node.mark = Mark.FAILED
         node.attrs["error"] = f"{type(error).__name__}: {error}"
