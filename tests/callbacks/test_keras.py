@@ -40,9 +40,10 @@ def sequential():
 
 def stream():
     """Yield batches that are gone once they are taken."""
+    own = np.random.RandomState(0)  # TensorFlow reads ahead, on another thread.
     for _ in range(6):
-        words, scale = np.random.randint(9, size=(5, 3), dtype="int32"), np.ones((5, 1), "float32")
-        yield {"words": words, "scale": scale}, np.random.rand(5, 1)
+        words, scale = own.randint(9, size=(5, 3), dtype="int32"), np.ones((5, 1), "float32")
+        yield {"words": words, "scale": scale}, own.rand(5, 1)
 
 
 def fit(make, callbacks, steps_per_execution=1, batch_size=5):

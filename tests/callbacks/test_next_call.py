@@ -162,6 +162,18 @@ def test_a_compilers_own_random_numbers_are_kept(tmp_path):
     assert [op for _, op, *_ in outline(graph_in(tmp_path))] == ["dropout", "linear"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_torchscript_module_is_opened(tmp_path):
+    def make():
+        model = Net()
+        model.head = torch.jit.trace(nn.Sequential(model.head, nn.Tanh()), torch.ones(5, 6))
+        return model
+
+    assert train(make, tmp_path) == train(make)
+    head = outline(graph_in(tmp_path), ("head",))
+    assert [(scope, op) for scope, op, *_ in head] == [(("0",), "linear"), (("1",), "tanh")]
+
+
 def test_a_frozen_encoder_keeps_its_fused_kernel(tmp_path):
     class Probe(nn.Module):
         def __init__(self):

@@ -2,15 +2,15 @@
 
 import exporter
 from exporter.ir import NodeKind, validate
-from tests.support.contract import assert_drawable, logged
+from tests.support.contract import drawable
 
 
 def graph_in(run):
     """Return the one graph that was logged for a run, once it is seen to be drawable."""
     (_,) = (run / "graph").iterdir()
-    assert_drawable(logged(run / "graph").Graph())
     graph = exporter.read(run / "graph")
     validate(graph)
+    drawable(graph)
     return graph
 
 

@@ -19,7 +19,12 @@ from torch.utils import _python_dispatch as dispatch
 from exporter.errors import ExportWarning, ModelRunError
 from exporter.ir import Graph
 from exporter.readers.pytorch.modules import class_name, unwrapped
-from exporter.readers.pytorch.script import signature_of
+from exporter.readers.pytorch.script import (
+    Interpreter,
+    is_compiled,
+    raised_in_interpreter,
+    signature_of,
+)
 from exporter.readers.pytorch.state import Snapshot, preserved
 from exporter.readers.pytorch.watch_recorder import StepRecorder
 from exporter.readers.pytorch.watch_shards import Shards, replaced
@@ -54,6 +59,8 @@ class RealCall:
 
     def run(self) -> Any:
         """Make the call, and record it if that changes nothing. Only the model's errors get out."""
+        if any(map(is_compiled, self.model.modules())):
+            return self.function(*self.args, **self.kwargs)
         with ExitStack() as stack:
             try:
                 shards = Shards(self.model)
@@ -76,11 +83,13 @@ class RealCall:
         """Return the graph, from a second call if the real one was not recorded."""
         if self._outcome is None:
             try:
-                self._outcome = self._repeat(takes_gradients=False)
+                self._outcome = self._repeat(takes_gradients=False, interprets=True)
             except ModelRunError as error:
-                if "grad" not in str(error.__cause__):
+                cause = error.__cause__ or error
+                takes_gradients, is_beyond_us = "grad" in str(cause), raised_in_interpreter(cause)
+                if not (takes_gradients or is_beyond_us):
                     raise
-                self._outcome = self._repeat(takes_gradients=True)
+                self._outcome = self._repeat(takes_gradients, interprets=not is_beyond_us)
         if isinstance(self._outcome, Exception):
             raise self._outcome
         for warning in self._warnings:
@@ -95,7 +104,7 @@ class RealCall:
         recorder.add_inputs(dict(zip(names, self.args, strict=True)) | self.kwargs)
         return recorder
 
-    def _repeat(self, takes_gradients: bool) -> Graph:
+    def _repeat(self, takes_gradients: bool, interprets: bool) -> Graph:
         """Call the model eagerly and in this process alone, and undo what that does."""
         shards = Shards(self.model)
         with (
@@ -107,6 +116,9 @@ class RealCall:
         ):
             snapshot.keep([self.args, self.kwargs])
             recorder = self._recorder(shards, snapshot)
+            interpreter = Interpreter(recorder.stack)
+            for module in filter(is_compiled, self.model.modules() if interprets else ()):
+                vars(module)["forward"] = interpreter.method(module, "forward")
             with torch.set_grad_enabled(takes_gradients), recorder.recording():
                 try:
                     result = self.function(*self.args, **self.kwargs)
