@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
 
 from exporter import readers
-from exporter.errors import ExportWarning, UnsupportedModelError, UsageError
+from exporter.errors import ExportWarning, ModelRunError, UnsupportedModelError, UsageError
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
 from exporter.readers.refusals import refuse_file, refuse_object
@@ -114,7 +114,15 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
                 f"The option {option!r} does not apply to this {reader.format} model. "
                 f"Leave it out; the options here are: {accepted}."
             )
-    graph = reader.read(model, request)  # type: ignore[arg-type]
+    try:
+        return _finished(reader.read(model, request), reader)  # type: ignore[arg-type]
+    except ModelRunError as error:
+        if error.graph is not None:
+            _finished(error.graph, reader)
+        raise
+
+
+def _finished(graph: Graph, reader: Reader) -> Graph:
     graph.format = reader.format
     if reader.add_work:
         reader.add_work(graph)

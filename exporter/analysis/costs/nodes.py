@@ -12,10 +12,14 @@ from exporter.ir.work import MULTIPLYING
 WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 NOTHING = Cost()
 
+# Looking up a member of an enum costs as much as the rest of a node's count.
+_OP, _CONSTANT, _BUFFER = NodeKind.OP, NodeKind.CONSTANT, NodeKind.BUFFER
+_ENDS, _CONTROL = (NodeKind.INPUT, NodeKind.OUTPUT), Category.CONTROL
+
 
 def stored_kind(node: Node) -> NodeKind:
     """Return a node's kind, taking a constant that holds a weight for that weight."""
-    return (node.kind is NodeKind.CONSTANT and node.work and node.work.stores) or node.kind
+    return (node.kind is _CONSTANT and node.work and node.work.stores) or node.kind
 
 
 def lacking(symbols: frozenset[str]) -> str:
@@ -36,9 +40,9 @@ class NodeCounter:
 
     def cost(self, node: Node) -> Cost:
         """Return the next node's cost."""
-        if node.kind is NodeKind.OP:
+        if node.kind is _OP:
             return self._op(node)
-        if node.kind in (NodeKind.INPUT, NodeKind.OUTPUT):
+        if node.kind in _ENDS:
             return NOTHING
         self._stored.add(node)
         return self._weight(node) if stored_kind(node) in WEIGHTS else NOTHING
@@ -70,7 +74,7 @@ class NodeCounter:
                 self._stored.add(node)
                 return 0
         total = 0
-        for value in () if node.category is Category.CONTROL else node.outputs:
+        for value in () if node.category is _CONTROL else node.outputs:
             if (size := size_of(value.dtype, self._sizes.shape(value))[1]) is None:
                 return None
             total += size
@@ -82,17 +86,22 @@ class NodeCounter:
         if node.work and node.work.elements:
             unpadded = self._sizes.count(node.work.elements, node)
             count = unpadded if isinstance(unpadded, int) else count
-        known, trainable = count or 0, node.attrs.get("trainable")
-        if stored_kind(node) is NodeKind.BUFFER:
-            return Cost(buffers=known)
-        return Cost(
-            parameters=known,
-            trainable=known * (trainable is True),
-            frozen=known * (trainable is False),
-            weight_bytes=size or 0,
-            unknown_parameters=int(count is None),
-            unknown_weight_bytes=int(size is None),
-        )
+        if stored_kind(node) is _BUFFER:
+            return Cost(buffers=count or 0)
+        trainable = node.attrs.get("trainable")
+        return _parameter_cost(count, size, trainable is True, trainable is False)
+
+
+@lru_cache(maxsize=4096)
+def _parameter_cost(count: int | None, size: int | None, trainable: bool, frozen: bool) -> Cost:
+    return Cost(
+        parameters=count or 0,
+        trainable=(count or 0) * trainable,
+        frozen=(count or 0) * frozen,
+        weight_bytes=size or 0,
+        unknown_parameters=int(count is None),
+        unknown_weight_bytes=int(size is None),
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -34,7 +34,7 @@ class Sizes:
 
     def visit(self, node: Node) -> list[Value]:
         """Learn the sizes of a node's outputs, and return those that the batch now reaches."""
-        if node.kind is NodeKind.INPUT:
+        if not node.inputs and node.kind is NodeKind.INPUT:
             return [value for value in node.outputs if self._add_input(value)]
         reached = []
         for value in node.outputs if self._followed else ():
@@ -50,11 +50,14 @@ class Sizes:
             self.visit(node)
         if not self._followed:
             return
+        # Most graphs are in the order of their flow, and one pass leaves few nodes waiting.
+        unsettled = [node for node in graph.nodes if len(self.visit(node)) < len(node.outputs)]
+        unsettled = [n for n in unsettled if any(_has_one_unknown(v.shape) for v in n.outputs)]
         readers: defaultdict[Value | None, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
+        for node in unsettled:
             for value in dict.fromkeys(node.inputs):
                 readers[value].append(node)
-        pending, queued = deque(graph.nodes), set(graph.nodes)
+        pending, queued = deque(unsettled), set(unsettled)
         while pending:
             queued.remove(node := pending.popleft())
             for value in self.visit(node):

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import Cost, total
 from exporter.analysis.costs.nodes import stored_kind
 from exporter.ir import Node, NodeKind, Shape, Value
 
-_OWN_ROW = (NodeKind.OP, NodeKind.PARAMETER)
+_OP = NodeKind.OP
+_OWN_ROW = (_OP, NodeKind.PARAMETER)
 
 
 @dataclass(slots=True, eq=False)
@@ -35,21 +36,20 @@ def build_tree(costs: Costs, depth: int | None, most_rows: int | None = None) ->
 
     A lone scope always opens. Of too many rows in one scope, the last stands for all the rest.
     """
-    shown = [node for node in costs.flat.nodes if stored_kind(node) in _OWN_ROW or node.scope]
-    top = _split(shown, 0, most_rows, costs) if depth != 0 else []
+    top = _split(costs.flat.nodes, 0, most_rows, costs) if depth != 0 else []
     level, rows, opened = 1, top, len(top)
     while rows:
         _describe(rows, costs)
-        if level == depth:
-            break
-        opening = (row for row in rows if _opens(row, level, costs))
-        below = [(row, _split(row.nodes, level, most_rows, costs)) for row in opening]
-        opened += sum(len(children) for _, children in below)
-        if most_rows is not None and opened > most_rows and len(rows) > 1:
-            break
-        for row, children in below:
+        below: dict[Row, list[Row]] = {}
+        for row in rows:
+            if level != depth and _opens(row, level, costs):
+                below[row] = _split(row.nodes, level, most_rows, costs)
+                opened += len(below[row])
+                if most_rows is not None and opened > most_rows and len(rows) > 1:
+                    return top
+        for row, children in below.items():
             row.children = children
-        level, rows = level + 1, [child for _, children in below for child in children]
+        level, rows = level + 1, list(chain.from_iterable(below.values()))
     return top
 
 
@@ -64,7 +64,7 @@ def op_histogram(costs: Costs) -> list[tuple[str, int, Cost]]:
     """Return each op type with its number of nodes and their cost, the commonest first."""
     nodes: dict[str, list[Node]] = {}
     for node in costs.flat.nodes:
-        if node.kind is NodeKind.OP:
+        if node.kind is _OP:
             nodes.setdefault(node.op, []).append(node)
     counts = Counter({op: len(members) for op, members in nodes.items()})
     return [(op, n, total(map(costs.of.__getitem__, nodes[op]))) for op, n in counts.most_common()]
@@ -80,7 +80,7 @@ def _opens(row: Row, level: int, costs: Costs) -> bool:
     """Tell whether a row is a scope with more to show than one layer."""
     if not row.is_scope:
         return False
-    major = (n for n in row.nodes if n.kind is NodeKind.OP and not _is_minor(n, costs))
+    major = (n for n in row.nodes if n.kind is _OP and not _is_minor(n, costs))
     return any(len(node.scope) > level for node in row.nodes) or len(list(islice(major, 2))) > 1
 
 
@@ -89,10 +89,10 @@ def _split(nodes: list[Node], level: int, most: int | None, costs: Costs) -> lis
     rows: dict[str | Node, Row] = {}
     rest: list[Node] = []
     first_minor = None
-    ops = [node for node in nodes if node.kind is NodeKind.OP]
-    for node in ops + [node for node in nodes if node.kind is not NodeKind.OP]:
+    ops = [node for node in nodes if node.kind is _OP]
+    for node in ops + [node for node in nodes if node.kind is not _OP]:
         is_scope = len(node.scope) > level
-        is_minor = not is_scope and node.kind is NodeKind.OP and _is_minor(node, costs)
+        is_minor = not is_scope and node.kind is _OP and _is_minor(node, costs)
         first_minor = (first_minor or node) if is_minor else None
         key = node.scope[level] if is_scope else first_minor or node
         if key in rows:
@@ -120,7 +120,7 @@ def _describe(rows: list[Row], costs: Costs) -> None:
                 leaving.add(value)
     for row in rows:
         row.cost = total(map(costs.of.__getitem__, row.nodes))
-        ops = [node for node in row.nodes if node.kind is NodeKind.OP]
+        ops = [node for node in row.nodes if node.kind is _OP]
         row.op = ops[0].op if len(ops) == 1 else ""
         values = [value for node in ops for value in node.outputs if value in leaving]
         if not values and (ops or not row.is_scope):

@@ -21,7 +21,7 @@ def add_work(graph: Graph) -> None:
     """Say how each node is counted."""
     Rules(_RULES).apply(graph)
     for node in graph.walk():
-        if node.kind is NodeKind.PARAMETER and (origin := _origin(node.outputs[0])):
+        if node.kind is NodeKind.PARAMETER and (origin := _origin(next(iter(node.outputs), None))):
             count = element_count(origin.shape)
             node.work = None if count is None else Work(elements=str(count))
         elif node.work and node.work.macs:

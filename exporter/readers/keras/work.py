@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from exporter.ir import Category, Graph, Node, NodeKind
+from exporter.ir import Category, Node, NodeKind
 from exporter.ir.work import MULTIPLYING, Formula
 from exporter.readers.keras.settings import category_of
 from exporter.readers.support.work.einsum import einsum
@@ -19,7 +19,7 @@ from exporter.readers.support.work.kinds import (
     recurrent,
     whole,
 )
-from exporter.readers.support.work.rules import Rules, is_unfamiliar, table, uncounted
+from exporter.readers.support.work.rules import Rules, is_unfamiliar, table
 
 _KERNEL = re.compile(r"(.*\.)?(\w*kernel|[WU](_[a-z])?)")
 _DECORATION = re.compile(r"^attention_(?=output)|_dense(?=\.)")
@@ -27,15 +27,6 @@ _DECORATION = re.compile(r"^attention_(?=output)|_dense(?=\.)")
 _RANK = re.compile(r"(?<=[a-zM])[123]D")
 _CELLS = ("SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM")
 _WEIGHTED_SUM = "out0 * in1[1]"
-_LOOPS = ("scan", "while", "cond", "if", "case")
-
-
-def add_work(graph: Graph) -> None:
-    """Say how each node is counted."""
-    Rules(_RULES, _is_foreign, key=_key).apply(graph)
-    for node in graph.nodes:
-        if node.kind is NodeKind.OP and node.op.lower().removeprefix("stateless") in _LOOPS:
-            node.work = uncounted("the inside of a loop or branch is not in the graph")
 
 
 def _key(node: Node) -> str:
@@ -167,3 +158,5 @@ _RULES = _PER_POSITION | table(
         "Tensordot": _tensordot,
     }
 )
+
+add_work = Rules(_RULES, _is_foreign, key=_key).apply

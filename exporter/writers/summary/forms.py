@@ -9,7 +9,8 @@ from rich.cells import cell_len
 
 from exporter.writers.summary.report import Report, Table
 
-_MARKDOWN_MARKS = re.compile(r"[^\w ,]|_")
+_MARKDOWN_MARKS = re.compile(r"[\\`*<>&|\[\]~]|(?<![^\W_])_|_(?![^\W_])")
+"""An underscore inside a word is no mark."""
 _INDENT = "\N{NO-BREAK SPACE}" * 4
 
 

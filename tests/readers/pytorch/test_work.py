@@ -161,3 +161,13 @@ def test_resnet_50_from_torch_and_from_onnx():
     ):
         assert found.parameters == 25_557_032
         assert found.macs == pytest.approx(4.09e9, rel=0.002)
+
+
+def test_an_exported_loop_multiplies_and_a_live_one_is_left_out():
+    class Rows(nn.Linear):
+        def forward(self, x):
+            return torch._higher_order_ops.map(lambda row: row @ self.weight, x)
+
+    model, args = Rows(4, 4), ones((5, 2, 4))
+    assert macs(torch.export.export(model, args)) == 5 * 2 * 4 * 4
+    assert reasons(figures(model, args)) == ["what map_impl runs is not in the graph"]

@@ -17,6 +17,7 @@ Rule = Formula | Callable[[Node], Formula]
 """A function may raise one of `_MISFITS` for a node that is not as its op should be."""
 
 _MISFITS = (LookupError, TypeError, ValueError)
+_VAGUE = (Category.OTHER, Category.CONTROL)
 
 # These are searched for in op names in lower case, without underscores.
 _MULTIPLIES = re.compile(
@@ -37,6 +38,11 @@ _ONLY_SIMPLE_WORK = re.compile(
 _KEEPS_ELEMENTS = re.compile(
     r"""(reshape|view|flatten.*|(un)?squeeze|expanddims|transpose|permute|identity|cast|contiguous
     |stopgradient|assign(out)?)(v?2)?""",
+    re.VERBOSE,
+)
+_RUNS_A_BODY = re.compile(
+    r"""(stateless)?(if|case|while)|cond|whileloop|(associative)?scan|mapimpl|graphop
+    |(stateful)?partitionedcall""",
     re.VERBOSE,
 )
 _JOINS = re.compile(r"concat(enate|enation|v2)?|pack|stack")
@@ -81,14 +87,21 @@ class Rules:
                 return Work(trips=trips) if (trips := self.trips(node)) else None
         except _MISFITS:
             return uncounted(f"this form of {node.op} has no formula") if rule else None
-        if node.category is Category.OTHER:
-            if self.is_foreign(node):
-                return uncounted(f"what {node.op} computes is unknown")
-            if _may_multiply(key):
-                return uncounted(f"{node.op} has no formula")
+        if node.category in _VAGUE and (reason := self._doubt(node, key)):
+            return uncounted(reason)
         if node.outputs and None in (node.outputs[0].shape or ()):
             return _elements(node, _plain(key))
         return None
+
+    def _doubt(self, node: Node, key: str) -> str | None:
+        """Say why an op may multiply although its category does not."""
+        if _RUNS_A_BODY.fullmatch(_plain(key)):
+            return f"what {node.op} runs is not in the graph"
+        if node.category is Category.CONTROL:
+            return None
+        if self.is_foreign(node):
+            return f"what {node.op} computes is unknown"
+        return f"{node.op} has no formula" if _may_multiply(key) else None
 
 
 @lru_cache(maxsize=1024)
