@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from exporter.cli.diff import diff
+from exporter.cli.draw import draw
 from exporter.cli.export import export
+from exporter.cli.summary import summary
 from exporter.cli.terminal import report_error, showing_warnings
 from exporter.errors import ExportError
 
 _app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_app.command()(export)
+for _command in (export, draw, summary, diff):
+    _app.command()(_command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,4 +43,7 @@ def main(arguments: list[str] | None = None) -> None:
             _app(arguments, prog_name="tbexport")
     except ExportError as error:
         report_error(error)
+        sys.exit(2)
+    except Exception:  # A fault of ours. Python's own status, 1, is how `diff` says "different".
+        traceback.print_exc()
         sys.exit(2)
