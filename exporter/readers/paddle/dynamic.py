@@ -14,9 +14,15 @@ from exporter.errors import ExportError, ModelRunError, UnsupportedModelError
 from exporter.ir import Graph, GraphBuilder, NodeKind, Tensor
 from exporter.readers.paddle import pir, pir_live
 from exporter.readers.paddle.examples import example_specs, named_leaves, undecorated
+from exporter.readers.paddle.in_place import mark_overwrites, watched_overwrites
 from exporter.readers.paddle.ops import add_weight
 from exporter.readers.paddle.programs import read_program
-from exporter.readers.paddle.scopes import WEIGHTS, make_bodies_relative, place_weights
+from exporter.readers.paddle.scopes import (
+    WEIGHTS,
+    make_bodies_relative,
+    place_weights,
+    sink_weights,
+)
 from exporter.readers.paddle.state import left_unchanged
 from exporter.readers.support.objects import is_instance
 from exporter.readers.support.reader import Request
@@ -38,13 +44,14 @@ def _read_call(model: Any, request: Request) -> Graph:
     _check_convertible(layer, name)
     arguments = example_specs(model, name, request)
     timeline = _Timeline()
-    with left_unchanged(layer):
+    with left_unchanged(layer), watched_overwrites() as overwrites:
         for each in layer.sublayers(include_self=True):
             if "forward" in vars(each):
                 vars(each)["forward"] = undecorated(each.forward)
         timeline.watch(layer)
         converted = _convert(model, name, arguments)
     block = pir_live.main_block(converted.main_program, timeline.scope_of)
+    mark_overwrites(block, overwrites)
     outputs = converted.outputs
     for output, value in named_leaves("output", outputs[0] if outputs else None):
         if isinstance(value, paddle.pir.Value):
@@ -53,6 +60,7 @@ def _read_call(model: Any, request: Request) -> Graph:
     graph.name = name
     _name_weights(graph, layer)
     place_weights(graph)
+    sink_weights(graph)
     make_bodies_relative(graph)
     return graph
 

@@ -38,6 +38,8 @@ class Result:
     id: Hashable
     tensors: list[Tensor]
     name: str | None = None
+    overwrites: Hashable = None
+    """The id of the value that it replaces, where the op's type does not say so."""
 
 
 @dataclass(slots=True)
@@ -229,7 +231,7 @@ def _targets(block: Block) -> Iterator[Hashable]:
 def _overwritten_by(op: Op, result: int) -> Hashable:
     """Return the id of the operand whose memory a result takes over, if there is one."""
     if not op.type.endswith("_"):
-        return None
+        return op.results[result].overwrites
     operand = _OVERWRITES.get(base_type(op.type), {0: 0}).get(result)
     return op.operands[operand] if operand is not None and operand < len(op.operands) else None
 
