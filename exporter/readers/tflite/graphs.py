@@ -16,6 +16,7 @@ from exporter.readers.support.reader import Request
 from exporter.readers.support.scopes import Scope, common_scope
 from exporter.readers.support.unknowns import name_some
 from exporter.readers.tflite.ops import LOOPS, ROLES, op_name
+from exporter.readers.tflite.scopes import settle_scopes
 from exporter.readers.tflite.subgraphs import SubgraphReader, Weights
 from exporter.readers.tflite.tensors import read_tensors
 from exporter.readers.tflite.vectors import Vectors, pick
@@ -95,6 +96,7 @@ class _Model:
         vectors, subgraph = self._vectors, pick(self._subgraphs, entry.subgraph, "subgraph")
         tensors = read_tensors(subgraph, self._buffers, vectors, self._size)
         reader = SubgraphReader(builder, scope, tensors, weights)
+        first = len(builder.graph.nodes)
         reader.add_inputs(vectors.items(subgraph, "Inputs"), entry.inputs)
         operators = vectors.items(subgraph, "Operators")
         self._operators += len(operators)
@@ -105,6 +107,7 @@ class _Model:
             if operator.CustomOptionsIsNone() and not ROLES.keys().isdisjoint(node.attrs):
                 self._holders.append(node)
         reader.add_outputs(vectors.items(subgraph, "Outputs"), entry.outputs)
+        settle_scopes(builder.graph.nodes[first:], scope)
         return reader
 
     def _attach_bodies(self, node: Node) -> None:

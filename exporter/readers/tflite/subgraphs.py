@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from exporter.ir import Category, GraphBuilder, Node, NodeKind, Tensor, Value
 from exporter.ir.tensors import is_small
 from exporter.readers.support.categories import categorise
-from exporter.readers.support.scopes import Scope, split_path
+from exporter.readers.support.scopes import Scope
 from exporter.readers.tflite.ops import CATEGORIES, INPUT_NAMES
 from exporter.readers.tflite.options import read_options
+from exporter.readers.tflite.scopes import UNPACKING, WEIGHTED, operator_path, split_name
 from exporter.readers.tflite.tensors import TensorInfo
 from exporter.readers.tflite.vectors import Vectors, pick
 
 _OMITTED = -1
-_WEIGHTED = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.EMBEDDING)
-_UNPACKING = ("DEQUANTIZE", "DENSIFY", "PRELU")
-_LAYER_OPS = (r"BiasAdd\d*", r"(Conv[23]D|convolution|depthwise|MatMul)\d*")
-_RESULT_NAME = re.compile(r"(Identity|(Stateful)?PartitionedCall)(_\d+)?(:\d+)?")
 
 Weights = dict[tuple[int, Tensor], Value]
 """The parameters that a graph already has, by their buffer and type."""
@@ -38,7 +34,7 @@ class SubgraphReader:
         """Add the inputs. `names` are a signature's, by tensor."""
         for position, index in enumerate(indices):
             tensor = pick(self._tensors, index, "tensor")
-            name = names.get(index) or _split(tensor.name)[1] or f"input_{position}"
+            name = names.get(index) or split_name(tensor.name)[1] or f"input_{position}"
             node = self._builder.node("Placeholder", name, self._scope, kind=NodeKind.INPUT)
             self._produce(node, index)
 
@@ -48,11 +44,11 @@ class SubgraphReader:
         results = [index for index in results if index != _OMITTED]
         category = categorise(op, CATEGORIES)
         result_name = pick(self._tensors, results[0], "tensor").name if results else ""
-        scope, name = _operator_path(result_name, category)
+        scope, name = operator_path(result_name, category)
         scope = self._scope + scope
         ports = INPUT_NAMES.get(op, ())
         ports = ports[: len(operands)] if len(operands) <= len(ports) else ()
-        applies_weights = category in _WEIGHTED or op in _UNPACKING
+        applies_weights = category in WEIGHTED or op in (*UNPACKING, "PRELU")
         inputs = [
             None if index == _OMITTED else self._read(index, scope, port, applies_weights)
             for index, port in zip(operands, ports or [""] * len(operands), strict=True)
@@ -78,7 +74,7 @@ class SubgraphReader:
         if index in self._values:
             return self._values[index]
         tensor: TensorInfo = pick(self._tensors, index, "tensor")
-        name, content = port or _split(tensor.name)[1], tensor.content
+        name, content = port or split_name(tensor.name)[1], tensor.content
         if content is None:
             return self._produce(
                 self._builder.node("Buffer", name, scope, kind=NodeKind.BUFFER), index
@@ -109,21 +105,3 @@ class SubgraphReader:
         node.attrs.update({key + suffix: attr for key, attr in tensor.quantization.items()})
         self._values[index] = value
         return value
-
-
-def _operator_path(result_name: str, category: Category) -> tuple[Scope, str]:
-    """Name an operator after its result, but a fused layer after itself, not its activation."""
-    if category in _WEIGHTED and ";" in result_name:
-        parts = [split_path(part) for part in result_name.split(";")]
-        for pattern in _LAYER_OPS:
-            layers = {scope for scope, name in parts if re.fullmatch(pattern, name)}
-            if len(layers) == 1:  # A constant that layers share brings in the names of them all.
-                return layers.pop(), ""
-    scope, name = _split(result_name)
-    return scope, "" if not scope and _RESULT_NAME.fullmatch(name) else name
-
-
-def _split(tensor_name: str) -> tuple[Scope, str]:
-    """Return a tensor's scope and name. A fused one lists all of its ops, the last to run first."""
-    first = next(filter(None, tensor_name.split(";")), "")
-    return split_path(first.removesuffix(":0"))
