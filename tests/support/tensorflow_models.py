@@ -18,6 +18,7 @@ node { name: "fill" op: "Const" attr { key: "value" value { tensor {
   dtype: DT_HALF tensor_shape { dim { size: 3 } } half_val: 15360 } } } }
 node { name: "loop" op: "While" input: "x" input: "w" input: "^old" device: "/cpu:0"
   attr { key: "T" value { list { type: DT_FLOAT type: DT_RESOURCE } } }
+  attr { key: "_output_shapes" value { list { shape { unknown_rank: true } shape { } } } }
   attr { key: "cond" value { func { name: "test" } } }
   attr { key: "body" value { func { name: "step" } } } }
 library {

@@ -88,9 +88,7 @@ def label_calls(graph: Graph) -> None:
             continue
         paths = (((*node.scope, node.name), node) for node in each.nodes)
         prefixes = [(path[:n], node) for path, node in paths for n in range(len(path) + 1)]
-        busy = Counter(
-            p for p, node in prefixes if node.kind is NodeKind.OP and node.op not in _BYSTANDERS
-        )
+        busy = Counter(path for path, node in prefixes if _computes(node))
         uses = Counter({path: 1 for path, _ in prefixes})
         for node in calls:
             (body,) = node.bodies
@@ -107,6 +105,12 @@ def label_calls(graph: Graph) -> None:
 def is_call(node: Node) -> bool:
     """Tell whether a node is nothing but a call."""
     return bool(node.bodies) and node.bodies[0].kind is BodyKind.CALL
+
+
+def _computes(node: Node) -> bool:
+    """Tell an op that does work from one that passes a value on, or makes a table's handle."""
+    makes_handle = bool(node.outputs) and all(each.dtype == "resource" for each in node.outputs)
+    return node.kind is NodeKind.OP and node.op not in _BYSTANDERS and not makes_handle
 
 
 def _functions(node: Node) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -11,13 +12,16 @@ from exporter.errors import LimitError
 from exporter.ir import DTypeAttr, Graph, Node, NodeKind, ShapeAttr, Tensor
 from exporter.ir.tensors import shape_of
 from exporter.readers.support.reader import Request
+from exporter.readers.support.scopes import Scope
+from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
 from exporter.readers.tensorflow.graphs import convert
 from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.nodes import source_name
-from exporter.readers.tensorflow.presenting import add_output, present
+from exporter.readers.tensorflow.presenting import add_output, present, rename
+from exporter.readers.tensorflow.reach import reachable
 from exporter.readers.tensorflow.recognise import Container
 from exporter.readers.tensorflow.stored import mark_trainable, read_graph_def
-from exporter.readers.tensorflow.tracing import traced
+from exporter.readers.tensorflow.tracing import Trace, trace
 
 
 def read(model: Any, request: Request) -> Graph:
@@ -26,23 +30,19 @@ def read(model: Any, request: Request) -> Graph:
         graph = read_graph_def(_graph_def(model), request)
         mark_trainable(graph, (each.name for each in model.get_collection("trainable_variables")))
         return graph
-    with traced(model, request) as function:
-        return _read_function(function, request)
+    return _read_function(trace(model, request), request)
 
 
-def _read_function(function: Any, request: Request) -> Graph:
+def _read_function(traced: Trace, request: Request) -> Graph:
+    function = traced.function
     graph = convert(_graph_def(function.graph), request)
     graph.name = function.graph.name
     nodes = {source_name(node): node for node in graph.nodes}
-    variables = {
-        id(part.handle): variable
-        for variable in function.variables
-        for part in getattr(variable, "values", [variable])  # One on each device.
-    }
-    captures = function.captured_inputs
-    for outer, inner in zip(reversed(captures), reversed(function.inputs), strict=False):
-        _mark_capture(nodes[inner.op.name], variables.get(id(outer)))
-    names = _result_names(function.structured_outputs)
+    _name_inputs(function, nodes)
+    _name_captures(traced, nodes)
+    names = [
+        _joined(keys) for keys, leaf in _leaves(function.structured_outputs) if leaf is not None
+    ]
     for index, tensor in enumerate(function.outputs):
         node = nodes[tensor.op.name]
         name = names[index] if len(names) == len(function.outputs) else ""
@@ -62,6 +62,43 @@ def _graph_def(graph: Any) -> Any:
     return parse_binary(Container.GRAPH, data)
 
 
+def _name_inputs(function: Any, nodes: dict[str, Node]) -> None:
+    """Add its keys to the name of each tensor in a dict, which TensorFlow only numbers."""
+    args, kwargs = function.structured_input_signature or ((), {})
+    arguments = [*args, *(kwargs[key] for key in sorted(kwargs))]
+    leaves = [pair for each in arguments for pair in _leaves(each)]
+    specs = [(keys, leaf) for keys, leaf in leaves if isinstance(leaf, tf.TypeSpec)]
+    if len(specs) + len(function.captured_inputs) != len(function.inputs):
+        return
+    for (keys, _), tensor in zip(specs, function.inputs, strict=False):
+        node = nodes[tensor.op.name]
+        argument = node.attrs.get("_user_specified_name")
+        if argument in function.function_type.parameters and (suffix := _joined(keys)):
+            rename(node, f"{argument!s}_{suffix}")
+
+
+def _name_captures(traced: Trace, nodes: dict[str, Node]) -> None:
+    function = traced.function
+    variables = {handle: each for each in function.variables for handle in _handles(each)}
+    held = reachable(traced.holder)
+    paths = {handle: path for path, item, _ in held for handle in _handles(item)}
+    found: dict[Node, Scope] = {}
+    captures = function.captured_inputs
+    for outer, inner in zip(reversed(captures), reversed(function.inputs), strict=False):
+        node = nodes[inner.op.name]
+        _mark_capture(node, variables.get(id(outer)))
+        found[node] = paths.get(id(outer), ())
+    name_by_paths(found)
+
+
+def _handles(item: Any) -> list[int]:
+    """Return the ids of the tensors that stand for a variable, on each device, or a resource."""
+    if isinstance(item, tf.Variable):
+        return [id(getattr(part, "handle", part)) for part in getattr(item, "values", [item])]
+    is_resource = isinstance(item, tf.saved_model.experimental.TrackableResource)
+    return [id(item._resource_handle)] if is_resource else []
+
+
 def _mark_capture(node: Node, variable: Any) -> None:
     """Turn the placeholder of something that a function captured into that thing."""
     value = node.outputs[0]
@@ -75,26 +112,29 @@ def _mark_capture(node: Node, variable: Any) -> None:
             "trainable": bool(variable.trainable),
         }
     elif value.dtype == "resource":  # A lookup table, or an iterator.
-        node.kind = NodeKind.BUFFER
+        mark_resource(node)
     else:
         node.op, node.kind = "Const", NodeKind.CONSTANT
         node.attrs = {"value": Tensor(value.dtype, value.shape)}
+        if node.name.startswith("unknown"):  # As a loaded function calls all that it captures.
+            value.name = "Const"
 
 
-def _result_names(structure: Any) -> list[str]:
-    """Return the keys that lead to each tensor of a result, or nothing where there are none."""
-    names = []
+def _leaves(structure: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield each leaf in TensorFlow's order, with the keys and indices that lead to it."""
     pending: list[tuple[tuple[Any, ...], Any]] = [((), structure)]
     while pending:
         path, item = pending.pop()
-        if isinstance(item, dict):
+        if isinstance(item, Mapping):
             parts = [(key, item[key]) for key in sorted(item)]
         elif isinstance(item, list | tuple):
             parts = list(zip(getattr(item, "_fields", range(len(item))), item, strict=True))
         else:
-            name = "_".join(map(str, path)) if any(isinstance(key, str) for key in path) else ""
-            leaves = tf.nest.flatten(item, expand_composites=True)
-            names += [name for leaf in leaves if leaf is not None]
+            yield from ((path, leaf) for leaf in tf.nest.flatten(item, expand_composites=True))
             continue
         pending += [((*path, key), part) for key, part in reversed(parts)]
-    return names
+
+
+def _joined(keys: tuple[Any, ...]) -> str:
+    """Return a name for a leaf, or nothing where only indices lead to it."""
+    return "_".join(map(str, keys)) if any(isinstance(key, str) for key in keys) else ""

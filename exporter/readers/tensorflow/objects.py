@@ -5,23 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from exporter.readers.support.scopes import Scope
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, damaged
 
 _CALL = "StatefulPartitionedCall"
+_LONGEST_PATH = 32
 
 
-def captured_variables(meta: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the name of each variable's node with its `SavedVariable`.
+def captured_objects(meta: Any) -> Iterator[tuple[str, Any, Scope]]:
+    """Yield the node's name, the `SavedObject` and the attribute path of all that is captured.
 
     Names can repeat among variables, so they are matched by their place in a call.
     """
+    objects, paths = meta.object_graph_def.nodes, _paths(meta)
     for node in meta.graph_def.node:
         if "f" in node.attr:
             operands = [name for name in node.input if not name.startswith("^")]
             captures = _captures(meta, node.attr["f"].func.name)
-            for name, saved in zip(reversed(operands), reversed(captures), strict=False):
-                if saved.HasField("variable"):
-                    yield name, saved.variable
+            for name, index in zip(reversed(operands), reversed(captures), strict=False):
+                yield name, objects[index], paths.get(index, ())
 
 
 def saved_functions(meta: Any) -> dict[str, str]:
@@ -42,13 +44,14 @@ def add_signature(meta: Any, name: str) -> None:
     trace = saved_functions(meta)[name]
     library = meta.graph_def.library.function
     function = next((each for each in library if each.signature.name == trace), None)
-    captures = _captures(meta, trace)
+    captures = [meta.object_graph_def.nodes[index] for index in _captures(meta, trace)]
     if function is None or len(captures) > len(function.signature.input_arg):
         raise damaged(f"the function {name!r} is missing or incomplete")
     signature, arguments = meta.signature_def[name], function.signature.input_arg
     call = meta.graph_def.node.add(name=f"{_CALL}_{len(meta.graph_def.node)}", op=_CALL)
     call.attr["f"].func.name = trace
     call.attr["Tout"].list.type.extend(arg.type for arg in function.signature.output_arg)
+    call.attr[STORED_SHAPES].list.SetInParent()  # The function stores them.
     given = [None] * (len(arguments) - len(captures))
     for index, (arg, saved) in enumerate(zip(arguments, [*given, *captures], strict=True)):
         if saved is not None and saved.HasField("constant"):
@@ -68,10 +71,23 @@ def add_signature(meta: Any, name: str) -> None:
         signature.outputs[f"output_{index}"].name = f"{call.name}:{index}"
 
 
-def _captures(meta: Any, trace: str) -> list[Any]:
-    """Return the objects that are passed as a function's last arguments."""
+def _paths(meta: Any) -> dict[int, Scope]:
+    """Return the shortest path of attributes to each object, by its index."""
+    objects = meta.object_graph_def.nodes
+    paths: dict[int, Scope] = {0: ()}
+    found = [0] if objects else []
+    for index in found:
+        for child in objects[index].children if len(paths[index]) < _LONGEST_PATH else ():
+            if 0 <= child.node_id < len(objects) and child.node_id not in paths:
+                paths[child.node_id] = (*paths[index], child.local_name)
+                found.append(child.node_id)
+    return paths
+
+
+def _captures(meta: Any, trace: str) -> list[int]:
+    """Return the indices of the objects that are passed as a function's last arguments."""
     objects, traces = meta.object_graph_def.nodes, meta.object_graph_def.concrete_functions
     indices = traces[trace].bound_inputs if trace in traces else ()
     if not all(0 <= index < len(objects) for index in indices):
         raise damaged(f"{trace!r} captures an object that was not saved")
-    return [objects[index] for index in indices]
+    return list(indices)

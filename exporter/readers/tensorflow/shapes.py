@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import importlib.util
 from collections import defaultdict
+from copy import deepcopy
 from typing import Any
 
-from exporter.ir import Body, Graph, Node, NodeKind, Shape
+from exporter.ir import Body, BodyKind, Graph, Node, NodeKind, Shape, Value
 from exporter.ir.tensors import is_small, shape_of
 from exporter.ir.text import printable
 from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import warn_of_unknown_shapes
+from exporter.readers.support.unknowns import name_some, warn_of_unknown_shapes
 from exporter.readers.tensorflow.attrs import read_shape
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, source_name
 
 _OPTION = "pass infer_shapes=True or --option infer_shapes"
+_RETURNING = (BodyKind.CALL, BodyKind.TRUE, BodyKind.FALSE, BodyKind.CASE)
+_MOST_ROUNDS = 8
 
 
-def complete_shapes(graph: Graph, graph_def: Any, request: Request) -> None:
-    """Infer shapes if the user asked for it, or else warn if the graph stores none."""
+def complete_shapes(graph: Graph, graph_def: Any, request: Request, *, is_whole: bool) -> None:
+    """Infer shapes if the user asked for it, and warn of what is missing and why.
+
+    A shape that is stored as unknown is one that TensorFlow has already failed to infer.
+    """
     if not request.options.get("infer_shapes"):
-        if any(STORED_SHAPES in node.attr for node in graph_def.node):
+        unstored = {node.name for node in graph_def.node if STORED_SHAPES not in node.attr}
+        if any(source_name(node) in unstored for node in _unknown(graph.nodes)):
+            remedy = f"The graph does not store them. With TensorFlow installed, {_OPTION}."
+        elif not (is_whole and (remedy := _blame_inputs(graph))):
             return
-        remedy = f"The graph stores no shapes. With TensorFlow installed, {_OPTION}."
     elif importlib.util.find_spec("tensorflow") is None:
         remedy = "Inferring shapes needs TensorFlow: pip install tensorflow."
     else:
@@ -34,13 +42,35 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request) -> None:
                 f"TensorFlow could not infer them ({cause}). Save the graph with add_shapes=True."
             )
         else:
-            return
-    ops = (node for node in graph.walk() if node.kind is NodeKind.OP)
-    unknown = [node for node in ops if any(value.shape is None for value in node.outputs)]
-    warn_of_unknown_shapes(unknown, request, remedy)
+            remedy = _blame_inputs(graph) or "TensorFlow cannot infer them from this graph."
+    warn_of_unknown_shapes(_unknown(list(graph.walk())), request, remedy)
+
+
+def _unknown(nodes: list[Node]) -> list[Node]:
+    """Return the ops that lack the shape of their first result, or of one that is read."""
+    read = {value for node in nodes for value in node.inputs}
+    return [
+        node
+        for node in nodes
+        if node.kind is NodeKind.OP
+        and any(v.shape is None and (not v.port or v in read) for v in node.outputs)
+    ]
+
+
+def _blame_inputs(graph: Graph) -> str:
+    """Name the inputs of unknown rank that leave an op's shape unknown, if there are any."""
+    read = {producer for node in _unknown(graph.nodes) for producer in node.producers()}
+    names = [n.path for n in graph.inputs if n in read and n.outputs and n.outputs[0].shape is None]
+    if not names:
+        return ""
+    return (
+        f"The graph declares no shape for {name_some(names)}, so infer_shapes cannot tell either. "
+        "Give its placeholders shapes, and save it again."
+    )
 
 
 def _infer(graph: Graph, graph_def: Any) -> None:
+    """Infer each graph alone, and again while that tells more about the results of calls."""
     import tensorflow as tf
     from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
@@ -52,12 +82,75 @@ def _infer(graph: Graph, graph_def: Any) -> None:
     for node in graph.walk():
         for body in node.bodies:
             uses[body.graph].append((node, body))
-    with tf.Graph().as_default() as imported:
-        tf.graph_util.import_graph_def(copy, name="")
-        _copy_shapes(imported, graph)
-        for each in graph.graphs()[1:]:
-            shapes = [tf.TensorShape(_sizes(shape)) for shape in _formal_shapes(each, uses[each])]
-            _copy_shapes(function_def_to_graph(functions[each.name], input_shapes=shapes), each)
+    bodies = graph.graphs()[1:]
+    for _ in range(_MOST_ROUNDS):
+        variables = {n.outputs[0]: n.outputs[0] for n in graph.walk() if n.op == "VarHandleOp"}
+        with tf.Graph().as_default() as imported:
+            tf.graph_util.import_graph_def(copy, name="")
+            _copy_shapes(imported, graph)
+            for each in bodies:
+                shapes = [tf.TensorShape(_sizes(s)) for s in _formal_shapes(each, uses[each])]
+                _pass_variables(each, uses[each], variables)
+                function = _with_own_variables(functions[each.name], each, variables)
+                _copy_shapes(function_def_to_graph(function, input_shapes=shapes), each)
+        protos = [(each, functions[each.name].node_def) for each in reversed(bodies)]
+        if not sum(_return_shapes(*pair) for pair in (*protos, (graph, copy.node))):
+            break
+
+
+def _pass_variables(
+    function: Graph, uses: list[tuple[Node, Body]], variables: dict[Value, Value]
+) -> None:
+    """Note a variable for each argument to which all callers give variables of one type."""
+    for index, formal in enumerate(function.inputs):
+        operands = ((node, body.bindings[index].operand) for node, body in uses)
+        values = (None if operand is None else node.inputs[operand] for node, operand in operands)
+        given = [value and variables.get(value) for value in values]
+        if given[0] and len({each and (each.dtype, each.shape) for each in given}) == 1:
+            variables[formal.outputs[0]] = given[0]
+
+
+def _with_own_variables(stored: Any, function: Graph, variables: dict[Value, Value]) -> Any:
+    """Return a copy that makes the variables which it is given, so that their reads have shapes."""
+    import tensorflow as tf
+
+    copy, handles = deepcopy(stored), {}
+    for arg, formal in zip(stored.signature.input_arg, function.inputs, strict=True):
+        if arg.handle_data:
+            dtype, shape = arg.handle_data[0].dtype, arg.handle_data[0].shape
+        elif variable := variables.get(formal.outputs[0]):
+            dtype = tf.as_dtype(variable.dtype).as_datatype_enum
+            shape = tf.TensorShape(_sizes(variable.shape)).as_proto()
+        else:
+            continue
+        if arg.type == tf.resource.as_datatype_enum:
+            node = copy.node_def.add(name=f"{arg.name}/inferred_handle", op="VarHandleOp")
+            node.attr["dtype"].type = dtype
+            node.attr["shape"].shape.CopyFrom(shape)
+            handles[arg.name] = f"{node.name}:resource:0"
+    for node in copy.node_def:
+        node.input[:] = [handles.get(name, name) for name in node.input]
+    return copy
+
+
+def _return_shapes(graph: Graph, protos: Any) -> bool:
+    """Give calls and branches the shapes that their bodies agree on. Tell if any was new."""
+    import tensorflow as tf
+
+    changed = {}
+    for node in graph.nodes:
+        if node.bodies and all(body.kind in _RETURNING for body in node.bodies):
+            results = (body.graph.outputs for body in node.bodies)
+            for value, *ends in zip(node.outputs, *results, strict=False):
+                shapes = {each.shape for end in ends for each in end.inputs if each}
+                if value.shape is None and len(shapes) == 1 and None not in shapes:
+                    value.shape, changed[source_name(node)] = shapes.pop(), node
+    for proto in protos:
+        if holder := changed.get(proto.name):
+            listed = proto.attr[STORED_SHAPES].list.shape
+            del listed[:]
+            listed.extend(tf.TensorShape(_sizes(v.shape)).as_proto() for v in holder.outputs)
+    return bool(changed)
 
 
 def _hide_weights(nodes: Any) -> None:

@@ -13,9 +13,10 @@ from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.readers.support.reader import Request
 from exporter.readers.tensorflow.attrs import read_dtype, read_shape
 from exporter.readers.tensorflow.bodies import label_calls
+from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
 from exporter.readers.tensorflow.graphs import convert
 from exporter.readers.tensorflow.nodes import damaged, source_name
-from exporter.readers.tensorflow.objects import add_signature, captured_variables, saved_functions
+from exporter.readers.tensorflow.objects import add_signature, captured_objects, saved_functions
 from exporter.readers.tensorflow.presenting import add_output, choose_signature, present, rename
 from exporter.readers.tensorflow.shapes import complete_shapes
 
@@ -66,7 +67,7 @@ def _read_whole(graph_def: Any, op_defs: Iterable[Any], request: Request) -> Gra
         raise damaged("it has no nodes")
     graph = convert(graph_def, request, op_defs)
     label_calls(graph)
-    complete_shapes(graph, graph_def, request)
+    complete_shapes(graph, graph_def, request, is_whole=True)
     return graph
 
 
@@ -95,10 +96,7 @@ def _read_signature(metas: list[Any], request: Request) -> Graph:
     graph.name = name
     nodes = {source_name(node): node for node in graph.nodes}
     _mark_collected(graph, meta)
-    for node_name, variable in captured_variables(meta):
-        if (node := nodes.get(node_name)) and node.kind is NodeKind.PARAMETER:
-            node.attrs["trainable"] = variable.trainable
-            node.outputs[0].name = variable.name or node_name
+    _name_captures(meta, nodes)
     fed = {
         value: _feed(graph, key, value, info, is_generated=meta.HasField("object_graph_def"))
         for key, value, info in _tensors(signature.inputs, nodes)
@@ -108,8 +106,25 @@ def _read_signature(metas: list[Any], request: Request) -> Graph:
         output.attrs.update(signature=name, signatures=tuple(sorted(available)))
     _prune(graph, fed)
     present(graph)
-    complete_shapes(graph, meta.graph_def, request)
+    complete_shapes(graph, meta.graph_def, request, is_whole=False)
     return graph
+
+
+def _name_captures(meta: Any, nodes: dict[str, Node]) -> None:
+    paths = {}
+    for name, saved, path in captured_objects(meta):
+        node = nodes.get(name)
+        if not node or not node.outputs or node.bodies:
+            continue
+        if saved.HasField("variable") and node.kind is NodeKind.PARAMETER:
+            node.attrs["trainable"] = saved.variable.trainable
+            node.outputs[0].name = saved.variable.name or name
+        elif node.kind is NodeKind.INPUT:
+            mark_resource(node)
+        elif not saved.HasField("resource"):
+            continue
+        paths[node] = path
+    name_by_paths(paths)
 
 
 def _tensors(infos: Mapping[str, Any], nodes: dict[str, Node]) -> Iterator[tuple[str, Value, Any]]:

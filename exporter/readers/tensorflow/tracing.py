@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -20,54 +19,71 @@ from exporter.readers.support.calls import (
     required_arguments,
 )
 from exporter.readers.support.reader import Request
+from exporter.readers.tensorflow.copying import StandIn, holds_modules
 from exporter.readers.tensorflow.presenting import choose_signature
+from exporter.readers.tensorflow.reach import Function, python_function
 
-_Function = tf.types.experimental.PolymorphicFunction
 _ConcreteFunction = tf.types.experimental.ConcreteFunction
 
 
-@contextlib.contextmanager
-def traced(model: Any, request: Request) -> Iterator[Any]:
-    """Give the trace of a model: for the example inputs, or else the one that it declares.
+class Trace(NamedTuple):
+    """A concrete function, which refers to its variables weakly, and what holds them."""
 
-    A trace refers to its variables weakly, so those of a copy last only as long as this context.
-    """
-    with _random_state_kept():
-        own = _unbuilt_copy(model)
-        yield _trace(model if own is None else own, request, may_build=own is not None)
+    function: Any
+    holder: Any
 
 
-def _trace(model: Any, request: Request, may_build: bool) -> Any:
+class _UnbuiltError(UsageError):
+    """Tracing would add a variable to the user's model."""
+
+
+def trace(model: Any, request: Request) -> Trace:
+    """Return the trace of a model: for the example inputs, or else the one that it declares."""
     has_inputs = request.inputs is not None or bool(request.kwargs)
     name = getattr(model, "__name__", type(model).__name__)
     function = _entry_point(model, request, has_inputs)
     if isinstance(function, _ConcreteFunction):
-        return function
+        return Trace(function, model)
     signature, autograph = None, True
-    if isinstance(function, _Function):
+    if isinstance(function, Function):
         signature, autograph = function.input_signature, function._autograph
         if (signature is not None or not has_inputs) and (traces := _traces(function)):
-            return traces[0]
+            return Trace(traces[0], model)
         # Tracing the user's own `tf.function` would add to what it saves later.
-        function = function.python_function
+        function = python_function(function)
     if not has_inputs and signature is None and required_arguments(function):
         raise missing_inputs(name, function)
     arguments = call_arguments(function, request.inputs, request.kwargs)
     args, kwargs = tf.nest.map_structure(_argument, arguments)
-    with _failures_named(name, may_build):
-        fresh = tf.function(function, input_signature=signature, autograph=autograph)
-        return fresh.get_concrete_function(*args, **kwargs)
+
+    def attempt(stand_in: StandIn | None) -> Trace:
+        own = stand_in.function if stand_in else function
+        with _failures_named(name, stand_in):
+            fresh = tf.function(own, input_signature=signature, autograph=autograph)
+            return Trace(fresh.get_concrete_function(*args, **kwargs), own if stand_in else model)
+
+    with _random_state_kept():
+        if holds_modules(function) and (stand_in := _stand_in(function)):
+            traced = attempt(stand_in)
+            if stand_in.has_built or stand_in.is_faithful:
+                return traced
+        try:
+            return attempt(None)
+        except _UnbuiltError:
+            with contextlib.suppress(ModelRunError):  # The refusal may be what broke it.
+                return attempt(_stand_in(function))
+            raise
 
 
 def _entry_point(model: Any, request: Request, has_inputs: bool) -> Any:
     """Return the callable that stands for a model."""
     is_chosen = "signature" in request.options
-    if isinstance(model, _Function | _ConcreteFunction) or inspect.isroutine(model):
+    if isinstance(model, Function | _ConcreteFunction) or inspect.isroutine(model):
         return choose_signature({}, request)[1] if is_chosen else model
     functions = {
         name: getattr(model, name)
         for name in dir(model)
-        if isinstance(inspect.getattr_static(model, name, None), _Function | _ConcreteFunction)
+        if isinstance(inspect.getattr_static(model, name, None), Function | _ConcreteFunction)
         and not name.startswith("_default_")
     }
     if callable(model):
@@ -94,11 +110,9 @@ def _traces(function: Any) -> list[Any]:
     return []
 
 
-def _unbuilt_copy(model: Any) -> Any:
-    """Copy a module that has no variables yet, so that tracing builds the copy."""
-    if isinstance(model, tf.Module):
-        with contextlib.suppress(Exception):  # Without a copy, making a variable is refused.
-            return None if model.variables else copy.deepcopy(model)
+def _stand_in(function: Any) -> StandIn | None:
+    with contextlib.suppress(Exception):  # Without a copy, making a variable is refused.
+        return StandIn(function)
     return None
 
 
@@ -123,18 +137,19 @@ def _random_state_kept() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _failures_named(name: str, may_build: bool) -> Iterator[None]:
+def _failures_named(name: str, stand_in: StandIn | None) -> Iterator[None]:
     """Report what tracing raises, and stop it from adding variables to the user's model."""
     refusals: list[UsageError] = []
 
     def create(next_creator: Any, **settings: Any) -> Any:
-        if may_build:
+        if stand_in and stand_in.is_building():
+            stand_in.has_built = True
             return next_creator(**settings)
         message = (
-            f"{name} makes its variables when it is first called, and exporting must not change "
-            "it. Call it once, then export it."
+            f"{name} makes variables when it is first called, in an object that cannot be copied, "
+            "and exporting must not change it. Call it once, then export it."
         )
-        refusals.append(UsageError(message))
+        refusals.append(_UnbuiltError(message))
         raise refusals[0]
 
     try:

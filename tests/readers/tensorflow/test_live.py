@@ -183,8 +183,7 @@ def test_tracing_changes_nothing():
     seed()
     assert parameters(read(lazy, InputSpec((1, 4)))) == {"w": ((4, 2), True)}
     read(function, np.ones(3, "float32"))
-    with pytest.raises(UsageError, match="Call it once"):
-        read(lambda x: lazy(x), SPEC)
+    assert parameters(read(lambda x: lazy(x), SPEC)) == {"w": ((4, 2), True)}
     assert (lazy.w, function.experimental_get_tracing_count(), draws()) == (None, 0, expected)
 
 
