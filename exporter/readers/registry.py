@@ -123,7 +123,7 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
 
 
 def _finished(graph: Graph, reader: Reader) -> Graph:
-    graph.format = reader.format
+    graph.format = graph.format or reader.format  # A log keeps the format that it came from.
     if reader.add_work:
         reader.add_work(graph)
     return graph

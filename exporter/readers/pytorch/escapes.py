@@ -72,7 +72,9 @@ class Escapes:
 
     def warnings(self, graph: Graph) -> Iterator[ExportWarning]:
         """Yield a warning for each kind of escape that may make the picture mislead."""
-        escapes = [each for each in self._escapes if not each.is_internal]
+        escapes = [
+            each for each in self._escapes if not each.is_internal or each.node.op in _ARRAYS
+        ]
         learned = _downstream_of_weights(graph) if escapes else set()
         # Libraries test masks and positions to pick a faster way to the same result.
         escapes = [

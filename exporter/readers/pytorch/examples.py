@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -45,6 +46,8 @@ def example_arguments(
     def prepare(item: Any) -> Any:
         if isinstance(item, InputSpec):
             return _from_spec(item, device)
+        if type(item) is np.ndarray:
+            return item.copy()
         if not is_tensor(item) or isinstance(item, nn.Parameter):
             return item
         copy = item.detach().to(device) if _is_meta(device) else item.detach().clone()
@@ -97,7 +100,13 @@ def _from_spec(spec: InputSpec, device: torch.device | None) -> torch.Tensor:
     dtype = getattr(torch, spec.dtype, None)
     if not isinstance(dtype, torch.dtype):
         raise UsageError(f"PyTorch has no dtype {spec.dtype!r}. Use one such as float32 or int64.")
-    if not dtype.is_floating_point or _is_meta(device):
-        return torch.ones(spec.shape, dtype=dtype, device=device)
-    noise = torch.rand(spec.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return noise.to(device, dtype)
+    try:
+        if not dtype.is_floating_point or _is_meta(device):
+            return torch.ones(spec.shape, dtype=dtype, device=device)
+        noise = torch.rand(spec.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+        return noise.to(device, dtype)
+    except RuntimeError as error:
+        raise UsageError(
+            f"PyTorch cannot make a {spec.dtype} input of shape {spec.shape}: "
+            f"{str(error).splitlines()[0][:200]}. Check --input."
+        ) from error

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -36,6 +37,9 @@ from exporter.readers.support.calls import argument_names, missing_inputs, requi
 from exporter.readers.support.reader import Request
 
 _PROBES = {"profile": Timer, "find_nan": NanFinder, "gradients": Gradients}
+_MOST_YIELDS = 100
+"""How many results we take from a generator, which may never end."""
+
 _NEED_VALUES = ("profile", "find_nan")
 
 
@@ -139,11 +143,14 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         function = target.function
         if interpreter and isinstance(function, torch.ScriptMethod):
             function = interpreter.method(target.module, function.name)
-        failure = None
+        failure, on_meta = None, is_on_meta(target.module, named)
         with warnings.catch_warnings(), recorder.recording():
             warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
             try:
-                result = function(*args, **kwargs)
+                with _without_nested_tensors() if on_meta else nullcontext():
+                    result = function(*args, **kwargs)
+                    if isinstance(result, Iterator):  # Its work is done only as it is read.
+                        result = list(islice(result, _MOST_YIELDS))
             except ExportError:
                 raise
             except Exception as error:
@@ -156,6 +163,17 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         if target.is_whole:
             recorder.add_unused_parameters(target.module)
         return recorder.finish(result, request.warn)
+
+
+@contextmanager
+def _without_nested_tensors() -> Iterator[None]:
+    """Turn off the fast path of PyTorch's transformers, which looks at a mask's values."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _refuse_without_values(target: _Target, arguments: object, request: Request) -> None:

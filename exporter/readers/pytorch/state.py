@@ -24,7 +24,10 @@ from exporter.readers.pytorch.structures import (
 from exporter.readers.pytorch.values import storage_of
 
 _SMALL = 4096
-"""Tensors and arrays of up to this many elements are copied at once, whatever may change them."""
+"""Tensors of up to this many elements are copied at once, whatever may change them."""
+
+_LARGEST_ARRAY = 1 << 24
+"""We do not see writes to NumPy arrays, so those of up to this many bytes are copied at once."""
 
 _LONGEST = 10_000
 """A longer container is a data set. It is put back, but we do not look into its items."""
@@ -102,7 +105,7 @@ class Snapshot:
             get, put = _GENERATORS[type(item)]
             later(put, item, get(item))
         elif type(item) is np.ndarray:
-            if item.size <= _SMALL and item.flags.writeable:
+            if item.nbytes <= _LARGEST_ARRAY and item.flags.writeable:
                 later(np.copyto, item, item.copy())
         elif is_module(item) or (opens_objects and holds_data(type(item))):
             return self._save_object(item)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import operator
 import sys
-from collections import deque
+from collections import UserDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType
@@ -17,7 +20,7 @@ OBJECT_DEPTH = 4
 """How many objects deep we look. A key-value cache of an encoder-decoder takes three."""
 
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
-CONTAINERS = (Mapping, list, tuple, deque)
+CONTAINERS = (Mapping, list, tuple, deque, set)
 
 _RECORDS = ("SimpleNamespace", "Namespace")
 _MACHINERY = ("torch.utils.", "torch.distributed.", "torch._", "torch.fx.", "torch.jit.")
@@ -92,15 +95,31 @@ def named_by(function: FunctionType) -> list[Any]:
     return found
 
 
-def replace_leaves(item: Any, replace: Callable[[Any], Any]) -> Any:
-    """Return a copy of nested tuples, lists and dicts, with all else in them replaced."""
-    if type(item) is dict:
-        return {key: replace_leaves(member, replace) for key, member in item.items()}
+def replace_leaves(item: Any, replace: Callable[[Any], Any], around: tuple[int, ...] = ()) -> Any:
+    """Return a copy of nested sequences, mappings and dataclasses, with all else replaced."""
+
+    def inner(member: Any) -> Any:
+        return replace_leaves(member, replace, (*around, id(item)))
+
+    if id(item) in around or is_module(item):
+        return replace(item)
     if type(item) in (list, tuple):
-        return type(item)(replace_leaves(member, replace) for member in item)
+        return type(item)(map(inner, item))
     if isinstance(item, tuple) and hasattr(item, "_make"):
-        return item._make(replace_leaves(member, replace) for member in item)
-    return replace(item)
+        return item._make(map(inner, item))
+    if isinstance(item, dict | UserDict):
+        put: Callable[[Any, Any, Any], None] = operator.setitem
+    elif dataclasses.is_dataclass(type(item)) and any(find(item, is_tensor)):
+        put = object.__setattr__  # It may be frozen.
+    else:
+        return replace(item)
+    changes = [(key, new) for key, old in members(item) if (new := inner(old)) is not old]
+    if not changes and type(item) is not dict:
+        return item
+    twin = copy.copy(item)
+    for key, member in changes:
+        put(twin, key, member)
+    return twin
 
 
 def is_tensor(item: Any) -> bool:

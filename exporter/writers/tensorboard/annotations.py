@@ -95,7 +95,7 @@ def _texts(node: Node, node_def: NodeDef) -> Iterator[tuple[str, str]]:
     if any(name not in ("-", node.name, original) for name in names):
         yield "output_names", ", ".join(names)
     if node.source:
-        yield "source", node.source
+        yield "source", node.source.rpartition("site-packages/")[2]
     if node.mark:
         yield "status", node.mark
         yield "_XlaCluster", node.mark  # The one colouring that the dashboard leaves to us.

@@ -34,15 +34,16 @@ _BYTES_SEARCHED = 4 << 20
 def write_event_file(logdir: str, events: Iterable[Event]) -> str:
     """Write the events to a new file in a directory or URL, and return its location."""
     now = time.time()
-    prefix, last_step = _place(logdir)
-    step = max(int(now * 1000), last_step + 1)  # A graph replaces one with a lower step.
+    prefix, earlier = _place(logdir)
+    step = len(earlier) + 1  # A graph replaces one with a lower step.
+    stamp = max(int(now * 1000), max(earlier, default=0) + 1)
     header = Event(wall_time=now, file_version="brain.Event:2")
     header.source_metadata.writer = WRITER
     records = _record(header)
     for event in events:
         event.wall_time, event.step = now, step
         records += _record(event)
-    location = posixpath.join(logdir, f"{prefix}.tbexport.{step:013}.{uuid.uuid4().hex[:8]}")
+    location = posixpath.join(logdir, f"{prefix}.tbexport.{stamp:013}.{uuid.uuid4().hex[:8]}")
     write_atomically(location, b"".join(records))
     return location
 
@@ -58,8 +59,8 @@ def _masked_crc(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _place(logdir: str) -> tuple[str, int]:
-    """Return the name that our file must extend, and the step of our last export there."""
+def _place(logdir: str) -> tuple[str, list[int]]:
+    """Return the name that our file must extend, and the stamps of our earlier exports there."""
     filesystem, folder = locate(logdir)
     try:
         filesystem.invalidate_cache(folder)
@@ -68,18 +69,19 @@ def _place(logdir: str) -> tuple[str, int]:
         entries = []
     except Exception as error:  # Each remote file system has errors of its own.
         raise cannot_write(logdir, error) from error
-    prefix, last_step = _EARLIEST, 0
+    prefix, stamps = _EARLIEST, []
     for entry in entries:
         name = posixpath.basename(entry["name"])
         if ours := _OURS.fullmatch(name):
-            prefix, last_step = max(prefix, ours[1]), max(last_step, int(ours[2]))
+            prefix = max(prefix, ours[1])
+            stamps.append(int(ours[2]))
         elif "tfevents" in name and name > prefix and entry["type"] != "directory":
             try:
                 with filesystem.open(entry["name"], "rb") as file:
                     prefix = name if _has_graph(file, entry["size"]) else prefix
             except (OSError, DecodeError):
                 continue  # TensorBoard cannot get a graph from it either.
-    return prefix, last_step
+    return prefix, stamps
 
 
 def _has_graph(file: IO[bytes], size: int) -> bool:
