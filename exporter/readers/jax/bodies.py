@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from exporter.ir import Binding, BodyKind
 from exporter.readers.jax.primitives import is_jax_code
 
-_COSTLY = ("dot_general", "conv_general_dilated")
+_WORTH_OPENING = ("dot_general", "conv_general_dilated", "shard_map")
 _CALLS = {
     "jit": "jaxpr",
     "pjit": "jaxpr",
@@ -33,6 +34,8 @@ class Nested:
     label: str
     jaxpr: Any
     bindings: list[Binding]
+    written: tuple[Any, ...] = ()
+    """The inputs that are changed in place, and so count as further results."""
 
 
 def opened(jaxpr: Any) -> Any:
@@ -55,7 +58,10 @@ def called_name(equation: Any) -> str:
     if equation.primitive.name in ("remat2", "checkpoint"):
         return "remat"
     (body,) = nested(equation)
-    name = equation.params.get("name") or opened(body.jaxpr).debug_info.func_name
+    function = opened(body.jaxpr).debug_info
+    if is_jax_code(function.func_filename) and function.func_filename.endswith(f"{os.sep}pmap.py"):
+        return "pmap"
+    name = equation.params.get("name") or function.func_name
     return str(name).strip("_<>") or str(equation.primitive.name)
 
 
@@ -65,7 +71,7 @@ def is_small_call(equation: Any) -> bool:
         return False
     jaxpr = opened(nested(equation)[0].jaxpr)
     return is_jax_code(jaxpr.debug_info.func_filename) and not any(
-        each.primitive.name in _COSTLY for each in _equations(jaxpr)
+        each.primitive.name in _WORTH_OPENING for each in _equations(jaxpr)
     )
 
 
@@ -112,14 +118,15 @@ def _cond(params: Any, count: int) -> list[Nested]:
     ]
 
 
-def _shard_map(params: Any, count: int) -> list[Nested]:
+def _per_device(params: Any, count: int) -> list[Nested]:
     shards = [Binding(index, sliced=True) for index in range(count)]
-    return [Nested(BodyKind.BODY, "body", params["jaxpr"], shards)]
+    return [Nested(BodyKind.BODY, "body", params.get("jaxpr") or params["call_jaxpr"], shards)]
 
 
 _RULES: dict[str, Callable[[Any, int], list[Nested]]] = {
     "scan": _scan,
     "while": _while,
     "cond": _cond,
-    "shard_map": _shard_map,
+    "shard_map": _per_device,
+    "xla_pmap": _per_device,
 }

@@ -17,6 +17,7 @@ from exporter.readers.jax.leaves import Leaf
 from exporter.readers.jax.modules import Modules
 from exporter.readers.jax.places import Place, Places, shared_owner
 from exporter.readers.jax.primitives import category_of, constant, provenance, settings, type_of
+from exporter.readers.jax.references import with_writes, written
 from exporter.readers.support.scopes import Scope, scope_ops_by_weights
 
 
@@ -102,6 +103,7 @@ class _Converter:
         frame: _Frame,
         place: Place,
         is_whole: bool = False,
+        changed: Sequence[Any] = (),
     ) -> list[Value]:
         """Add a jaxpr's equations. If it is the whole model, its outermost call is no scope."""
         jaxpr = opened(closed)
@@ -129,24 +131,25 @@ class _Converter:
             where = self._places.of(equation, place)
             inputs = [value_of(variable, where) for variable in equation.invars]
             if is_whole and _is_wrapper(jaxpr) and not is_small_call(equation):
-                outputs = self._jaxpr(equation.params["jaxpr"], inputs, frame, where, is_whole)
+                body = with_writes(nested(equation)[0], equation)
+                outputs = self._jaxpr(body.jaxpr, inputs, frame, where, is_whole, body.written)
             else:
                 outputs = self._equation(equation, inputs, frame, where).outputs
-            values.update(zip(equation.outvars, outputs, strict=True))
-        return [value_of(variable, place) for variable in jaxpr.outvars]
+            values.update(zip((*equation.outvars, *written(equation)), outputs, strict=True))
+        return [value_of(variable, place) for variable in (*jaxpr.outvars, *changed)]
 
     def _equation(self, equation: Any, inputs: list[Value], frame: _Frame, place: Place) -> Node:
         self._count += 1
         limits.NODES.check(self._count)
         is_small = is_small_call(equation)
-        bodies = [] if is_small else nested(equation)
+        bodies = [] if is_small else [with_writes(body, equation) for body in nested(equation)]
         is_call = is_small or any(body.kind is BodyKind.CALL for body in bodies)
         op = called_name(equation) if is_small else equation.primitive.name
         node = frame.builder.node(op, inputs=inputs, category=category_of(op))
         node.attrs = {} if is_call else settings(equation.params)
         source, node.step = provenance(equation)
         node.source = source or frame.source
-        for variable in equation.outvars:
+        for variable in (*equation.outvars, *written(equation)):
             node.add_output(*type_of(variable))
         weights = [self._weights[value] for value in inputs if value in self._weights]
         if bodies:
@@ -181,7 +184,8 @@ class _Converter:
                 if binding.sliced or binding.feedback is not None:  # It feeds the loop as a whole.
                     _settle(weight, outer)
                     weight.match = math.inf
-        for index, value in enumerate(self._jaxpr(body.jaxpr, formals, frame, place)):
+        results = self._jaxpr(body.jaxpr, formals, frame, place, changed=body.written)
+        for index, value in enumerate(results):
             frame.builder.output(f"result_{index}", value)
         return Body(body.kind, frame.builder.graph, tuple(body.bindings), body.label or None)
 
