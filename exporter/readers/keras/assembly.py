@@ -32,7 +32,7 @@ class Assembly:
 
     def __init__(self, name: str) -> None:
         self.builder = GraphBuilder(name)
-        self._weights: dict[Hashable, Value] = {}
+        self.weights: dict[Hashable, tuple[Weight, Value]] = {}
         self._calls: Counter[tuple[Scope, Hashable]] = Counter()
         self._namesakes: Counter[Scope] = Counter()
         self._chosen: dict[Scope, bool] = {}
@@ -52,14 +52,15 @@ class Assembly:
 
     def weight(self, key: Hashable, weight: Weight, scope: Scope) -> Value:
         """Return a variable's value, adding it to this scope unless it is already somewhere."""
-        if key not in self._weights:
+        if key not in self.weights:
             described = weight.name, weight.dtype, weight.shape, scope
-            self._weights[key] = (
+            value = (
                 self.builder.buffer(*described)
                 if weight.is_buffer
                 else self.builder.parameter(*described, trainable=weight.trainable)
             )
-        return self._weights[key]
+            self.weights[key] = weight, value
+        return self.weights[key][1]
 
     def call(
         self,

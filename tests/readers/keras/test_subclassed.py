@@ -163,3 +163,43 @@ def test_a_wrapped_module_keeps_its_statistics():
     model.norm = norm
     assert result(read(model, X)).op == "TorchModuleWrapper"
     assert (norm.num_batches_tracked, norm.running_var.tolist()) == (0, [1] * 4)
+
+
+class Choosy(L.Layer):
+    def call(self, x):
+        return x * 2 if ops.sum(x) > 0 else x
+
+
+class Declared(Choosy):
+    def compute_output_shape(self, input_shape):
+        return input_shape
+
+
+def built_around(layer):
+    model = Around(lambda m, x: m.a(m.inner(x)))
+    model.inner = layer
+    model(X)
+    return model
+
+
+def test_a_model_that_needs_values_is_one_node_and_says_so():
+    model = built_around(Choosy())
+    with pytest.warns(errors.IncompleteGraphWarning, match="are not shown"):
+        graph = read(model, X)
+    assert result(graph).op == "Around"
+    assert result(graph).outputs[0].shape in (None, tuple(model(X).shape))
+
+
+def test_a_layer_that_needs_values_but_declares_its_shape_leaves_the_model_open():
+    model = built_around(Declared())
+    inner = at(read(model, X), "a/Dense").inputs[0]
+    assert (inner.producer.op, inner.shape) == ("Declared", tuple(model.inner(X).shape))
+    assert only(inner.producer.producers()).op == "Placeholder"
+
+
+def test_attention_scores_have_a_column_for_each_key():
+    query, value = keras.Input((7, 4)), keras.Input((11, 4))
+    _, scores = L.MultiHeadAttention(2, 3)(query, value, return_attention_scores=True)
+    model = keras.Model([query, value], scores)
+    real = model([np.ones((1, 7, 4)), np.ones((1, 11, 4))])
+    assert only(read(model).outputs).inputs[0].shape == (None, *real.shape[1:])

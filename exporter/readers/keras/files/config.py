@@ -41,8 +41,15 @@ class Layer:
     built_for: Sizes | None = None
     shared_id: str | None = None
     network: Network | None = None
+    wrapped: Layer | None = None
+    """The layer or model that a wrapper calls as it is, and that others may call too."""
     calls: list[dict[str, Any]] = field(default_factory=list)
     """The arguments of each call by name, with a `Reference` for each tensor."""
+
+    @property
+    def parts(self) -> list[Layer]:
+        """Return the layers directly within this one."""
+        return self.network.layers if self.network else [self.wrapped] if self.wrapped else []
 
     @property
     def is_operation(self) -> bool:
@@ -73,6 +80,7 @@ class Network:
 
 TF_OP_LAYERS = ("TFOpLambda", "TensorFlowOpLayer", "SlicingOpLambda")
 """The layers in which Keras 2 wraps a bare TensorFlow op."""
+_WRAPPERS = ("TimeDistributed", "SpectralNormalization")
 _PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
@@ -104,9 +112,19 @@ def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
         layer.network = _sequential(config, layer.built_for, depth + 1)
     else:
         layer.config = modernise(op, {key: _plain(value) for key, value in config.items()})
+    if op in _WRAPPERS and not layer.is_custom and isinstance(config.get("layer"), dict):
+        layer.wrapped = parse_layer(config["layer"], depth + 1)
+    if layer.module is None and _is_bare_operation(entry):
+        layer.module = "keras.ops"
     if layer.network and config.get("trainable") is False and not _is_keras_3(config):
         _freeze(layer)
     return layer
+
+
+def _is_bare_operation(entry: dict[str, Any]) -> bool:
+    """Keras 3 names no modules in HDF5. Every layer says whether it trains; no operation does."""
+    is_called = any(isinstance(x, dict) and "args" in x for x in entry.get("inbound_nodes") or ())
+    return is_called and "name" in entry["config"] and "trainable" not in entry["config"]
 
 
 def _is_keras_3(model_config: dict[str, Any]) -> bool:
@@ -116,7 +134,7 @@ def _is_keras_3(model_config: dict[str, Any]) -> bool:
 def _freeze(layer: Layer) -> None:
     """Before Keras 3, nothing in a frozen model trained, whatever its own setting."""
     layer.config["trainable"] = False
-    for inner in layer.network.layers if layer.network else ():
+    for inner in layer.parts:
         _freeze(inner)
 
 

@@ -7,10 +7,12 @@ from enum import Enum, auto
 
 from exporter.readers.support.archives import is_zip, member_names
 from exporter.readers.support.files import ModelFile
+from exporter.readers.support.reader import lazy
 
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"
 
+_logged_config = lazy(f"{__package__}.logs:logged_config")
 _CONFIG_KEYS = (
     r"\A\s*\{",
     r'"class_name"\s*:',
@@ -26,13 +28,19 @@ class Container(Enum):
     DIRECTORY = auto()
     HDF5 = auto()
     JSON = auto()
+    LOG = auto()
 
 
 def container_of(file: ModelFile) -> Container | None:
     """Return the kind of Keras file, or `None` for anything else."""
     if file.is_dir:
         config = file.children().get(CONFIG)
-        return Container.DIRECTORY if config and _is_config(config) else None
+        if config and _is_config(config):
+            return Container.DIRECTORY
+    if _logged_config(file):
+        return Container.LOG
+    if file.is_dir:
+        return None
     if file.data[:8] == b"\x89HDF\r\n\x1a\n":
         return Container.HDF5
     if is_zip(file):

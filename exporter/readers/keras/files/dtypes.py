@@ -7,11 +7,14 @@ from collections.abc import Sequence
 
 from exporter.ir import Category
 from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer
-from exporter.readers.keras.files.weights import has_rule
+from exporter.readers.keras.files.shapes import is_standard
+from exporter.readers.keras.files.weights import has_rule, quantisation
 from exporter.readers.keras.settings import category_of
 
-_CHANGES_DTYPE = re.compile(r"equal|less|greater|logical|cast|lambda$", re.IGNORECASE)
+_CHANGES_DTYPE = re.compile(r"equal|less|greater|logical|cast|argm|lambda$", re.IGNORECASE)
 _INDICES = re.compile(r"TextVectorization|IntegerLookup|StringLookup|Hashing|Discretization")
+_CASTS = re.compile(r"Rescaling|CategoryEncoding")
+"""The layers without weights that turn integers into their own dtype."""
 
 
 def policy(layer: Layer) -> str | None:
@@ -26,6 +29,8 @@ def weight_dtype(layer: Layer, variable: str) -> str | None:
     """Return the dtype of one of a layer's variables."""
     if variable == "count":  # An integer, whose width depends on the backend.
         return None
+    if variable == "kernel" and quantisation(layer):
+        return quantisation(layer)
     name = policy(layer)
     return "float32" if name and name.startswith("mixed_") else name if _is_float(name) else None
 
@@ -33,15 +38,36 @@ def weight_dtype(layer: Layer, variable: str) -> str | None:
 def output_dtype(layer: Layer, inputs: Sequence[str | None], stored: str | None) -> str | None:
     """Return the dtype of a standard layer's outputs, given that of its weights if stored."""
     first = inputs[0] if inputs else None
+    if layer.is_operation and layer.op in ("Argmax", "Argmin", "Cast"):
+        return policy(layer) if layer.op == "Cast" else "int32"
     if layer.is_operation or layer.op in TF_OP_LAYERS:
         keeps = not _CHANGES_DTYPE.search(str(layer.config.get("function", layer.op)))
         return first if keeps and _is_float(first) and set(inputs) == {first} else None
     if layer.op == "Lambda" or _INDICES.fullmatch(layer.op):
         return None
-    if first and not _is_float(first) and not has_rule(layer):
-        return first if category_of(layer.op) is Category.MOVEMENT else None
+    if _are_integral(inputs) and not casts(layer):
+        is_kept = category_of(layer.op) is Category.MOVEMENT or layer.op == "Resizing"
+        return first if is_kept and set(inputs) == {first} else None
     name = (policy(layer) or "").removeprefix("mixed_")
     return next(filter(_is_float, (name, first, stored)), None)
+
+
+def casts(layer: Layer) -> bool:
+    """Tell whether a layer gives its own dtype whatever it is given."""
+    return has_rule(layer) or bool(_CASTS.fullmatch(layer.op))
+
+
+def is_misdeclared(layer: Layer, inputs: Sequence[str | None]) -> bool:
+    """Tell whether Keras declares a float for this call, whatever the call really gives."""
+    if _INDICES.fullmatch(layer.op):
+        counts = layer.config.get("output_mode") in ("one_hot", "multi_hot", "count")
+        return counts and layer.op not in ("Hashing", "Discretization")
+    is_plain = is_standard(layer) and not layer.is_operation and layer.op != "Lambda"
+    return is_plain and _are_integral(inputs) and not casts(layer)
+
+
+def _are_integral(dtypes: Sequence[str | None]) -> bool:
+    return any(dtypes) and not any(map(_is_float, dtypes))
 
 
 def _is_float(dtype: str | None) -> bool:

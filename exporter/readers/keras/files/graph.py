@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -12,11 +13,13 @@ from exporter import limits
 from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Category, Graph, Node, NodeKind, Tensor, Value
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
-from exporter.readers.keras.assembly import Assembly, Operand, Weight
+from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
 from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer, Network, Reference, sizes
 from exporter.readers.keras.files.dtypes import output_dtype, policy, weight_dtype
+from exporter.readers.keras.files.recorded import Records
 from exporter.readers.keras.files.shapes import is_standard, output_shapes
-from exporter.readers.keras.files.stored import ArchiveWeights, Stored
+from exporter.readers.keras.files.sharing import Original, Sharing
+from exporter.readers.keras.files.stored import POWER_VECTOR, Stored
 from exporter.readers.keras.files.weights import expected_weights, has_rule
 from exporter.readers.keras.settings import category_of, settings
 from exporter.readers.support.reader import Request
@@ -34,6 +37,7 @@ class _Context:
 
     scope: Scope
     stored: Stored | None
+    originals: Mapping[Layer, Original] = field(default_factory=dict)
 
 
 def build_graph(model: Layer, stored: Stored | None, request: Request) -> Graph:
@@ -66,8 +70,9 @@ def build_graph(model: Layer, stored: Stored | None, request: Request) -> Graph:
 
 def _size(layer: Layer) -> int:
     """Count the calls that one call of a layer opens into."""
-    inner = layer.network.layers if layer.network else ()
-    return 1 + sum(len(each.calls) * _size(each) for each in inner)
+    if layer.wrapped:
+        return 1 + _size(layer.wrapped)
+    return 1 + sum(len(each.calls) * _size(each) for each in layer.parts)
 
 
 class _Reader:
@@ -75,11 +80,12 @@ class _Reader:
         self.assembly = Assembly(name)
         self.weights_unknown: list[Node] = []
         self._weights: dict[Hashable, dict[Hashable, Weight] | None] = {}
-        self._saved: dict[tuple[str, str], tuple[Layer, Stored]] = {}
+        self._sharing = Sharing()
+        self._records = Records()
 
     def network(self, network: Network, inputs: Sequence[Value], context: _Context) -> list[Value]:
         """Add one call of a model, and return its results."""
-        stored = context.stored.children(network) if context.stored else {}
+        originals = self._sharing.originals(network, context.stored)
         outputs: dict[tuple[str, int], list[Value]] = {
             (each.layer, 0): [value] for each, value in zip(network.inputs, inputs, strict=False)
         }
@@ -88,14 +94,11 @@ class _Reader:
             uses[reference.layer, reference.call].append(reference)
         for layer, call in _in_order(network):
             operands, attrs = self._operands(layer.calls[call], outputs, context.scope)
-            if len(layer.calls) == len(operands) == 1 and operands[0][1].shape is None:
-                operands[0][1].shape = layer.built_for
+            if len(layer.calls) == len(operands) == 1:
+                self._records.learn_input(operands[0][1], layer)
             path = self.assembly.place(context.scope, layer.name, layer.op, layer)
-            own = stored.get(layer.name)
-            original = layer
-            if isinstance(context.stored, ArchiveWeights):
-                original, own = self._first_saved(layer, own)
-            inner = _Context(path, own)
+            original, own = originals[layer]
+            inner = _Context(path, own, originals)
             if original.network:
                 values = self.network(original.network, [value for _, value in operands], inner)
             else:
@@ -103,16 +106,11 @@ class _Reader:
                 node.attrs |= attrs
                 _add_ports(node, uses[layer.name, call])
                 values = node.outputs
-            _learn(values, uses[layer.name, call])
+                if not original.wrapped:
+                    self._records.doubt(original, _data(operands), values)
+            self._records.learn(values, uses[layer.name, call])
             outputs[layer.name, call] = values
         return [outputs[each.layer, each.call][each.port] for _, each in network.outputs]
-
-    def _first_saved(self, layer: Layer, own: Stored | None) -> tuple[Layer, Stored | None]:
-        """Return the layer itself or, as an archive stores a shared layer once, its other use."""
-        if own:
-            self._saved[layer.op, layer.name] = layer, own
-            return layer, own
-        return self._saved.get((layer.op, layer.name), (layer, None))
 
     def _operands(
         self, arguments: dict[str, Any], outputs: dict[tuple[str, int], list[Value]], scope: Scope
@@ -130,7 +128,9 @@ class _Reader:
     def _layer(
         self, layer: Layer, arguments: dict[str, Any], operands: list[Operand], context: _Context
     ) -> Node:
-        data = [value for label, value in operands if "mask" not in label]
+        if layer.wrapped:
+            return self._wrapper(layer, operands, context)
+        data = _data(operands)
         shapes = [sizes(value.shape) for value in data]
         identity = layer.shared_id or layer
         if identity not in self._weights:
@@ -146,6 +146,59 @@ class _Reader:
         for shape in output_shapes(layer, arguments, shapes):
             node.add_output(dtype, shape)
         return node
+
+    def _wrapper(self, layer: Layer, operands: list[Operand], context: _Context) -> Node:
+        """Add one node, with the weights and results that reading the wrapped layer aside gives."""
+        assert layer.wrapped
+        unshared = layer.wrapped, context.stored and context.stored.wrapped()
+        wrapped, stored = context.originals.get(layer.wrapped, unshared)
+        aside = copy(self)
+        aside.assembly, aside.weights_unknown = Assembly(""), []
+        source, is_timed = operands[0][1], layer.op == "TimeDistributed"
+        steps = source.shape[1:2] if source.shape and is_timed else ()
+        shape = source.shape and (source.shape[0], *source.shape[1 + len(steps) :])
+        given = aside.assembly.builder.input("", source.dtype, shape)
+        self._records.pass_on(source, given)
+        inside = _Context((wrapped.name,), stored)
+        if wrapped.network:
+            results = aside.network(wrapped.network, [given], inside)
+        else:
+            results = aside._layer(wrapped, {}, [("inputs", given)], inside).outputs
+            self._records.doubt(wrapped, [given], results)
+        weights = _renamed(aside.assembly.weights)
+        if aside.weights_unknown and context.stored:
+            weights = _weights(layer, layer, [], context) or {}
+        elif weights and not is_timed:
+            weights[layer] = _power_vector(list(weights.values()))
+        node = self.assembly.call(
+            layer.op, context.scope, operands, settings(layer.config), weights, _category(layer)
+        )
+        if aside.weights_unknown and not (context.stored and weights):
+            self.weights_unknown.append(node)
+        for each in results:
+            shape = each.shape
+            if is_timed:
+                shape = (shape[0], *(steps or [None]), *shape[1:]) if shape else None
+            self._records.pass_on(each, node.add_output(each.dtype, shape))
+        return node
+
+
+def _data(operands: Sequence[Operand]) -> list[Value]:
+    return [value for label, value in operands if "mask" not in label]
+
+
+def _renamed(weights: Mapping[Hashable, tuple[Weight, Value]]) -> dict[Hashable, Weight]:
+    """Name the weights of several layers as those of one."""
+    paths = [(*value.producer.scope, weight.name) for weight, value in weights.values()]
+    named = zip(weights.items(), without_shared_prefix(paths), strict=True)
+    return {key: replace(weight, name=name) for (key, (weight, _)), name in named}
+
+
+def _power_vector(weights: Sequence[Weight]) -> Weight:
+    """Return the state of `SpectralNormalization`: a row as wide as the kernel."""
+    kernel = next((each for each in weights if each.name in ("kernel", "embeddings")), None)
+    shape = (1, kernel.shape[-1]) if kernel and kernel.shape else None
+    return Weight(POWER_VECTOR, shape, kernel.dtype if kernel else None, is_buffer=True)
 
 
 def _rank(argument: str) -> int:
@@ -177,8 +230,9 @@ def _weights(
         found = [replace(each, dtype=weight_dtype(layer, each.name)) for each in found]
     elif has_rule(layer) or not is_standard(layer):
         return None
+    trains = bool(layer.config.get("trainable", True))
     return {
-        (identity, index): replace(each, trainable=bool(layer.config.get("trainable", True)))
+        (identity, index): replace(each, trainable=trains and "int" not in str(each.dtype))
         for index, each in enumerate(found or ())
     }
 
@@ -196,14 +250,3 @@ def _add_ports(node: Node, uses: Sequence[Reference]) -> None:
         raise ValueError(f"{node.path!r} has no such output")
     while len(node.outputs) < count:
         node.add_output()
-
-
-def _learn(values: Sequence[Value], uses: Sequence[Reference]) -> None:
-    """Take over what the file records of a call's outputs, keeping sizes that it leaves open."""
-    for use in uses:
-        value = values[use.port]
-        value.dtype = use.dtype or value.dtype
-        if use.shape is None:
-            continue
-        known = value.shape if value.shape and len(value.shape) == len(use.shape) else use.shape
-        value.shape = tuple(a if b is None else b for a, b in zip(known, use.shape, strict=True))

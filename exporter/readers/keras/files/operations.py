@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +62,50 @@ def _matmul(config: Config, inputs: Sequence[Any]) -> Sizes:
     return (*broadcast([tuple(left), tuple(right)]), rows, columns)
 
 
+def _position(config: Config, inputs: Sequence[Any]) -> Sizes:
+    if config.get("axis", 0) is None and "function" in config:
+        raise LookupError("TensorFlow's default is the first axis")
+    return _reduce(config, inputs)
+
+
+def _squeeze(config: Config, inputs: Sequence[Any]) -> Sizes:
+    if config["axis"] is None:
+        return tuple(size for size in inputs[0] if int(size) != 1)
+    return _reduce({"axis": config["axis"]}, inputs)
+
+
+def _get_item(config: Config, inputs: Sequence[Any]) -> Sizes:
+    (shape,), keys = inputs, per_axis(config["key"], 1)
+    if isinstance(config["key"], list) and all(isinstance(key, int) for key in keys):
+        raise LookupError("a list of positions is stored like one position on each axis")
+    at = keys.index(...) if ... in keys else len(keys)
+    taken = sum(key is not None and key is not ... for key in keys)
+    keys[at : at + 1] = [slice(None)] * (len(shape) - taken)
+    remaining, result = list(shape), list[int | None]()
+    for key in keys:
+        size = 1 if key is None else remaining.pop(0)
+        if key is None or isinstance(key, slice):
+            result.append(None if size is None else len(range(size)[key or slice(None)]))
+        elif type(key) is not int:
+            raise LookupError("an array of positions")
+    return tuple(result)
+
+
+def _einsum(config: Config, inputs: Sequence[Any]) -> Sizes:
+    equation = re.sub(r"\s", "", config["subscripts"]).replace("...", ".")
+    sources, arrow, target = equation.partition("->")
+    if not arrow:
+        once = sorted(x for x, count in Counter(sources).items() if count == 1 and x.isalpha())
+        target = "." * ("." in sources) + "".join(once)
+    axes: dict[str, Sizes] = {}
+    for letters, shape in zip(sources.split(","), inputs, strict=True):
+        start = 0
+        for letter in letters:
+            end = start + (len(shape) - len(letters) + 1 if letter == "." else 1)
+            axes[letter], start = broadcast([axes.get(letter, ()), shape[start:end]]), end
+    return tuple(size for letter in target for size in axes[letter])
+
+
 _MATMUL_FLAGS = ("transpose_a", "transpose_b", "adjoint_a", "adjoint_b")
 _RULES: dict[str, Callable[[Config, Sequence[Any]], Sizes]] = {
     r"add|sub(tract)?|mul(tiply)?|(true|real|floor)?div(ide)?|pow(er)?|m(ax|in)imum|(not)?equal"
@@ -73,4 +119,8 @@ _RULES: dict[str, Callable[[Config, Sequence[Any]], Sizes]] = {
     r"expanddims": _expand,
     r"concat(enate)?": lambda c, x: concatenated(x, c["axis"]),
     r"matmul": _matmul,
+    r"argm(ax|in)": _position,
+    r"squeeze": _squeeze,
+    r"getitem": _get_item,
+    r"einsum": _einsum,
 }

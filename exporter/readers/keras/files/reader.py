@@ -15,6 +15,7 @@ from exporter.readers.keras.files.config import parse_model
 from exporter.readers.keras.files.containers import CONFIG, WEIGHTS, Container, container_of
 from exporter.readers.keras.files.graph import build_graph
 from exporter.readers.keras.files.hdf5 import Entry, list_file
+from exporter.readers.keras.files.logs import logged_config
 from exporter.readers.keras.files.stored import ArchiveWeights, Stored, from_hdf5
 from exporter.readers.support.archives import BROKEN_ZIP, open_member, read_member
 from exporter.readers.support.files import ModelFile
@@ -30,7 +31,7 @@ _Opened = tuple[str | bytes, Stored | None]
 
 
 def read_file(file: ModelFile, request: Request) -> Graph:
-    """Read a `.keras` archive or directory, an HDF5 model or an architecture in JSON."""
+    """Read a `.keras` archive or directory, an HDF5 model, or an architecture in JSON or a log."""
     container = container_of(file) or Container.JSON
     try:
         with limited_nesting():
@@ -48,6 +49,10 @@ def read_file(file: ModelFile, request: Request) -> Graph:
 
 def _open_json(file: ModelFile) -> _Opened:
     return file.text(), None
+
+
+def _open_log(file: ModelFile) -> _Opened:
+    return logged_config(file) or "", None
 
 
 def _open_directory(file: ModelFile) -> _Opened:
@@ -103,4 +108,5 @@ _OPENERS = {
     Container.DIRECTORY: _open_directory,
     Container.HDF5: _open_hdf5,
     Container.JSON: _open_json,
+    Container.LOG: _open_log,
 }

@@ -132,16 +132,6 @@ def _bidirectional(_: str, config: Config, inputs: _Shapes) -> _Shapes:
     return [*merged.get(config["merge_mode"], [forward]), *forward_states, *backward_states]
 
 
-def _time_distributed(_: str, config: Config, inputs: _Shapes) -> _Shapes:
-    batch, steps, *rest = inputs[0]
-    inner = parse_layer(config["layer"])
-    is_chain = inner.network and inner.op == "Sequential"
-    shape = (batch, *rest)
-    for layer in inner.network.layers[1:] if inner.network and is_chain else [inner]:
-        (shape,) = _shapes(layer, {}, [shape])
-    return [(batch, steps, *shape[1:])]
-
-
 def _merge(_: str, __: Config, inputs: _Shapes) -> _Shapes:
     batch = next((shape[0] for shape in inputs if shape[0] != 1), 1)
     return [(batch, *broadcast(shape[1:] for shape in inputs))]
@@ -190,6 +180,12 @@ def _text_vectorization(_: str, config: Config, inputs: _Shapes) -> _Shapes:
     return [(inputs[0][0], config["output_sequence_length"])] if is_sequence else []
 
 
+def _category_encoding(_: str, config: Config, inputs: _Shapes) -> _Shapes:
+    *leading, last = inputs[0]
+    is_kept = config["output_mode"] == "one_hot" and (last != 1 or not leading)
+    return [(*leading, *[last] * is_kept, config["num_tokens"])]
+
+
 def _activation(_: str, config: Config, inputs: _Shapes) -> _Shapes:
     return [] if config["activation"] == "glu" else inputs[:1]
 
@@ -221,11 +217,11 @@ _RULES: dict[str, Callable[[str, Config, _Shapes], _Shapes]] = {
     r"Merge": _old_merge,
     r"(CuDNN)?(SimpleRNN|GRU|LSTM)|RNN|ConvLSTM\dD": _recurrent,
     r"Bidirectional": _bidirectional,
-    r"TimeDistributed": _time_distributed,
     r"EinsumDense": lambda _, c, x: [einsum_dense(c, x[0])[2]],
     r"MultiHeadAttention|Group(ed)?QueryAttention": _multi_head_attention,
     r"(Additive)?Attention": _attention,
     r"Lambda": _lambda,
+    r"CategoryEncoding": _category_encoding,
     r"TextVectorization": _text_vectorization,
     r"(String|Integer)Lookup|Hashing|Discretization": (
         lambda _, c, x: x[:1] if c["output_mode"] == "int" else []

@@ -15,6 +15,9 @@ from exporter.readers.keras.settings import snake_case
 
 _Arrays = list[tuple[tuple[str, ...], Entry]]
 
+POWER_VECTOR = "vector_u"
+"""The one variable of `SpectralNormalization` itself."""
+
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
 _NOT_WEIGHTS = ("optimizer", "metrics", "seed_generator")
 _PARTS = (
@@ -44,6 +47,11 @@ class ArchiveWeights:
                 uses[stem] += 1
         return found
 
+    def wrapped(self) -> Stored | None:
+        """Return the part of the layer that this one wraps."""
+        group = self.group.children.get("layer")
+        return ArchiveWeights(group) if group else None
+
     def weights(self, layer: Layer, expected: Sequence[Weight]) -> list[Weight]:
         """Return a layer's weights, with the expected names if they are as many."""
         groups = list(_variable_groups(self.group, ()))
@@ -51,14 +59,18 @@ class ArchiveWeights:
         for path, variables in groups:
             ordered = sorted(variables.children.items(), key=lambda item: (len(item[0]), item[0]))
             names = [f"weight_{key}" if key.isdigit() else key for key, _ in ordered]
-            known = _part_names([*path[-1:], *variables.texts.get("name", ())], len(names))
+            known = _part_names(
+                [*(key.lstrip("_") for key in path[-1:]), *variables.texts.get("name", ())],
+                len(names),
+            )
             if len(groups) == 1 and len(expected) == len(names):
                 known = [each.name for each in expected]
             arrays += [
-                ((*path, name), array)
+                ((*_layer_names(self.group, path), name), array)
                 for name, (_, array) in zip(known or names, ordered, strict=True)
             ]
-        return _weights(arrays)
+        places = {each.name: place for place, each in enumerate(expected)}
+        return sorted(_weights(arrays), key=lambda each: places.get(each.name, len(places)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +96,10 @@ class Hdf5Weights:
                 return {}
             parts[next(iter(owner))].append((path, array))
         return {name: Hdf5Weights(arrays) for name, arrays in parts.items()}
+
+    def wrapped(self) -> Stored | None:
+        """Return the part of the layer that this one wraps."""
+        return Hdf5Weights([each for each in self.arrays if each[0][-1] != POWER_VECTOR])
 
     def weights(self, layer: Layer, expected: Sequence[Weight]) -> list[Weight]:
         """Return a layer's weights."""
@@ -126,9 +142,18 @@ def _variable_groups(
         if name in _NOT_WEIGHTS:
             continue
         if name != "vars":
-            yield from _variable_groups(child, (*path, name.lstrip("_")))
+            yield from _variable_groups(child, (*path, name))
         elif child.children:
             yield path, child
+
+
+def _layer_names(group: Entry, path: Sequence[str]) -> Sequence[str]:
+    """Return the names of the sublayers on a path or, if none are stored, their attributes'."""
+    names: list[str] = []
+    for key in path:
+        group = group.children[key]
+        names += group.children.get("vars", Entry()).texts.get("name", ())
+    return names or [key.lstrip("_") for key in path]
 
 
 def _part_names(sublayer_names: Sequence[str], count: int) -> Sequence[str]:

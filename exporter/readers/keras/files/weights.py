@@ -17,8 +17,11 @@ from exporter.readers.keras.files.geometry import (
     rule_for,
     split_channels,
 )
+from exporter.readers.keras.settings import snake_case
 
-BUFFERS = re.compile(r"(moving|running)_(mean|variance|std)|mean|variance|count|vector_u")
+BUFFERS = re.compile(
+    r"(moving|running)_(mean|variance|std)|mean|variance|count|vector_u|(kernel|embeddings)_scale"
+)
 """The names of the standard variables that training does not learn."""
 
 _Shapes = Mapping[str, Sequence[Any] | None]
@@ -45,11 +48,26 @@ def has_rule(layer: Layer) -> bool:
     return not (layer.is_custom or layer.is_operation) and rule_for(layer.op, _RULES) is not None
 
 
+def quantisation(layer: Layer) -> str | None:
+    """Return the mode, such as `int8`, in which a layer's weights are quantised."""
+    match layer.config.get("dtype"):
+        case {"config": {"mode": str(mode)}}:
+            return mode
+        case str(name) if "_from_" in name:
+            return name.partition("_from_")[0]
+    return None
+
+
 def _shapes(layer: Layer, inputs: _Inputs) -> _Shapes:
     rule = rule_for(layer.op, _RULES)
     if rule is None or not has_rule(layer):
         raise LookupError(layer.op)
-    return rule(layer.op, layer.config, inputs)
+    shapes = rule(layer.op, layer.config, inputs)
+    if (layer.op, quantisation(layer)) == ("Dense", "int8"):
+        return {**shapes, "kernel_scale": (layer.config["units"],)}
+    if quantisation(layer):
+        raise LookupError("each mode packs its weights in its own way")
+    return shapes
 
 
 def _last(shape: Sizes | None) -> int | None:
@@ -110,15 +128,14 @@ def _conv_lstm(op: str, config: Config, inputs: _Inputs) -> _Shapes:
 
 def _bidirectional(_: str, config: Config, inputs: _Inputs) -> _Shapes:
     entries = {"forward": config["layer"], "backward": config.get("backward_layer")}
-    return {
-        f"{direction}.{name}": shape
-        for direction, entry in entries.items()
-        for name, shape in _shapes(parse_layer(entry or config["layer"]), inputs).items()
-    }
-
-
-def _time_distributed(_: str, config: Config, inputs: _Inputs) -> _Shapes:
-    return _shapes(parse_layer(config["layer"]), [inputs[0] and inputs[0][1:]])
+    shapes: dict[str, Sequence[Any] | None] = {}
+    for direction, entry in entries.items():
+        layer = parse_layer(entry or config["layer"])
+        owner = f"{direction}_{layer.name.removeprefix(f'{direction}_')}"
+        cell = parse_layer(layer.config["cell"]).name if layer.op == "RNN" else None
+        cell = cell or f"{snake_case(layer.op)}_cell"
+        shapes |= {f"{owner}.{cell}.{name}": x for name, x in _shapes(layer, inputs).items()}
+    return shapes
 
 
 def _normalisation(op: str, config: Config, inputs: _Inputs) -> _Shapes:
@@ -182,7 +199,6 @@ _RULES: dict[str, Callable[[str, Config, _Inputs], _Shapes]] = {
     r"StackedRNNCells": _stacked_cells,
     r"ConvLSTM\dD": _conv_lstm,
     r"Bidirectional": _bidirectional,
-    r"TimeDistributed": _time_distributed,
     r"(Batch|SyncBatch|Layer|Group|RMS)?Normalization": _normalisation,
     r"PReLU": _prelu,
     r"EinsumDense": _einsum_dense,

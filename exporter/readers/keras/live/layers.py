@@ -32,6 +32,12 @@ def is_composite(layer: Any) -> bool:
     return isinstance(layer, keras.Model) or (has_parts and not _is_standard(layer))
 
 
+def declares_shape(layer: Any) -> bool:
+    """Tell whether a layer says what shape it gives without being called."""
+    default = keras.Layer.compute_output_shape
+    return isinstance(layer, keras.Layer) and type(layer).compute_output_shape is not default
+
+
 def _is_standard(layer: Any) -> bool:
     return str(getattr(type(layer).call, "__module__", "")).startswith("keras.")
 

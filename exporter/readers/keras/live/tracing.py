@@ -17,7 +17,8 @@ from keras.ops import is_tensor  # By name, so that our own calls are never inte
 
 from exporter.ir import Tensor
 from exporter.readers.keras.arguments import by_name, leaves, split_arguments
-from exporter.readers.keras.live.layers import call_arguments_of, is_composite
+from exporter.readers.keras.live.failures import needs_values
+from exporter.readers.keras.live.layers import call_arguments_of, declares_shape, is_composite
 from exporter.readers.keras.live.tapes import Frame, Slot, Step, Tape
 from exporter.readers.support.calls import argument_names
 from exporter.readers.support.patching import intercept
@@ -179,7 +180,7 @@ class _Recorder:
 
         self._is_muted = True
         try:
-            result = function(*args, **kwargs)
+            result = self._result(layer, function, args, kwargs)
             if isinstance(layer, keras.Layer):
                 result = keras.tree.map_structure(distinct, result)
         finally:
@@ -190,6 +191,22 @@ class _Recorder:
             attrs.pop("training", None)
             self._trace.steps.append(Step(op, operands, outputs, attrs, layer, self._frame))
         return result
+
+    def _result(self, layer: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Make a call. For a layer that needs real values, stand in what it says that it gives."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if not (declares_shape(layer) and needs_values(error)):
+                raise
+            args, kwargs = keras.tree.map_structure(
+                lambda x: keras.KerasTensor(x.shape, x.dtype) if is_tensor(x) else x,
+                (args[1:], kwargs),
+            )
+            return keras.tree.map_structure(
+                lambda x: self._tape.copy(keras.ops.zeros(x.shape, x.dtype)),
+                layer.compute_output_spec(*args, **kwargs),
+            )
 
     def _is_tensor(self, thing: Any) -> bool:
         is_array = hasattr(thing, "__array_interface__") and hasattr(thing, "ndim") and thing.ndim

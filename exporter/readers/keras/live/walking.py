@@ -16,6 +16,7 @@ from exporter.ir.tensors import is_small
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly
 from exporter.readers.keras.live import inputs as examples
+from exporter.readers.keras.live.failures import gist, needs_values
 from exporter.readers.keras.live.layers import (
     add_call,
     call_arguments_of,
@@ -24,6 +25,7 @@ from exporter.readers.keras.live.layers import (
     variables,
 )
 from exporter.readers.keras.live.opening import add_trace
+from exporter.readers.keras.live.specs import Result, results_of, sizes_of
 from exporter.readers.keras.live.state import preserved
 from exporter.readers.keras.live.tracing import trace
 from exporter.readers.support.reader import Request
@@ -43,16 +45,14 @@ def read(model: Any, request: Request) -> Graph:
         except ExportError:
             raise
         except Exception as error:
+            remedy = (
+                "It needs real values, so call it once on real data before exporting it."
+                if needs_values(error)
+                else "Check that the model can be called with these inputs."
+            )
             raise ModelRunError(
-                f"{type(model).__name__} raised {type(error).__name__}: {_gist(error)} "
-                "Check that the model can be called with these inputs."
+                f"{type(model).__name__} raised {type(error).__name__}: {gist(error)} {remedy}"
             ) from error
-
-
-def _gist(error: Exception) -> str:
-    """Return the cause from an error that Keras has wrapped, in bold, in advice of its own."""
-    text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
-    return " ".join(text.split())[:400].rstrip(".") + "."
 
 
 class _Walker:
@@ -67,7 +67,7 @@ class _Walker:
         if network := network_of(model):
             tensors = examples.network_inputs(network, self._request)
             values = [
-                self._builder.input(examples.input_name(own), x.dtype, _shape(x))
+                self._builder.input(examples.input_name(own), x.dtype, sizes_of(x))
                 for own, x in zip(network.inputs, tensors, strict=True)
             ]
             results = self._network(network, values, ())
@@ -92,7 +92,7 @@ class _Walker:
         find_call = examples.example_call if is_given else examples.remembered_call
         args, kwargs = find_call(model, self._request)
         values = {
-            id(x): self._builder.input(label, x.dtype if is_given else None, _shape(x))
+            id(x): self._builder.input(label, x.dtype if is_given else None, sizes_of(x))
             for label, x in leaves(call_arguments_of(model, args, kwargs))
             if isinstance(x, keras.KerasTensor)
         }
@@ -117,8 +117,8 @@ class _Walker:
         path = self._assembly.place(scope, layer.name, type(layer).__name__, id(layer))
         args, kwargs, outputs = call.arguments.args, call.arguments.kwargs, call.outputs
         values = {id(x): known[id(x)] for x in tensors}
-        if any(values[id(x)].shape != _shape(x) for x in tensors):
-            fresh = {id(x): keras.KerasTensor(values[id(x)].shape, x.dtype) for x in tensors}
+        if any(_type_of(values[id(x)], x) != (sizes_of(x), x.dtype) for x in tensors):
+            fresh = {id(x): keras.KerasTensor(*_type_of(values[id(x)], x)) for x in tensors}
             values = {id(fresh[key]): value for key, value in values.items()}
             (args, kwargs), outputs = call.arguments.fill_in(fresh), None
         if network := network_of(layer):
@@ -136,8 +136,14 @@ class _Walker:
         try:
             traced = trace(layer, args, kwargs)
         except Exception as error:  # The user's code, or a backend that needs real values.
-            results = self._leaf(layer, args, kwargs, values, path or (layer.name,), outputs)
-            cause = f"tracing raised {type(error).__name__}: {_gist(error)}"
+            place = path or (layer.name,)
+            try:
+                results = self._leaf(layer, args, kwargs, values, place, outputs)
+            except Exception:  # Keras has traced it too, to learn its outputs.
+                if path or not needs_values(error):
+                    raise
+                results = self._leaf(layer, args, kwargs, values, place, ())
+            cause = f"tracing raised {type(error).__name__}: {gist(error)}"
             if any(None in (value.shape or ()) for value in values.values()):
                 cause += " Pass example inputs, so that all sizes are known."
             self._closed["/".join(path) or layer.name] = cause
@@ -154,15 +160,13 @@ class _Walker:
         found, attrs = split_arguments(call_arguments_of(layer, args, kwargs), _is_tensor)
         operands = [(label, values.get(id(x)) or self._literal(x, path[:-1])) for label, x in found]
         node = add_call(self._assembly, layer, path, operands, attrs)
-        return [
-            (label, node.add_output(x.dtype, _shape(x)))
-            for label, x in leaves(outputs)
-            if x is not None
-        ]
+        tensors = [values[id(x)] for _, x in found if id(x) in values]
+        results = results_of(layer, args, kwargs, tensors, outputs) or [Result("")]
+        return [(each.label, node.add_output(each.dtype, each.shape)) for each in results]
 
     def _literal(self, thing: Any, scope: Scope) -> Value:
         if not isinstance(thing, Tensor):
-            shape = _shape(thing)
+            shape = sizes_of(thing)
             array = keras.ops.convert_to_numpy(thing) if is_small(shape) else None
             values = None if array is None else tuple(array.ravel().tolist())
             thing = Tensor(keras.backend.standardize_dtype(thing.dtype), shape, values)
@@ -189,8 +193,9 @@ def _is_tensor(thing: Any) -> bool:
     return isinstance(thing, kinds) or bool(keras.ops.is_tensor(thing))
 
 
-def _shape(tensor: Any) -> tuple[int | None, ...]:
-    return tuple(None if size is None else int(size) for size in tensor.shape)
+def _type_of(value: Value, declared: Any) -> tuple[Any, str]:
+    """Return a value's shape and dtype, or else those that the model was built with."""
+    return sizes_of(declared) if value.shape is None else value.shape, value.dtype or declared.dtype
 
 
 def _in_input_order(network: Any, given: Any) -> list[Any]:

@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras.src.utils import backend_utils
 
 from exporter.ir.tensors import is_small
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
+from exporter.readers.support.patching import intercept
+
+
+def _never(*_: Any) -> bool:
+    return False
 
 
 class BackendTape:
@@ -21,7 +27,8 @@ class BackendTape:
 
     def run(self, function: Callable[[list[Any]], None], specs: Sequence[Spec]) -> None:
         """Build the function's graph."""
-        with self._graph.as_default():
+        # A preprocessing layer that finds itself in a graph casts its input, as for `tf.data`.
+        with self._graph.as_default(), intercept([(backend_utils, "in_tf_graph")], _never):
             function([tf.compat.v1.placeholder(dtype, shape) for shape, dtype in specs])
         for op in self._graph.get_operations():
             if op.type not in ("Const", "Placeholder"):
