@@ -73,7 +73,7 @@ def export_to_tensorboard(
     from exporter.writers.tensorboard.events import image_event
     from exporter.writers.tensorboard.run import run_events
 
-    directory = _directory(logdir)
+    directory = log_directory(logdir)
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"A graph's name must be some text, not {name!r}. Or leave it out.")
     if profile:
@@ -97,7 +97,8 @@ def export_to_tensorboard(
     return location
 
 
-def _directory(logdir: Any) -> str:
+def log_directory(logdir: Any) -> str:
+    """Return the path or URL that a `logdir` argument stands for."""
     if hasattr(logdir, "get_logdir"):
         logdir = logdir.get_logdir()
     elif hasattr(logdir, "log_dir"):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from exporter.api.exporting import _directory, export_to_tensorboard
+from exporter.api.exporting import export_to_tensorboard, log_directory
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 from exporter.reporting import Warn, reporting
@@ -31,7 +31,7 @@ class GraphLog:
     @classmethod
     def of(cls, logdir: Any, name: str | None, strict: bool) -> GraphLog:
         """Check the logdir now, before any training, and keep only its location."""
-        return cls(None if logdir is None else _directory(logdir), name, strict)
+        return cls(None if logdir is None else log_directory(logdir), name, strict)
 
     def write(self, read: Callable[[Warn], Graph], default: Callable[[], str] = str) -> None:
         """Read a graph and write it, to the `default` run if none was given."""

@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 
-from exporter import ExportError, ExportWarning
+from exporter import ExportError, ExportWarning, summary
 from exporter.callbacks import log_next_call
 from tests.support.contract import logged
 from tests.support.dashboard import eventually, tensorboard
@@ -276,3 +276,10 @@ def test_scalars_before_and_after_the_graph_show(tmp_path, fast):
         writer.flush()
         eventually(lambda: len(steps()) > 1)
         assert steps() == [0, 1]
+
+
+def test_the_logged_graph_knows_its_costs(tmp_path):
+    model = nn.Linear(4, 3)
+    log_next_call(model, tmp_path, strict=True)
+    model(torch.ones(2, 4))
+    assert summary(tmp_path / "graph").macs == 2 * 4 * 3

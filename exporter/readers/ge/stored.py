@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from exporter.ir import Attr, Shape, Tensor
-from exporter.ir.tensors import element_count, is_small, shape_of
+from exporter.ir.tensors import shape_of
 from exporter.readers.ge.codes import format_name
+from exporter.readers.support.literals import packed_tensor
 
 PARENT_INDEX = "_parent_node_index"
 """In a subgraph, the attribute that gives the holder's port for an input or a result."""
 
 _UNKNOWN_RANK = (-2,)
-_STRUCT_CODES = {
-    "bool": "?",
-    "float16": "e",
-    "float32": "f",
-    "float64": "d",
-    "int8": "b",
-    "int16": "h",
-    "int32": "i",
-    "int64": "q",
-    "uint8": "B",
-    "uint16": "H",
-    "uint32": "I",
-    "uint64": "Q",
-}
 
 
 class MalformedError(Exception):
@@ -88,12 +74,7 @@ def descriptor(
 
 def tensor(described: Descriptor, data: bytes) -> Tensor:
     """Return a constant, with its values if it is small and the file has them in place."""
-    code = _STRUCT_CODES.get(described.dtype or "")
-    values = None
-    if code and is_small(described.shape):
-        layout = struct.Struct(f"<{element_count(described.shape)}{code}")
-        values = layout.unpack(data) if len(data) == layout.size else None
-    return Tensor(described.dtype, described.shape, values)
+    return packed_tensor(described.dtype, described.shape, len(data), lambda: data)
 
 
 def text(data: bytes) -> str:

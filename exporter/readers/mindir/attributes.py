@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from exporter.ir import Attr, DTypeAttr, Shape, Tensor
-from exporter.ir.tensors import element_count, is_small, shape_of
+from exporter.ir.tensors import is_small, shape_of
+from exporter.readers.support.literals import packed_tensor
 
 Type: TypeAlias = "Tensor | tuple[Type, ...]"
 """A tensor without values, or a tuple of types."""
@@ -16,26 +16,25 @@ UNKNOWN = Tensor(None, None)
 MONADS = (23, 24)
 """The attribute types of the tokens that order memory effects, and input and output."""
 
-# Each dtype's name, and its code for `struct`.
 _DTYPES = {
-    1: ("float32", "f"),
-    2: ("uint8", "B"),
-    3: ("int8", "b"),
-    4: ("uint16", "H"),
-    5: ("int16", "h"),
-    6: ("int32", "i"),
-    7: ("int64", "q"),
-    8: ("string", ""),
-    9: ("bool", "?"),
-    10: ("float16", "e"),
-    11: ("float64", "d"),
-    12: ("uint32", "I"),
-    13: ("uint64", "Q"),
-    14: ("complex64", ""),
-    15: ("complex128", ""),
-    16: ("bfloat16", ""),
-    17: ("float64", "d"),
-    18: ("int4", ""),
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    8: "string",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
+    16: "bfloat16",
+    17: "float64",
+    18: "int4",
 }
 _FLOAT, _STRING, _BOOL, _DOUBLE, _TENSOR, _TENSORS, _SCALAR = 1, 8, 9, 11, 17, 19, 39
 _INTEGERS = (2, 3, 4, 5, 6, 7, 12, 13)
@@ -45,13 +44,9 @@ _UNKNOWN_RANK = [-2]
 
 def tensor(proto: Any) -> Tensor:
     """Return a tensor's type, and its values if they are few."""
-    dtype, code = _DTYPES.get(proto.dtype, (f"unknown({proto.dtype})" if proto.dtype else None, ""))
+    dtype = _DTYPES.get(proto.dtype, f"unknown({proto.dtype})" if proto.dtype else None)
     shape: Shape = None if proto.dims == _UNKNOWN_RANK else shape_of(proto.dims)
-    if code and is_small(shape):
-        layout = struct.Struct(f"<{element_count(shape)}{code}")
-        if layout.size == len(proto.raw_data):
-            return Tensor(dtype, shape, layout.unpack(proto.raw_data))
-    return Tensor(dtype, shape)
+    return packed_tensor(dtype, shape, len(proto.raw_data), lambda: proto.raw_data)
 
 
 def result_type(attribute: Any) -> Type:

@@ -21,6 +21,7 @@ from exporter.readers.pytorch.recorder import Keeper, Recorder
 from exporter.readers.pytorch.stack import Place
 from exporter.readers.pytorch.structures import is_module, is_tensor
 from exporter.readers.pytorch.watch_shards import Shards
+from exporter.readers.pytorch.work import add_work
 from exporter.readers.support.objects import is_instance
 from exporter.reporting import Warn
 
@@ -97,6 +98,7 @@ class StepRecorder(Recorder):
         graph = self.finish(result, warn)
         graph.format = "pytorch"
         _drop_unread(graph, self._bookkeeping)
+        add_work(graph)
         return graph
 
     def _handle(

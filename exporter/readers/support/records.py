@@ -6,12 +6,11 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import google_crc32c
-
+from exporter.checksums import masked_crc
 from exporter.readers.support.files import ModelFile
 from exporter.readers.support.wire import Buffer
 
-_HEADER = struct.Struct("<QI")
+_HEADER = struct.Struct("<Q4s")
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 1 << 20
 _WALL_TIME_TAG = b"\x09"
@@ -41,9 +40,7 @@ def records(buffer: Buffer) -> Iterator[Record]:
 def is_whole(buffer: Buffer, record: Record) -> bool:
     """Tell whether a record's data is all there and matches its checksum."""
     stored = buffer[record.end : record.end + _CHECKSUM_BYTES] if record.end < len(buffer) else b""
-    return len(stored) == _CHECKSUM_BYTES and (
-        int.from_bytes(stored, "little") == _checksum(buffer, *record)
-    )
+    return len(stored) == _CHECKSUM_BYTES and stored == _checksum(buffer, *record)
 
 
 def is_event_file(file: ModelFile) -> bool:
@@ -62,8 +59,6 @@ def event_files(directory: ModelFile) -> list[ModelFile]:
     return own(directory) or [file for run in directory.children().values() for file in own(run)]
 
 
-def _checksum(buffer: Buffer, start: int, end: int) -> int:
-    crc = 0
-    for position in range(start, end, _CHUNK_BYTES):
-        crc = google_crc32c.extend(crc, buffer[position : min(position + _CHUNK_BYTES, end)])
-    return int(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _checksum(buffer: Buffer, start: int, end: int) -> bytes:
+    starts = range(start, end, _CHUNK_BYTES)
+    return masked_crc(buffer[each : min(each + _CHUNK_BYTES, end)] for each in starts)

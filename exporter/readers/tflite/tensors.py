@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass
 from typing import Any
 
 import tflite
 
 from exporter.ir import Attr, Shape, Tensor
-from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
+from exporter.ir.tensors import PREVIEW_ELEMENTS, shape_of
+from exporter.readers.support.literals import packed_tensor
 from exporter.readers.tflite.vectors import Vectors, enum_names, pick
 
 _DTYPES = {
@@ -18,20 +18,6 @@ _DTYPES = {
     21: "FLOAT8_E4M3FN",
     22: "FLOAT8_E5M2",
     **enum_names(tflite.TensorType),
-}
-_STRUCT_CODES = {
-    "float16": "e",
-    "float32": "f",
-    "float64": "d",
-    "bool": "?",
-    "int8": "b",
-    "int16": "h",
-    "int32": "i",
-    "int64": "q",
-    "uint8": "B",
-    "uint16": "H",
-    "uint32": "I",
-    "uint64": "Q",
 }
 _LARGEST_RANK = 254
 
@@ -89,11 +75,7 @@ def _content(buffer: Any, dtype: str, shape: Shape, file_size: int) -> Tensor | 
     if not size:
         return None
     buffer.Data(size - 1)  # Raises if the file was cut short.
-    if is_small(shape) and dtype in _STRUCT_CODES:
-        layout = struct.Struct(f"<{element_count(shape)}{_STRUCT_CODES[dtype]}")
-        if layout.size == size:
-            return Tensor(dtype, shape, layout.unpack(bytes(map(buffer.Data, range(size)))))
-    return Tensor(dtype, shape)
+    return packed_tensor(dtype, shape, size, lambda: bytes(map(buffer.Data, range(size))))
 
 
 def _quantization(table: Any, vectors: Vectors) -> dict[str, Attr]:

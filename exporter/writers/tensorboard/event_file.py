@@ -15,10 +15,10 @@ import uuid
 from collections.abc import Iterable
 from typing import IO
 
-import google_crc32c
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
+from exporter.checksums import masked_crc
 from exporter.locations import locate
 from exporter.writers.files import cannot_write, write_atomically
 
@@ -51,12 +51,7 @@ def write_event_file(logdir: str, events: Iterable[Event]) -> str:
 def _record(event: Event) -> list[bytes]:
     data = event.SerializeToString()
     length = struct.pack("<Q", len(data))
-    return [length, _masked_crc(length), data, _masked_crc(data)]
-
-
-def _masked_crc(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return [length, masked_crc([length]), data, masked_crc([data])]
 
 
 def _place(logdir: str) -> tuple[str, list[int]]:
