@@ -12,8 +12,9 @@ from typing import Any
 from exporter import limits
 from exporter.ir import Tensor
 from exporter.ir.tensors import is_small
-from exporter.readers.keras.arguments import by_name, leaves
+from exporter.readers.keras.arguments import leaves
 from exporter.readers.keras.files.legacy import modernise
+from exporter.readers.keras.files.signatures import LAYERS, OPERATIONS, name_arguments
 
 Sizes = tuple[int | None, ...]
 
@@ -207,7 +208,7 @@ def _sequential(config: dict[str, Any], built_for: Sizes | None, depth: int) -> 
         name = f"{layers[0].name}_input" if "input" in names else "input"
         layers.insert(0, Layer("InputLayer", name, {"batch_shape": shape, "dtype": dtype}, None))
     for previous, layer in pairwise(layers):
-        layer.calls = [{"inputs": Reference(previous.name, 0, 0)}]
+        layer.calls = [_named(layer, [Reference(previous.name, 0, 0)], {})]
     first_tensor, last_tensor = Reference(layers[0].name, 0, 0), Reference(layers[-1].name, 0, 0)
     return Network(layers, [first_tensor], [("", last_tensor)])
 
@@ -239,11 +240,17 @@ def _call(layer: Layer, node: Any) -> dict[str, Any]:
         args = args[0] if isinstance(args[0], list) else args
         for place, nested in sorted((int(k), v) for k, v in layer.config["constants"].items()):
             args.insert(place, constant(nested))
-    if layer.op == "GetItem" and len(args) == 2:
-        return by_name(["x", "key"], args, kwargs)
+    return _named(layer, args, kwargs)
+
+
+def _named(layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    signature = (OPERATIONS if layer.is_operation else LAYERS).get(layer.op, [])
+    # Before Keras 3, a recurrent layer's states came in one list with its sequences.
+    is_packed = not layer.is_operation and args and isinstance(args[0], list)
+    if layer.is_custom or (is_packed and "inputs" not in signature):
+        signature = []
     stem = "x" if layer.is_operation or layer.op in TF_OP_LAYERS else "inputs"
-    names = [stem] if len(args) == 1 else [f"{stem}{index + 1}" for index in range(len(args))]
-    return by_name(names, args, kwargs)
+    return name_arguments(signature, stem, args, kwargs)
 
 
 def _references(stored: Any, kwargs: dict[str, Any]) -> Any:

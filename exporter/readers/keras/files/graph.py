@@ -28,7 +28,6 @@ from exporter.readers.support.unknowns import name_some, warn_of_unknown_shapes
 
 _PASS_IT_LIVE = "Load the model with Keras and pass the live model to see"
 _MOST_OUTPUTS = 10_000
-_FIRST_ARGUMENTS = {"query": 0, "value": 1, "key": 2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +114,7 @@ class _Reader:
     def _operands(
         self, arguments: dict[str, Any], outputs: dict[tuple[str, int], list[Value]], scope: Scope
     ) -> tuple[list[Operand], dict[str, Any]]:
-        ordered = sorted(arguments.items(), key=lambda item: _rank(item[0]))
-        found, attrs = split_arguments(dict(ordered), lambda x: isinstance(x, Reference | Tensor))
+        found, attrs = split_arguments(arguments, lambda x: isinstance(x, Reference | Tensor))
         operands = [
             (label, self.assembly.builder.constant("", each, scope))
             if isinstance(each, Tensor)
@@ -199,11 +197,6 @@ def _power_vector(weights: Sequence[Weight]) -> Weight:
     kernel = next((each for each in weights if each.name in ("kernel", "embeddings")), None)
     shape = (1, kernel.shape[-1]) if kernel and kernel.shape else None
     return Weight(POWER_VECTOR, shape, kernel.dtype if kernel else None, is_buffer=True)
-
-
-def _rank(argument: str) -> int:
-    """Order arguments as the layer's signature does, whatever order the caller wrote."""
-    return -1 if argument.startswith("inputs") else _FIRST_ARGUMENTS.get(argument, 3)
 
 
 def _in_order(network: Network) -> Iterator[tuple[Layer, int]]:

@@ -17,6 +17,8 @@ from exporter.readers.support.scopes import Scope
 
 _LEARNED = ("kernel", "embeddings")
 """These stay parameters when quantisation replaces them by variables that cannot be trained."""
+_MOST_PARAMETERS = 32
+"""How far into a signature to look for the place of an argument that is passed by keyword."""
 
 
 def network_of(layer: Any) -> Any:
@@ -63,7 +65,7 @@ def variables(layer: Any) -> Iterator[tuple[Scope, Any, Weight]]:
 
 def call_arguments_of(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments of a call by name, in the order of the layer's signature."""
-    names = argument_names(layer.call, len(args) + len(kwargs))
+    names = argument_names(layer.call, len(args) + _MOST_PARAMETERS)
     given = by_name(argument_names(layer.call, len(args)), args, kwargs)
     return {name: given[name] for name in names if name in given} | given
 
