@@ -29,7 +29,9 @@ class Part:
     ops: list[Node] = field(default_factory=list)
     """The main nodes of one such block, in the order of the flow."""
     stored: list[Node] = field(default_factory=list)
-    """The weights and large constants that those use."""
+    """The weights and large constants that one such block uses, with all the repeats within it."""
+    reuses_weights: bool = False
+    """Whether the other blocks have no weights but those, as when one block is called again."""
     nodes: list[Node] = field(default_factory=list)
     """All that a box stands for, in every repeat. Each node of the graph is in exactly one box."""
     is_scope: bool = False
@@ -67,7 +69,7 @@ def outline(graph: Graph, depth: int | None = None) -> Outline:
     if depth == 0:
         inner = [box for box in root.children if box.kind not in TERMINALS]
         enclose(root, [Box(graph.name or "model", children=inner)])
-    repeats = collapse_repeats(root, skeleton)
+    repeats, dropped = collapse_repeats(root, skeleton)
     minor = box_minor_work(root, skeleton)
     tree = Tree(root, skeleton, repeats, minor, any(node.category in LAYERS for node in nodes))
     if depth is None:
@@ -75,13 +77,16 @@ def outline(graph: Graph, depth: int | None = None) -> Outline:
         opened = open_marked(tree) if any(node.mark for node in nodes) else open_to_fit(tree)
     else:
         opened = open_to_depth(tree, depth)
-    builder = _PartBuilder(tree, opened, scopes)
+    builder = _PartBuilder(tree, opened, scopes, dropped)
     parts = [builder.part(box) for box in flow_order(root.children)]
     return Outline(parts, _links(skeleton, builder.places), skeleton.shared)
 
 
 class _PartBuilder:
-    def __init__(self, tree: Tree, opened: set[Box], scopes: set[Box]) -> None:
+    def __init__(
+        self, tree: Tree, opened: set[Box], scopes: set[Box], dropped: dict[Box, list[Node]]
+    ) -> None:
+        self._dropped = dropped
         self._tree, self._opened, self._scopes = tree, opened, scopes
         self._order = {node: index for index, node in enumerate(tree.skeleton.graph.nodes)}
         self.places: dict[Node, Part] = {}
@@ -89,16 +94,22 @@ class _PartBuilder:
     def part(self, box: Box) -> Part:
         """Return a box's part. A scope around nothing but another shares its frame and title."""
         names, repeats = [box.name], self._tree.repeats.get(box, 1)
+        of_others = set(self._dropped.get(box, ()))
         while len(box.children) == 1 and box.children[0].children:
             outer, box = box, box.children[0]
             if outer not in self._tree.repeats:
                 names.append(box.name)
             repeats *= self._tree.repeats.get(box, 1)
+            of_others.update(self._dropped.get(box, ()))
         part = Part("/".join(filter(None, names)), repeats=repeats, is_scope=box in self._scopes)
         nodes = sorted(leaves(box), key=self._order.__getitem__)
         cargo = [self._tree.skeleton.cargo[node] for node in nodes]
         part.ops = [node for each in cargo for node in each.own]
-        part.stored = list(dict.fromkeys(node for each in cargo for node in each.stored))
+        stored = [node for each in cargo for node in each.stored]
+        for inner in box.scopes():
+            stored += self._dropped.get(inner, ()) if inner is not box else ()
+        part.stored = list(dict.fromkeys(stored))
+        part.reuses_weights = repeats > 1 and of_others.issubset(stored)
         if box in self._opened:
             part.children = [self.part(child) for child in flow_order(box.children)]
         else:

@@ -30,8 +30,10 @@ class _Wiring:
     outer: dict[int, Value | Node]
 
 
-def collapse_repeats(root: Box, skeleton: Skeleton) -> dict[Box, int]:
-    """Collapse runs in a tree and its skeleton, in place. Return the new boxes and their counts.
+def collapse_repeats(root: Box, skeleton: Skeleton) -> tuple[dict[Box, int], dict[Box, list[Node]]]:
+    """Collapse runs in a tree and its skeleton, in place.
+
+    Return, for each new box, its count of blocks and the weights of those that were dropped.
 
     Blocks are identical when their ops, settings, shapes, dtypes and wiring are, and none is
     marked. Besides the block before, each may read only what all read, or its own entry in a
@@ -39,16 +41,19 @@ def collapse_repeats(root: Box, skeleton: Skeleton) -> dict[Box, int]:
     """
     finder = _Finder(root, skeleton)
     counts: dict[Box, int] = {}
+    dropped: dict[Box, list[Node]] = {}
     for scope in root.scopes():
         if scope in counts and len(scope.children) == 1:
             continue
         runs = {Box(_name(run), children=list(chain(*run))): run for run in finder.runs(scope)}
         enclose(scope, list(runs))
         for box, run in runs.items():
-            finder.collapse([_positions(block) for block in run])
+            blocks = [_positions(block) for block in run]
+            dropped[box] = [each for n in chain(*blocks[1:]) for each in skeleton.cargo[n].stored]
+            finder.collapse(blocks)
             box.children, counts[box] = run[0], len(run)
     finder.finish()
-    return counts
+    return counts, dropped
 
 
 def leaves(box: Box) -> Iterator[Node]:

@@ -111,10 +111,14 @@ def _weights(part: Part, shared: set[Node]) -> str:
     stored = learned or part.stored
     if len(stored) > _LISTED or len({node.scope for node in stored}) > 1:
         counts = [element_count(node.outputs[0].shape) for node in stored]
+        noun = "parameters each" if part.repeats > 1 and not part.reuses_weights else "parameters"
+        sizes, spell = [count or 0 for count in counts], _rounded
         if not learned or None in counts:
-            return f"{len(stored):,} {'weights' if learned else 'stored tensors'}"
-        each = " each" if part.repeats > 1 else ""
-        return f"{_rounded(sum(filter(None, counts)))} parameters{each}"
+            noun = "weights" if learned else "stored tensors"
+            sizes, spell = [1] * len(stored), _in_full
+        common = sum(size for node, size in zip(stored, sizes, strict=True) if node in shared)
+        note = " (shared)" if common == sum(sizes) else f" ({spell(common)} shared)"
+        return f"{spell(sum(sizes))} {noun}{note if common else ''}"
     return ", ".join(
         f"{_short_name(node)} {format_shape(node.outputs[0].shape)}{' (shared)' * (node in shared)}"
         for node in stored
@@ -131,6 +135,10 @@ def _rounded(count: int) -> str:
     for size, suffix in ((10**9, "B"), (10**6, "M"), (10**4, "K")):
         if count >= size * 0.9995:
             return f"{count / (1000 if suffix == 'K' else size):.3g}{suffix}"
+    return _in_full(count)
+
+
+def _in_full(count: int) -> str:
     return f"{count:,}"
 
 

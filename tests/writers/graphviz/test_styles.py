@@ -187,3 +187,21 @@ def test_a_very_long_or_blank_name_is_drawn(style, name):
     assert name.strip()[:10] in shown
     assert name.strip()[-10:] in shown
     assert len(shown) < 5000
+
+
+def test_a_folded_box_counts_each_parameter_once():
+    torch, nn = require("torch"), require("torch.nn")
+
+    def block():
+        return nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.LayerNorm(4))  # 28 parameters
+
+    def counts(depth, *layers):
+        seen = look_at(draw(nn.Sequential(*layers), inputs=torch.ones(2, 4), depth=depth))
+        return [line for node in seen.nodes for line in node if "parameters" in line]
+
+    one, head = block(), nn.Linear(4, 2)
+    assert counts(1, block(), block(), block()) == ["28 parameters each"]
+    assert counts(1, one, one, one) == ["28 parameters (shared)"]
+    assert counts(1, one, nn.ReLU(), nn.Tanh(), one) == ["28 parameters (shared)"] * 2
+    assert counts(0, block(), block(), block(), head) == ["94 parameters"]
+    assert counts(0, one, one, one, head) == ["38 parameters (28 shared)"]
