@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from exporter.errors import ExportWarning
-from exporter.ir import Attr, GraphBuilder, Mark, Node, NodeKind, Value
+from exporter.ir import Attr, Category, GraphBuilder, Mark, Node, NodeKind, Value
 from exporter.readers.pytorch.memory import VIEW_WRITE
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.vocabulary import UNINITIALISED
@@ -31,6 +31,8 @@ class _Worst(IntEnum):
 
 
 _SPELLED = {_Worst.MINUS_INFINITY: "-infinity", _Worst.INFINITY: "infinity", _Worst.NAN: "NaN"}
+_WEIGHING = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.NORMALIZATION)
+_TAKE_MASKS = ("baddbmm", "addmm", "softmax", "log_softmax")
 
 
 class _Taint(NamedTuple):
@@ -69,6 +71,7 @@ class NanFinder(Probe):
         """Return the values that are not finite and, in order, the nodes that began it."""
         taints: dict[Value, _Taint] = {}
         origins: dict[Node, _Worst] = {}
+        weighed = self._weighed(nodes)
         order = {node: position for position, node in enumerate(nodes)}
 
         def blame(taint: _Taint) -> tuple[int, ...]:
@@ -81,10 +84,20 @@ class NanFinder(Probe):
             for value in node.outputs:
                 if worst := self._worst.get(value, passed_on):
                     origin = max(given, key=blame).origin if given else None
-                    if origin is None and worst > max(passed_on, _meant(node)):
+                    if origin is None and worst > max(passed_on, _meant(node, value in weighed)):
                         origin, origins[node] = node, worst
                     taints[value] = _Taint(worst, origin)
         return taints, origins
+
+    def _weighed(self, nodes: list[Node]) -> set[Value]:
+        """Return the values whose minus infinity is no mask, for a layer computes with it."""
+        found: set[Value] = set()
+        for node in reversed(nodes):
+            weighs = node.category in _WEIGHING and node.op not in _TAKE_MASKS
+            if weighs or not found.isdisjoint(node.outputs):
+                given = filter(None, node.inputs)
+                found.update(x for x in given if self._worst.get(x) is _Worst.MINUS_INFINITY)
+        return found
 
 
 def _worst_in(tensor: torch.Tensor) -> _Worst:
@@ -100,11 +113,13 @@ def _read(node: Node) -> list[Value | None]:
     return [*node.inputs, *(value for each in node.control_inputs for value in each.outputs)]
 
 
-def _meant(node: Node) -> _Worst:
+def _meant(node: Node, is_weighed: bool) -> _Worst:
     """Return the worst that a node may hold on purpose: as a mask, a bound or a literal."""
     if node.kind is NodeKind.INPUT:
         return _Worst.MINUS_INFINITY
-    if node.kind in (NodeKind.BUFFER, NodeKind.CONSTANT):
+    if node.kind is NodeKind.BUFFER:
+        return _Worst.FINITE if is_weighed else _Worst.MINUS_INFINITY
+    if node.kind is NodeKind.CONSTANT:
         return _Worst.INFINITY
     # An infinite setting of `norm` or `clamp` chooses what the op does, and is never written.
     settings = [attr for name, attr in node.attrs.items() if name not in ("p", "ord", "min", "max")]

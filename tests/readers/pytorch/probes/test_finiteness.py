@@ -98,3 +98,31 @@ def test_the_nan_behind_a_failure_is_marked():
     with pytest.raises(ModelRunError) as caught:
         exporter.read(lambda x: x.sqrt().multinomial(1), X, find_nan=True, partial=True)
     assert marked(caught.value.graph) == ["sqrt"]
+
+
+@pytest.mark.parametrize("value", [math.inf, -math.inf])
+@pytest.mark.parametrize("after", [[], [nn.Linear(2, 2)]], ids=["alone", "then linear"])
+def test_an_infinite_statistic_is_no_mask(value, after):
+    model = nn.Sequential(nn.BatchNorm1d(2), *after).eval()
+    model[0].running_mean[0] = value
+    with pytest.warns(ExportWarning, match="The buffer '0/running_mean' holds -?infinity"):
+        assert marked(read(model, X, find_nan=True)) == ["0/running_mean"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, mask: (x + mask[:2]).softmax(-1) @ x,
+        lambda x, mask: x + mask,
+        lambda x, mask: torch.baddbmm(mask, x[None], x[None]).softmax(-1),
+        lambda x, mask: nn.functional.scaled_dot_product_attention(x, x, x, mask),
+    ],
+)
+def test_a_mask_in_a_buffer_is_left_alone(function):
+    class Masked(nn.Module):
+        def forward(self, x):
+            return function(x, self.mask)
+
+    model = Masked()
+    model.register_buffer("mask", MASK)
+    assert marked(read(model, X, find_nan=True)) == []
