@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -10,6 +11,8 @@ from exporter.ir.text import printable
 
 _LINE = 60
 _LONGEST = 4 * _LINE
+_FONT = re.compile(r'<font(?: point-size="([\d.]+)")?(?: color="([^"]*)")?>')
+_LARGEST_POINT_SIZE = 255
 
 
 def text(
@@ -42,6 +45,16 @@ def table(rows: Iterable[Iterable[str]], **attrs: object) -> str:
 def label(markup: str) -> str:
     """Return markup as the value of a `label` attribute."""
     return f"<{markup}>"
+
+
+def restyled(markup: str, scale: float, colour: bool) -> str:
+    """Scale the sizes that `text` has set and, without `colour`, take away its colours."""
+
+    def font(found: re.Match[str]) -> str:
+        size = found[1] and round(min(max(float(found[1]) * scale, 1), _LARGEST_POINT_SIZE))
+        return f"<font{_attributes({'point-size': size, 'color': found[2] if colour else None})}>"
+
+    return _FONT.sub(font, markup)
 
 
 def _escape(line: str) -> str:

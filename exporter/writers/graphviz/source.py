@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from graphviz import Digraph
 
-from exporter.writers.graphviz.markup import cell, label, table, text
+from exporter.writers.graphviz.markup import cell, label, restyled, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, INK, LINE
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
 
 _FONT = {"fontname": "Arial,Helvetica,sans-serif", "fontsize": "11", "fontcolor": INK}
 _GRAPH = {**_FONT, "pad": "0.15"}
 _EDGE = {**_FONT, "fontsize": "9", "fontcolor": FAINT_INK, "color": LINE, "penwidth": "0.9"}
+_LAST_BACKSLASH = re.compile(r"\\\\|\\$")
+_STRAY_BACKSLASH = re.compile(r"\\\\|\\(?=$|[^\WnlrNGETHL])")
+"""In a label, Graphviz drops one that starts no escape. Both patterns step over pairs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,8 @@ class Look:
 
 def dot_source(picture: Picture, look: Look) -> str:
     """Return a picture as DOT. Nodes are numbered, so no name from the model is an identifier."""
+    overrides = map(_escaped, (look.graph, look.node, look.edge))
+    look = Look(look.direction, look.edge_labels, *overrides)
     dot = Digraph(
         "model",
         graph_attr={**_GRAPH, **picture.graph, "rankdir": look.direction, **look.graph},
@@ -53,12 +59,12 @@ def _add_figures(dot: Digraph, figures: list[Figure], ids: dict[Figure, str], lo
     for figure in figures:
         ids.setdefault(figure, f"{'cluster_' if figure.members else 'n'}{len(ids)}")
         if figure.members:
-            cluster = Digraph(ids[figure], graph_attr=figure.attrs)
+            cluster = Digraph(ids[figure], graph_attr=_in_font(look.graph, figure.attrs))
             _add_figures(cluster, figure.members, ids, look)
             dot.subgraph(cluster)
         else:
             overrides = {} if figure.is_furniture else look.node
-            dot.node(ids[figure], **_unless_in(overrides, figure.attrs))
+            dot.node(ids[figure], **_unless_in(overrides, _in_font(overrides, figure.attrs)))
 
 
 def _add_arrow(dot: Digraph, arrow: Arrow, ids: dict[Figure, str], look: Look) -> None:
@@ -70,6 +76,24 @@ def _add_arrow(dot: Digraph, arrow: Arrow, ids: dict[Figure, str], look: Look) -
     if arrow.label and look.edge_labels:
         attrs["label"] = label(table([[cell("", width=3), cell(text(arrow.label))]]))
     dot.edge(ids[arrow.source], ids[target], **_unless_in(look.edge, attrs))
+
+
+def _escaped(overrides: Attrs) -> Attrs:
+    """Double the backslashes that can only be meant as text, as in a Windows path."""
+
+    def doubled(value: str, is_label: bool = False) -> str:
+        return (_STRAY_BACKSLASH if is_label else _LAST_BACKSLASH).sub(r"\\\\", value)
+
+    return {doubled(key): doubled(each, key.endswith("label")) for key, each in overrides.items()}
+
+
+def _in_font(overrides: Attrs, attrs: Attrs) -> Attrs:
+    """Let the user's font reach the text whose markup sets a size or colour of its own."""
+    if "label" not in attrs or overrides.keys().isdisjoint(("fontsize", "fontcolor")):
+        return attrs
+    size = re.match(r"\s*\d*\.?\d+", overrides.get("fontsize", ""))  # As Graphviz reads `14pt`.
+    scale = float(size[0]) / float(_FONT["fontsize"]) if size else 1
+    return attrs | {"label": restyled(attrs["label"], scale, "fontcolor" not in overrides)}
 
 
 def _unless_in(overrides: Attrs, attrs: Attrs) -> Attrs:

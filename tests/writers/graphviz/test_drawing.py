@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -120,3 +121,30 @@ def test_a_wrong_argument_is_named_before_the_model_is_read(arguments, message):
 def test_an_empty_graph_is_refused():
     with pytest.raises(errors.UnsupportedModelError, match="nothing to draw"):
         draw(Graph())
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_font_reaches_all_the_text_of_nodes(style):
+    program("dot")
+
+    def fonts(**attrs):
+        drawing = draw(flat_convnet(1), style=style, edge_labels=False, node_attrs=attrs)
+        texts = re.findall(r"<text[^>]*>", drawing.render("svg").decode())
+        sizes = [float(re.search(r'font-size="(.*?)"', each)[1]) for each in texts]
+        return sizes, ['fill="red"' in each for each in texts]
+
+    (usual, _), (sizes, are_red) = fonts(), fonts(fontsize=33, fontcolor="red")
+    assert usual
+    assert sizes == [3 * size for size in usual]
+    assert all(are_red)
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [("C:\\models\\", ["C:\\models\\"]), ("a\\\\", ["a\\"]), ("a\\nb\\\\n", ["a", "b\\n"])],
+)
+def test_a_backslash_that_starts_no_escape_is_text(given, shown):
+    program("dot")
+    others = {"tooltip": given, given: given}
+    drawing = draw(chain(1), graph_attrs={"label": given}, node_attrs=others, edge_attrs=others)
+    assert re.findall(r">([^<]*)</text>", drawing.render("svg").decode())[: len(shown)] == shown
