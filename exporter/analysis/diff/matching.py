@@ -10,6 +10,7 @@ from exporter.analysis.diff.alignment import align
 from exporter.analysis.diff.contexts import Contexts
 from exporter.analysis.diff.isomorphism import isomorphism
 from exporter.analysis.diff.pins import pinned_pairs
+from exporter.analysis.diff.scopes import moved_namesakes, spread
 from exporter.analysis.diff.sides import DOWN, UNMATCHED, UP, Pair, Sides, unique_pairs
 from exporter.analysis.diff.wiring import rewired
 
@@ -42,7 +43,17 @@ def match(sides: Sides) -> Matching:
         is_hopeless = len(tried) > 1 and best > max(_MANY_EDITS, len(sides.nodes) // 3)
         if best <= unavoidable or is_hopeless:
             break
-    return min(tried, key=lambda each: each.cost)
+    shortest = min(tried, key=lambda each: each.cost)
+    return shortest if is_hopeless else _tidied(sides, shortest)
+
+
+def _tidied(sides: Sides, matching: Matching) -> Matching:
+    """Prefer a matching that is as short, and whose additions and removals lie in fewer scopes."""
+    if spread(sides, matching.partners) < 2 or not (moved := moved_namesakes(sides)):
+        return matching
+    pins = pinned_pairs(sides)
+    other = _checked(sides, align(sides, Contexts(sides, pins), pins + moved, DOWN))
+    return min(matching, other, key=lambda each: (each.cost, spread(sides, each.partners)))
 
 
 def _attempts(sides: Sides) -> Iterator[list[int]]:

@@ -50,3 +50,22 @@ def test_a_layer_inserted_into_a_pytorch_sequential():
     result = diff(model(), model(nn.LayerNorm(8)), torch.zeros(2, 8))
     assert counts(result) == (1, 0, 0)
     assert [weight.path for weight in only(result.added).weights] == ["1/weight", "1/bias"]
+
+
+def test_a_removed_block_is_reported_in_its_own_scope():
+    torch, nn = require("torch"), require("torch.nn")
+
+    class Block(nn.Sequential):
+        def forward(self, x):
+            return x - super().forward(x) * self.scale
+
+    def model(*scales):
+        blocks = [Block(nn.LayerNorm(4), nn.Linear(4, 4)) for _ in scales]
+        for block, scale in zip(blocks, scales, strict=True):
+            block.scale = scale
+        return nn.Sequential(*blocks)
+
+    long, short, x = model(1, 2, 3, 4), model(1, 3, 5), torch.zeros(2, 4)
+    forward, backward = diff(long, short, x), diff(short, long, x)
+    assert (counts(forward), counts(backward)) == ((0, 4, 1), (4, 0, 1))
+    assert {edit.path.split("/")[0] for edit in (*forward.removed, *backward.added)} == {"1"}
