@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from exporter.api.reading import as_graph
+from exporter.api.summarising import checked_dims
 from exporter.errors import UsageError
 from exporter.ir.text import printable
 from exporter.reporting import reporting
@@ -24,6 +25,7 @@ def draw(
     depth: int | None = None,
     style: str = "compact",
     cost: str | None = None,
+    dims: Mapping[str, int] | None = None,
     direction: str = "TB",
     edge_labels: bool = True,
     graph_attrs: Mapping[str, Any] | None = None,
@@ -45,6 +47,7 @@ def draw(
         style: `compact` to print, `ports` to debug, or `variables` for programs.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes` or `activation_bytes`.
+        dims: Sizes for symbolic dimensions in the `cost`, as for `summary`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
         graph_attrs: Graphviz attributes that override the style's, such as `{"dpi": 300}`.
@@ -65,6 +68,9 @@ def draw(
     cost = None if cost is None else one_of(MEASURES, cost, "cost")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
+    sizes = checked_dims(dims)
+    if sizes and not cost:
+        raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
     if depth is not None and (type(depth) is not int or depth < 0):
         raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
     graph_overrides = _attrs(graph_attrs, "graph_attrs")
@@ -77,7 +83,7 @@ def draw(
     )
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, options, warn)
-    drawing = make_drawing(graph, style, depth, look, cost)
+    drawing = make_drawing(graph, style, depth, look, cost, sizes)
     if path is not None and file_type:
         write_atomically(os.fsdecode(path), drawing.render(file_type))
     return drawing

@@ -50,7 +50,7 @@ def summary(
 
     if depth is not None and (type(depth) is not int or depth < 0):
         raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
-    sizes = _sizes({} if dims is None else dims)
+    sizes = checked_dims(dims)
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, options, warn)
         with many_objects():
@@ -60,7 +60,10 @@ def summary(
     return Summary(costs, depth)
 
 
-def _sizes(dims: Any) -> dict[str, int]:
+def checked_dims(dims: Any) -> dict[str, int]:
+    """Return the sizes that a `dims` argument gives."""
+    if dims is None:
+        return {}
     if not isinstance(dims, Mapping):
         raise UsageError(f"dims must be a mapping such as {{'batch': 8}}, not {repr(dims)[:40]}.")
     for name, size in dims.items():

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from exporter.api import drawing
-from exporter.cli import cuts, models
+from exporter.cli import cuts, dimensions, models
 from exporter.cli.terminal import say, working
 from exporter.errors import UsageError
 
@@ -42,6 +42,7 @@ def draw(
         str | None,
         typer.Option(help="Show and colour by macs, parameters, weight_bytes or activation_bytes."),
     ] = None,
+    dims: dimensions.Dims = None,
     direction: Annotated[
         str, typer.Option(help="TB (top to bottom), LR, BT or RL.", rich_help_panel=_PANEL)
     ] = "TB",
@@ -64,6 +65,7 @@ def draw(
 ) -> None:
     """Draw a model with Graphviz."""
     drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
+    sizes = dimensions.parse(dims)
     graph = models.read_argument(model, models.ReadFlags(inputs, format, options, strict))
     graph = cuts.CutFlags(feeds, fetches, targets, scope, around, hops).apply(graph)
     with working(f"Drawing {output}"):
@@ -73,6 +75,7 @@ def draw(
             depth=depth,
             style=style,
             cost=cost,
+            dims=sizes,
             direction=direction,
             edge_labels=edge_labels,
             graph_attrs=_parse_attrs(graph_attrs),

@@ -40,3 +40,12 @@ def test_a_wrong_dimension_is_one_message(tbexport, dim):
 def test_drawing_costs(tbexport, tmp_path):
     assert tbexport("draw", "model.onnx", "-o", "model.dot", "--cost", "macs")[0] == 0
     assert "MACs, " in (tmp_path / "model.dot").read_text()
+
+
+def test_drawing_costs_for_given_sizes(tbexport, tmp_path):
+    command = "draw", "text.onnx", "-o", "model.dot"
+    assert tbexport(*command, "--cost", "macs", "--dim", "seq=5")[0] == 0
+    source = (tmp_path / "model.dot").read_text()
+    assert "with seq=5" in source
+    assert "MACs, 100%" in source
+    assert tbexport(*command, "--dim", "seq=5")[0] == 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from exporter.analysis.costs.counting import count_costs
 from exporter.ir import Graph, NodeKind, Value
@@ -31,9 +31,15 @@ _STRONG = "8"
 _SHAPES_LISTED = 2
 
 
-def compact(graph: Graph, depth: int | None, direction: str, cost: str | None = None) -> Picture:
+def compact(
+    graph: Graph,
+    depth: int | None,
+    direction: str,
+    cost: str | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Picture:
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
-    costs = count_costs(fill_empty_branches(graph), {}) if cost else None
+    costs = count_costs(fill_empty_branches(graph), dims or {}) if cost else None
     folded = outline(costs.flat if costs else graph, depth)
     heat = Heat(costs, cost, folded.parts) if costs and cost else None
     painter = _Painter(folded, Palette.of(graph.walk()), heat)

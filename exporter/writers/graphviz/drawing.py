@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,7 +47,12 @@ class Drawing:
 
 
 def make_drawing(
-    graph: Graph, style: str, depth: int | None, look: Look, cost: str | None = None
+    graph: Graph,
+    style: str,
+    depth: int | None,
+    look: Look,
+    cost: str | None = None,
+    dims: Mapping[str, int] | None = None,
 ) -> Drawing:
     """Draw a graph in one of `STYLES`. Nothing is laid out until an image is asked for."""
     if not graph.nodes:
@@ -55,7 +60,7 @@ def make_drawing(
             "The model has no operations, so there is nothing to draw. Check that it is the "
             "model you meant, and that it takes and returns tensors."
         )
-    draw = partial(compact, cost=cost) if cost else STYLES[style]
+    draw = partial(compact, cost=cost, dims=dims) if cost else STYLES[style]
     picture = draw(graph, depth, look.direction)
     return Drawing(dot_source(picture, look), measure(picture))
 

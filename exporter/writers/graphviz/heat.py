@@ -55,7 +55,7 @@ class Heat:
     def legend(self) -> list[Figure]:
         """Return the total, with what it takes as given."""
         lines = [f"{TITLES[self._measure]}: {format_figure(self._whole, self._measure) or 0}"]
-        lines += (f"with {name}=1" for name in self._costs.sizes.assumed)
+        lines += (f"with {name}={size}" for name, size in self._costs.sizes.dims.items())
         lines.append("A repeated box counts all its repeats.")
         rows = [[cell(text(line, size=10, colour=FAINT_INK), align="left")] for line in lines]
         attrs = {"label": label(table(rows)), "shape": "plain", "style": ""}
