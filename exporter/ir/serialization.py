@@ -66,6 +66,8 @@ _WORK = _record(
     Work,
     **dict.fromkeys(("macs", "uncounted", "trips", "elements"), _OPTIONAL_TEXT),
     stores=_optional(NodeKind),
+    resizes=_FLAG,
+    hidden_weights=_OPTIONAL_TEXT,
 )
 
 NODE_FIELDS: Mapping[str, Decoder] = {

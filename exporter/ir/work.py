@@ -34,3 +34,7 @@ class Work:
     """The size of the first output, where its shape hides that: by an unknown axis, or padding."""
     stores: NodeKind | None = None
     """What a constant counts as, in a format that keeps weights as constants."""
+    resizes: bool = False
+    """Whether an output's unknown axis may not be as long as that of an operand."""
+    hidden_weights: str | None = None
+    """Why weights that the op reads are not among the graph's parameters."""

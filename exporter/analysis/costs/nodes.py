@@ -25,7 +25,9 @@ def stored_kind(node: Node) -> NodeKind:
 def lacking(symbols: frozenset[str]) -> str:
     """Say why a formula has no value."""
     if not symbols:
-        return "a size is unknown (example inputs, or a model saved with its shapes, would give it)"
+        return (
+            "a size is unknown (give a live model example inputs, or save a file with fixed sizes)"
+        )
     flags = " ".join(f"--dim {name}=N" for name in sorted(symbols))
     return f"a dimension is not bound (pass {flags}, or dims=)"
 
@@ -49,9 +51,11 @@ class NodeCounter:
 
     def why_unknown(self, node: Node, measure: str) -> str:
         """Say why one of a node's figures is unknown."""
+        work = node.work or Work()
+        if work.hidden_weights and measure in ("parameters", "weight_bytes"):
+            return work.hidden_weights
         if measure != "macs":
             return "a size is unknown" if measure == "parameters" else "a size or dtype is unknown"
-        work = node.work or Work()
         if work.macs and isinstance(symbols := self._sizes.count(work.macs, node), frozenset):
             return lacking(symbols)
         return work.uncounted or f"{node.op} has no formula"
@@ -63,7 +67,10 @@ class NodeCounter:
             macs = counted if isinstance(counted, int) else None
         elif not (work and work.uncounted) and node.category not in MULTIPLYING:
             macs = 0
-        return _op_cost(macs, self._activation_bytes(node))
+        cost = _op_cost(macs, self._activation_bytes(node))
+        if work and work.hidden_weights:
+            return cost._replace(unknown_parameters=1, unknown_weight_bytes=1)
+        return cost
 
     def _activation_bytes(self, node: Node) -> int | None:
         for value in node.inputs:

@@ -16,6 +16,10 @@ BATCH = "batch"
 """The name for the first axis of an input, where that is unknown and has no name of its own."""
 
 _BATCH_LIKE = re.compile(r".*batch.*|n|b|bs", re.IGNORECASE)
+_GENERATED = re.compile(r"s\d+")
+"""What an exporter calls a dimension, whatever name the user gave it."""
+_WINDOWED = (Category.CONVOLUTION, Category.POOLING)
+_PRODUCTS = (Category.MATMUL, Category.EINSUM, Category.EMBEDDING)
 
 
 class Sizes:
@@ -27,6 +31,9 @@ class Sizes:
         """The batch dimensions that the user left open. They are 1, for figures per example."""
         self.names_batch = False
         """Whether some input's first axis is only taken to be the batch."""
+        self._aliases: dict[str, int] = {}
+        """The generated name of the batch, if it has one, with its size."""
+        self._has_input = False
         self._bound: dict[Shape, Shape] = {}
         self._followed: dict[Value, int] = {}
         """The size of the one unknown axis of each tensor that the batch has reached."""
@@ -73,7 +80,8 @@ class Sizes:
         if not self.dims or not shape:
             return shape
         if shape not in self._bound:
-            self._bound[shape] = tuple([bind(dim, self.dims) for dim in shape])
+            sizes = self.dims | self._aliases
+            self._bound[shape] = tuple([bind(dim, sizes) for dim in shape])
         shape = self._bound[shape]
         if shape and value in self._followed:
             return tuple([self._followed[value] if dim is None else dim for dim in shape])
@@ -91,14 +99,23 @@ class Sizes:
         return self._counts[key]
 
     def _add_input(self, value: Value) -> bool:
-        if not value.shape or not (value.shape[0] is None or _is_batch(value.shape[0])):
+        if not value.shape:
             return False
-        name = str(value.shape[0] or BATCH)
+        first = value.shape[0]
+        # A later input, such as a mask or positions, may well begin with the sequence.
+        is_alias = not self._has_input and first not in self.dims and _is_generated(first)
+        self._has_input = True
+        if not (first is None or is_alias or _is_batch(first)):
+            return False
+        name = BATCH if first is None or is_alias else str(first)
         if name not in self.dims:
             self.dims[name] = 1
             self.assumed.append(name)
             self._bound.clear()
-        if value.shape[0] is None:
+        if is_alias:
+            self.names_batch, self._aliases[str(first)] = True, self.dims[BATCH]
+            self._bound.clear()
+        elif first is None:
             self.names_batch = True
             if _has_one_unknown(value.shape):
                 self._followed[value] = self.dims[BATCH]
@@ -119,6 +136,14 @@ class Sizes:
 
     def _keeps_batch(self, value: Value, reached: list[Value]) -> bool:
         node = value.producer
+        if node.work and node.work.resizes:
+            return False
+        if node.category in _WINDOWED:  # Windows slide along any axis but the first.
+            return all(_axis(each) == 0 for each in (value, *reached))
+        if node.category in _PRODUCTS:  # The axis may be that of any operand.
+            return all(e in self._followed for e in node.inputs if e and None in (e.shape or ()))
+        if node.category is Category.ATTENTION:  # Further outputs may be caches, which grow.
+            return node.inputs[0] in reached and (value.port == 0 or _axis(value) == 0)
         if node.category is Category.OTHER:  # An op that selects by value gives indices.
             return not _is_integer(value) and all(_axis(each) == _axis(value) for each in reached)
         if node.category is Category.MOVEMENT:
@@ -132,6 +157,10 @@ class Sizes:
 
 def _is_batch(dim: Dim) -> bool:
     return isinstance(dim, str) and bool(_BATCH_LIKE.fullmatch(dim)) and symbols_in(dim) == {dim}
+
+
+def _is_generated(dim: Dim) -> bool:
+    return isinstance(dim, str) and bool(_GENERATED.fullmatch(dim))
 
 
 def _has_one_unknown(shape: Shape) -> bool:

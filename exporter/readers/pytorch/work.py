@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from exporter.ir import Node
+import re
+from dataclasses import replace
+
+from exporter.ir import Graph, Node, NodeKind, Work
 from exporter.ir.work import Formula
 from exporter.readers.support.work.einsum import einsum
 from exporter.readers.support.work.kinds import (
@@ -15,11 +18,15 @@ from exporter.readers.support.work.kinds import (
     rank,
     recurrent,
 )
-from exporter.readers.support.work.rules import Rules, table
+from exporter.readers.support.work.rules import Rules, table, uncounted
 from exporter.readers.support.work.trips import counted_trips, sliced_trips
 
 _CONVOLUTION = convolution("{weight}", 0)
 _TRANSPOSED = convolution("{weight}", 0, "{input}")
+_BACKWARD = re.compile(r"Backward\d+$")
+"""How the names of autograd's own functions end. That of a custom function has no number."""
+_WEIGHTS = ("weight", "params_0", "w_ih")
+_PACKING = ("quantized", "prepacked", "mkldnn", "sparse::")
 
 
 def _tensordot(node: Node) -> Formula:
@@ -89,14 +96,36 @@ _RULES = table(
 
 
 def _is_foreign(node: Node) -> bool:
-    """Tell an op that an extension defines."""
+    """Tell an op that an extension defines, or the backward pass of a custom function."""
     library = node.op.rpartition("::")[0]
-    return library not in ("", "prims", "quantized_decomposed")
+    return library not in ("", "prims", "quantized_decomposed") or node.op.endswith("Backward")
 
 
-add_work = Rules(
+_COUNTING = Rules(
     _RULES,
     _is_foreign,
-    key=lambda node: node.op.strip("_"),
+    key=lambda node: _BACKWARD.sub("", node.op).strip("_"),
     trips=lambda node: sliced_trips(node) or counted_trips(node),
-).apply
+)
+
+
+def add_work(graph: Graph) -> None:
+    """Say how each node is counted."""
+    _COUNTING.apply(graph)
+    nodes = list(graph.walk())
+    has_parameters = any(node.kind is NodeKind.PARAMETER for node in nodes)
+    for node in nodes:
+        if node.op == "grad" and node.kind is NodeKind.OP:
+            node.work = uncounted("the backward pass that gives it is not in the graph")
+        elif reason := _hidden_weights(node, has_parameters):
+            node.work = replace(node.work or Work(), hidden_weights=reason)
+
+
+def _hidden_weights(node: Node, has_parameters: bool) -> str | None:
+    if node.op.startswith(_PACKING) and "ScriptObject" in str(node.attrs):
+        return "its weights are packed"
+    if not has_parameters and "module" in node.attrs:
+        for name, value in zip(node.input_names, node.inputs, strict=False):
+            if name in _WEIGHTS and value and value.producer.kind is NodeKind.CONSTANT:
+                return "its weights are constants, as in a frozen module"
+    return None

@@ -82,16 +82,27 @@ def test_wrong_arguments(dim, arguments, message):
         ("h = Slice (x, one, end, one)", 5),
         ("t = Transpose <perm = [1, 0, 2]> (x) h = Softmax (t)", 6),
         ("h = Slice (x, one, end, zero)", None),
+        ("h = MaxPool <kernel_shape = [1]> (x)", 6),
+        ("h = Slice (x, ones, ends, both)", None),
         ("at = NonZero (x) pairs = Transpose (at) h = Gather (w, pairs)", None),
     ],
 )
 def test_an_unnamed_batch_is_followed_only_where_its_size_is_certain(steps, rows):
     model = parse(f"""net (float[?, 6, 4] x, float[4, 4] w) => (y) <
-        int64[2] rows = {{-1, 4}}, int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] end = {{9}}
+        int64[2] rows = {{-1, 4}}, int64[1] zero = {{0}}, int64[1] one = {{1}},
+        int64[1] end = {{9}},
+        int64[2] ones = {{1, 1}}, int64[2] ends = {{9, 9}}, int64[2] both = {{0, 1}}
     > {{ {steps} y = MatMul (h, w) }}""")
     found = figures(model, dims={"batch": 8})
     assert found["macs"] == 8 * (rows or 0) * 16
     assert bool(reasons(found)) == (rows is None)
+
+
+def test_a_generated_name_on_the_first_axis_is_the_batch():
+    graph = with_first_axis("s31")
+    assert figures(graph)["dims"] == {"batch": 1}
+    assert "taken to be the batch" in str(exporter.summary(graph))
+    assert macs(graph, dims={"batch": 8}) == macs(graph, dims={"s31": 8}) == 8 * 2
 
 
 def test_the_batch_is_followed_in_any_order_of_nodes():

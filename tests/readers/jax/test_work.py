@@ -46,3 +46,24 @@ def test_a_loop_that_waits_for_a_value_is_left_out():
     )
     assert found["macs"] == STEP
     assert reasons(found) == [f"a loop's trip count is unknown (each trip has {STEP})"]
+
+
+@pytest.mark.parametrize(
+    ("start", "goes_on", "step"),
+    [
+        (0, lambda i: i <= 6, lambda i: i + 2),
+        (0, lambda i: i <= 5, lambda i: i + 2),
+        (6, lambda i: i > 0, lambda i: i - 2),
+        (6, lambda i: i >= 0, lambda i: i + -2),
+        (9, lambda i: i <= 6, lambda i: i + 1),
+    ],
+)
+def test_a_counter_may_meet_its_limit_or_go_down(start, goes_on, step):
+    counter, trips = start, 0
+    while goes_on(counter):
+        counter, trips = step(counter), trips + 1
+
+    def loop(x, w):
+        return lax.while_loop(lambda c: goes_on(c[0]), lambda c: (step(c[0]), c[1] @ w), (start, x))
+
+    assert macs(loop, (X, W)) == trips * STEP

@@ -171,3 +171,38 @@ def test_an_exported_loop_multiplies_and_a_live_one_is_left_out():
     model, args = Rows(4, 4), ones((5, 2, 4))
     assert macs(torch.export.export(model, args)) == 5 * 2 * 4 * 4
     assert reasons(figures(model, args)) == ["what map_impl runs is not in the graph"]
+
+
+def test_the_products_of_a_backward_pass_are_left_out():
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2, bias=False))
+    found = figures(exporter.read(model, torch.ones(2, 4), gradients=True))
+    assert found["macs"] == 2 * 4 * (4 + 2)
+    assert sorted(reasons(found)) == [f"{op}Backward0 has no formula" for op in ("Addmm", "Mm")]
+
+
+def test_a_gradient_that_the_model_takes_is_left_out():
+    layer = nn.Linear(4, 4)
+
+    def force(x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(layer(x).sum(), x)[0]
+
+    found = figures(force, torch.ones(2, 4))
+    assert reasons(found) == ["the backward pass that gives it is not in the graph"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("hide", "cause"),
+    [
+        (lambda model: torch.ao.quantization.quantize_dynamic(model), "packed"),
+        (lambda model: torch.jit.freeze(torch.jit.script(model.eval())), "constants"),
+    ],
+)
+@pytest.mark.parametrize("is_recurrent", [False, True])
+def test_weights_that_are_no_parameters_are_left_out(hide, cause, is_recurrent):
+    layer = nn.LSTM(4, 8) if is_recurrent else nn.Linear(4, 8)
+    found = figures(hide(nn.Sequential(layer)), torch.ones(1, 2, 4))
+    for figure in ("parameters", "weight_bytes"):
+        (reason,) = reasons(found, figure)
+        assert cause in reason

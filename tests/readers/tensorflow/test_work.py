@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.support.costs import figures, macs, reasons
 from tests.support.needs import require
@@ -68,3 +69,56 @@ def test_a_loop_of_version_1_is_left_out():
             tf.compat.v1.enable_control_flow_v2()
     found = figures(graph)
     assert (found["macs"], reasons(found)) == (8, ["a loop's trip count is unknown"])
+
+
+def then_a_product(step):
+    return lambda x: tf.matmul(h := step(x), tf.ones((h.shape[-1], 3)))
+
+
+def for_any_batch(function):
+    return tf.function(function, input_signature=[tf.TensorSpec((None, 4))], autograph=False)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: tf.nn.conv1d(x[None], tf.ones((3, 4, 4)), 2, "VALID"),
+        lambda x: tf.nn.max_pool1d(x[None], 2, 2, "VALID"),
+        lambda x: tf.transpose(tf.math.top_k(tf.transpose(x), tf.shape(x)[0] // 2)[0]),
+        lambda x: tf.math.segment_sum(x, tf.range(tf.shape(x)[0]) // 2),
+        lambda x: tf.cast(tf.where(x > 0), "float32"),
+        lambda x: tf.pad(x, [[1, 1], [1, 1]]),
+        lambda x: tf.tile(x, [2, 2]),
+        lambda x: x[1:, :2],
+        lambda x: x[None, ::2],
+        lambda x: tf.slice(x, [1, 0], [-1, 2]),
+    ],
+)
+def test_an_unnamed_axis_is_unknown_after_an_op_that_works_along_it(step):
+    found = figures(for_any_batch(then_a_product(step)), dims={"batch": 8})
+    assert found["macs"] == 0
+    assert reasons(found)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: tf.nn.max_pool1d(x[..., None], 2, 2, "VALID"),
+        lambda x: tf.math.top_k(x, 2)[0],
+        lambda x: tf.pad(x, [[0, 0], [1, 1]]),
+        lambda x: tf.tile(x, [1, 2]),
+        lambda x: x[:, :2],
+        lambda x: x[None, ..., 1:],
+        lambda x: tf.slice(x, [0, 0], [-1, 2]),
+    ],
+)
+def test_an_unnamed_axis_outlasts_work_along_the_others(step):
+    expected = 3 * step(tf.ones((8, 4))).shape.num_elements()
+    assert macs(for_any_batch(then_a_product(step)), dims={"batch": 8}) == expected
+
+
+def test_a_saved_slice_lacks_its_empty_masks(tmp_path):
+    module = tf.Module()
+    module.call = for_any_batch(then_a_product(lambda x: tf.stack([x, x])[0]))
+    tf.saved_model.save(module, str(tmp_path), signatures=module.call)
+    assert macs(tmp_path, dims={"batch": 8}) == 8 * 4 * 3

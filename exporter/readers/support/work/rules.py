@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import attrgetter
 
 from exporter.ir import Category, Graph, Node, NodeKind, Work
 from exporter.ir.work import Formula
+from exporter.readers.support.work.axes import may_resize
 from exporter.readers.support.work.trips import constant_values, counted_trips
 
 Rule = Formula | Callable[[Node], Formula]
@@ -23,7 +24,7 @@ _VAGUE = (Category.OTHER, Category.CONTROL)
 _MULTIPLIES = re.compile(
     r"""matmul|gemm|conv(?!ert)|attention|attn|lstm|gru|rnn|einsum|transformer|(?<!bi)(?<!tri)(?<!upsample)linear$|moe
     |mm$|dot|fft|dft|mfcc|spectrogram|solve|cholesky|svd|eig(?!ht)|lstsq|inverse|inv$|^qr$|^lu$
-    |det$|cdist|pdist|matrix(power|exp)|^cov$|corrcoef|affinegrid""",
+    |mv$|^trilinear$|euclideandist|det$|cdist|pdist|matrix(power|exp)|^cov$|corrcoef|affinegrid""",
     re.VERBOSE,
 )
 _ONLY_SIMPLE_WORK = re.compile(
@@ -75,6 +76,8 @@ class Rules:
         for node in graph.walk():
             if node.kind is NodeKind.OP:
                 node.work = self._work_of(node)
+                if _has_unknown_axis(node) and may_resize(node, _plain(self.key(node))):
+                    node.work = replace(node.work or Work(), resizes=True)
 
     def _work_of(self, node: Node) -> Work | None:
         key = self.key(node)
@@ -89,9 +92,7 @@ class Rules:
             return uncounted(f"this form of {node.op} has no formula") if rule else None
         if node.category in _VAGUE and (reason := self._doubt(node, key)):
             return uncounted(reason)
-        if node.outputs and None in (node.outputs[0].shape or ()):
-            return _elements(node, _plain(key))
-        return None
+        return _elements(node, _plain(key)) if _has_unknown_axis(node) else None
 
     def _doubt(self, node: Node, key: str) -> str | None:
         """Say why an op may multiply although its category does not."""
@@ -123,6 +124,10 @@ def _plain(op: str) -> str:
 @lru_cache(maxsize=4096)
 def _may_multiply(op: str) -> bool:
     return bool(_MULTIPLIES.search(_plain(op)))
+
+
+def _has_unknown_axis(node: Node) -> bool:
+    return bool(node.outputs) and None in (node.outputs[0].shape or ())
 
 
 def _elements(node: Node, op: str) -> Work | None:

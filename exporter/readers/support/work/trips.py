@@ -13,8 +13,15 @@ from exporter.ir.work import Formula
 # Op names in lower case, without a dialect, underscores or a version.
 _HANDS_ON = ("identity", "assign", "squeeze", "reshape")
 _LESS = ("less", "lt", "lessthan")
+_COMPARISONS = {  # The counter's direction as the left operand, and whether it meets the limit.
+    **dict.fromkeys(_LESS, (1, False)),
+    **dict.fromkeys(("lessequal", "le", "lessorequal"), (1, True)),
+    **dict.fromkeys(("greater", "gt", "greaterthan"), (-1, False)),
+    **dict.fromkeys(("greaterequal", "ge", "greaterorequal"), (-1, True)),
+}
 _BOTH = ("and", "logicaland")
 _ADD = ("add", "elementwiseadd")
+_SUBTRACT = ("sub", "subtract", "elementwisesub")
 _LONGEST_CHAIN = 16
 
 
@@ -42,7 +49,7 @@ def sliced_trips(holder: Node) -> Formula | None:
 
 
 def counted_trips(holder: Node) -> Formula | None:
-    """Return the trips of a loop that goes on while counters are below their limits."""
+    """Return the trips of a loop that goes on while counters are short of their limits."""
     bodies = {body.kind: body for body in holder.bodies}
     if bodies.keys() != {BodyKind.CONDITION, BodyKind.BODY}:
         return None
@@ -87,10 +94,16 @@ class _Loop:
         if _op(test) in _BOTH:
             counts = [self.trips(each, depth + 1) for each in (first, second)]
             return None if None in counts else min(each or 0 for each in counts)
-        counter = _binding(first, self.condition)
-        if _op(test) not in _LESS or not counter:
+        if _op(test) not in _COMPARISONS:
             return None
-        return _steps(self.initial(counter), self.fixed(second, self.condition), self.step(counter))
+        direction, meets = _COMPARISONS[_op(test)]
+        for own, other, sign in ((first, second, direction), (second, first, -direction)):
+            if counter := _binding(own, self.condition):
+                start, step = self.initial(counter), self.step(counter)
+                limit = self.fixed(other, self.condition)
+                if start is not None and limit is not None and step is not None:
+                    return _steps(sign * start, sign * limit + meets, sign * step)
+        return None
 
     def initial(self, binding: Binding) -> int | None:
         return None if binding.operand is None else _number(self.holder.inputs[binding.operand])
@@ -106,8 +119,13 @@ class _Loop:
 
     def step(self, counter: Binding) -> int | None:
         following = None if counter.feedback is None else _result(self.body, counter.feedback)
-        if following and _op(following) in _ADD and len(following.producer.inputs) == 2:
-            first, second = following.producer.inputs
+        if not following or len(following.producer.inputs) != 2:
+            return None
+        first, second = following.producer.inputs
+        if _op(following) in _SUBTRACT and _binding(first, self.body) == counter:
+            taken = self.fixed(second, self.body)
+            return taken and -taken
+        if _op(following) in _ADD:
             for own, other in ((first, second), (second, first)):
                 if _binding(own, self.body) == counter:
                     return self.fixed(other, self.body)
