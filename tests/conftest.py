@@ -1,6 +1,9 @@
 import os
 
+import pytest
 from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 

@@ -6,12 +6,13 @@ import exporter
 from tests.support.dashboard import Dashboard, chromium, tensorboard
 
 
-@pytest.fixture(scope="session")
+# A server for each module: past 40 runs, TensorBoard selects none of them by itself.
+@pytest.fixture(scope="module")
 def logs(tmp_path_factory):
     return tmp_path_factory.mktemp("logs")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def address(logs):
     with tensorboard(logs) as started:
         yield started
