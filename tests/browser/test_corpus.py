@@ -6,7 +6,6 @@ import pytest
 
 import exporter
 from tests.support.contract import children
-from tests.support.dashboard import Dashboard, eventually
 from tests.support.needs import SHARED, shared, shared_module
 
 NOT_MODELS = ("*.truth.json", "manifest.json", "*.md", "LICENSE*")
@@ -16,18 +15,6 @@ MODELS = [
     for path in sorted(SHARED.glob("corpus/*/*"))
     if not any(map(path.match, NOT_MODELS + REFUSED))
 ] or ["absent"]
-NEW_NODE = "tf-graph-scene #root g.node:not([data-old])"
-
-
-def choose(dashboard, run):
-    """Draw a run as its menu does, which is far quicker than loading the page again."""
-    controls = dashboard.page.locator("tf-graph-controls")
-    index = controls.evaluate("menu => menu.datasets.map(each => each.name)").index(run)
-    if index != controls.evaluate("menu => menu._selectedRunIndex"):
-        old = dashboard.page.locator(NEW_NODE)
-        old.evaluate_all("nodes => nodes.forEach(node => node.dataset.old = '')")
-        controls.evaluate("(menu, index) => { menu._selectedRunIndex = index }", index)
-    dashboard.wait_for(NEW_NODE)
 
 
 def run_of(model):
@@ -49,28 +36,15 @@ def failures(logs, request):
     return found
 
 
-@pytest.fixture(scope="module")
-def page(failures, browser, address, logs):
-    opened = Dashboard(browser, address)
-    wanted = {path.parent.relative_to(logs).as_posix() for path in logs.glob("corpus/*/*/*")}
-    eventually(lambda: wanted <= opened.runs().keys())
-    opened.page.goto(f"{address}/#graphs")
-    opened.wait_for(NEW_NODE)
-    yield opened
-    opened.close()
-
-
 @pytest.mark.parametrize("model", MODELS)
-def test_it_draws_with_its_largest_scope_open(model, failures, logs, page):
+def test_it_draws_with_its_largest_scope_open(model, failures, logs, dashboard):
     run, checker = run_of(model), shared_module("tools/check_logdir.py")
     assert failures.get(run) is None
     graph_def = checker.load_graph(logs / run)
     assert checker.problems(graph_def) == []
-    page.errors.clear()
-    choose(page, run)
+    dashboard.open(run)
     scopes = children(graph_def)
-    assert page.shown(".meta") <= scopes.keys()
+    assert dashboard.shown(".meta") <= scopes.keys()
     if largest := max(filter(None, scopes), key=lambda each: len(scopes[each]), default=None):
-        page.expand(largest)
-        assert any(name.startswith(f"{largest}/") for name in page.shown())
-    assert page.errors == []
+        dashboard.expand(largest)
+        assert any(name.startswith(f"{largest}/") for name in dashboard.shown())

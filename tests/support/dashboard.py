@@ -78,7 +78,8 @@ class Dashboard:
 
     def open(self, run):
         """Draw a run. The dashboard draws the first that it is told of, so it is told of one."""
-        listed = {run: eventually(lambda: self.runs().get(run))}
+        eventually(lambda: self.runs().get(run))
+        listed = {run: self.runs()[run]}  # A listing made while the run loaded may lack a part.
         self.page.unroute_all()
         self.page.route("**/plugin/graphs/info*", lambda route: route.fulfill(json=listed))
         self.page.goto("about:blank")
