@@ -1,6 +1,9 @@
-"""Real models of every format draw in the dashboard."""
+"""Real models of every format keep the dashboard's rules, and draw in it.
 
-import warnings
+A page takes seconds to load, so one model in five is drawn. Set DRAW_ALL=1 to draw them all.
+"""
+
+import os
 
 import pytest
 
@@ -11,39 +14,24 @@ from tests.support.needs import SHARED, shared, shared_module
 NOT_MODELS = ("*.truth.json", "manifest.json", "*.md", "LICENSE*")
 REFUSED = ("refuse_*", "weights_only.h5", "*.tar.gz", "*.scalars")
 MODELS = [
-    f"{path.parent.name}/{path.name}"
+    f"corpus/{path.parent.name}/{path.name}"
     for path in sorted(SHARED.glob("corpus/*/*"))
     if not any(map(path.match, NOT_MODELS + REFUSED))
 ] or ["absent"]
 
-
-def run_of(model):
-    return f"corpus/{model}"
-
-
-@pytest.fixture(scope="module")
-def failures(logs, request):
-    """Export the chosen models at once, so that none waits for TensorBoard to find it."""
-    found = {}
-    for item in request.session.items:
-        if item.module is request.module:
-            run = run_of(item.callspec.params["model"])
-            try:
-                with warnings.catch_warnings(action="ignore", category=exporter.ExportWarning):
-                    exporter.export_to_tensorboard(shared(run), logs / run)
-            except exporter.ExportError as error:
-                found[run] = error
-    return found
+pytestmark = pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_it_draws_with_its_largest_scope_open(model, failures, logs, dashboard):
-    run, checker = run_of(model), shared_module("tools/check_logdir.py")
-    assert failures.get(run) is None
-    graph_def = checker.load_graph(logs / run)
-    assert checker.problems(graph_def) == []
-    dashboard.open(run)
-    scopes = children(graph_def)
+def test_its_log_keeps_the_rules(model, tmp_path):
+    checker = shared_module("tools/check_logdir.py")
+    exporter.export_to_tensorboard(shared(model), tmp_path)
+    assert checker.problems(checker.load_graph(tmp_path)) == []
+
+
+@pytest.mark.parametrize("model", MODELS if os.environ.get("DRAW_ALL") else MODELS[::5])
+def test_it_draws_with_its_largest_scope_open(model, show):
+    dashboard, scopes = show(shared(model)), children(exporter.to_graph_def(shared(model)))
     assert dashboard.shown(".meta") <= scopes.keys()
     if largest := max(filter(None, scopes), key=lambda each: len(scopes[each]), default=None):
         dashboard.expand(largest)
