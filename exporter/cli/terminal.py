@@ -45,6 +45,9 @@ def showing_warnings() -> Iterator[None]:
 @contextmanager
 def working(description: str) -> Iterator[None]:
     """Show a spinner and the time taken, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield
+        return
     with Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
@@ -52,7 +55,6 @@ def working(description: str) -> Iterator[None]:
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
     ) as progress:
         progress.add_task(printable(description))
         yield
