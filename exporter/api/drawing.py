@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from exporter.api.reading import as_graph
-from exporter.api.summarising import checked_dims
+from exporter.api.summarising import check_depth, checked_dims
 from exporter.errors import UsageError
 from exporter.ir.text import printable
 from exporter.reporting import reporting
@@ -71,8 +71,7 @@ def draw(
     sizes = checked_dims(dims)
     if sizes and not cost:
         raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
-    if depth is not None and (type(depth) is not int or depth < 0):
-        raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
+    check_depth(depth)
     graph_overrides = _attrs(graph_attrs, "graph_attrs")
     look = Look(
         one_of(DIRECTIONS, graph_overrides.pop("rankdir", direction), "direction"),

@@ -48,8 +48,7 @@ def summary(
     from exporter.writers.summary.report import omissions
     from exporter.writers.summary.result import Summary
 
-    if depth is not None and (type(depth) is not int or depth < 0):
-        raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
+    check_depth(depth)
     sizes = checked_dims(dims)
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, options, warn)
@@ -58,6 +57,12 @@ def summary(
         if left_out := omissions(costs, ("parameters", "macs")):
             warn(ExportWarning("\n".join(left_out)))
     return Summary(costs, depth)
+
+
+def check_depth(depth: Any) -> None:
+    """Refuse a `depth` argument that is neither a number of levels nor `None`."""
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
 
 
 def checked_dims(dims: Any) -> dict[str, int]:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import google_crc32c
 from google.protobuf import text_format
 from tensorboard.compat.proto.event_pb2 import Event
 
 import exporter
+from exporter.checksums import masked_crc
 from exporter.ir.serialization import serialize
 from exporter.readers.support.schemas import message_class
 from exporter.writers.tensorboard.stored import stored_event
@@ -77,8 +77,7 @@ def as_zip(members, compression=zipfile.ZIP_STORED):
 
 def as_records(events):
     def checked(data):
-        crc = google_crc32c.value(data)
-        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+        return data + masked_crc([data])
 
     return b"".join(
         checked(struct.pack("<Q", len(data))) + checked(data) for data in map(binary, events)

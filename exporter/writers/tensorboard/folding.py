@@ -18,18 +18,18 @@ def fold_to_fit(graph: Graph, names: dict[Node, str], warn: Warn) -> tuple[Graph
     """Return a flat graph and its names: as they are if they fit, else with deep scopes closed."""
     if _fits(graph):
         return graph, names
-    depth = max(name.count("/") for name in names.values())
+    depth = max(1, max(name.count("/") for name in names.values()))
     while True:
-        paths = {node: "/".join(name.split("/")[: max(depth, 1)]) for node, name in names.items()}
-        if depth <= 1 or len(set(paths.values())) <= MOST_NODES:
+        paths = {node: "/".join(name.split("/")[:depth]) for node, name in names.items()}
+        if depth == 1 or len(set(paths.values())) <= MOST_NODES:
             folded, folded_names = _fold(graph, paths)
-            if depth <= 1 or _fits(folded):
+            if depth == 1 or _fits(folded):
                 break
         depth -= 1
     warn(
         FoldedGraphWarning(
             f"{len(graph.nodes):,} nodes are more than TensorBoard can draw, so scopes are shown "
-            f"to depth {max(depth, 1)} only. To see inside one, export it alone: "
+            f"to depth {depth} only. To see inside one, export it alone: "
             "subgraph(model, scope=NAME), or --scope NAME."
         )
     )
