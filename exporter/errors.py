@@ -23,6 +23,13 @@ class DamagedModelError(ExportError):
     """The format is known, but the content breaks its rules."""
 
 
+class MalformedError(DamagedModelError):
+    """What a parser raises. The message is a clause, such as `layer 'a' has no type`.
+
+    The user gets a `DamagedModelError` that adds the file's name and the remedy.
+    """
+
+
 class MissingInputsError(ExportError):
     """The model must be called to be seen, and there is nothing to call it with."""
 

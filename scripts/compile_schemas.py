@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from exporter.readers.support.schemas import SCHEMA_FILE
+from exporter.readers.toolkit.schemas import SCHEMA_FILE
 
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"

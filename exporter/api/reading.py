@@ -8,7 +8,7 @@ from typing import Any
 from exporter.errors import UsageError
 from exporter.ir import Graph
 from exporter.readers.registry import read_model
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.reader import Request
 from exporter.reporting import Warn, reporting
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from exporter.callbacks.graph_log import GraphLog
 from exporter.callbacks.next_call import NextCall
-from exporter.readers.support.objects import is_instance
+from exporter.readers.toolkit.objects import is_instance
 
 _PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
 _INSTALLED = [module for top, module in _PACKAGES.items() if importlib.util.find_spec(top)]

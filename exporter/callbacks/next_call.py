@@ -9,7 +9,7 @@ from typing import Any
 from exporter.callbacks.graph_log import GraphLog, is_first_process
 from exporter.errors import ExportError, UsageError
 from exporter.ir import Graph
-from exporter.readers.support.objects import is_instance
+from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import Warn
 
 

@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from exporter.errors import ExportError, ModelNotFoundError, ModelRunError
-from exporter.readers.support.calls import required_arguments
+from exporter.readers.toolkit.calls import required_arguments
 
 _REFERENCE = re.compile(r"(.+\.py|\w+(?:\.\w+)*):([^\W\d]\w*(?:\.\w+)*)")
 

@@ -16,7 +16,7 @@ from exporter.cli.code import code_reference, loaded
 from exporter.cli.terminal import working
 from exporter.errors import UsageError
 from exporter.ir import Graph
-from exporter.readers.support.calls import InputSpec
+from exporter.readers.toolkit.calls import InputSpec
 
 MODEL_HELP = "A model's file, directory or URL, or Python code as package.module:callable."
 _PANEL = "Reading the model"

@@ -2,7 +2,7 @@
 
 from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
 from exporter.ir.builder import GraphBuilder
-from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Value
+from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Scope, Value
 from exporter.ir.tensors import Dim, Shape, Tensor
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
@@ -23,6 +23,7 @@ __all__ = [
     "Measurement",
     "Node",
     "NodeKind",
+    "Scope",
     "Shape",
     "ShapeAttr",
     "Tensor",

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from exporter import limits
 from exporter.ir.attrs import Attr
-from exporter.ir.graph import Graph, Node, Value
+from exporter.ir.graph import Graph, Node, Scope, Value
 from exporter.ir.tensors import Shape, Tensor
 from exporter.ir.vocabulary import Category, NodeKind
-
-Scope = tuple[str, ...]
 
 
 class GraphBuilder:

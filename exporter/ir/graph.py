@@ -14,6 +14,9 @@ from exporter.ir.tensors import Shape, format_shape
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 from exporter.ir.work import Work
 
+Scope = tuple[str, ...]
+"""The names of the scopes that hold a node, outermost first."""
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Value:
@@ -41,7 +44,7 @@ class Node:
     """The framework's own op type."""
     name: str
     """The name within the scope; empty when the source has none."""
-    scope: tuple[str, ...] = ()
+    scope: Scope = ()
     kind: NodeKind = NodeKind.OP
     category: Category = Category.OTHER
     inputs: list[Value | None] = field(default_factory=list)

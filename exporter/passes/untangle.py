@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from exporter.ir import Category, Node, NodeKind
+from exporter.ir import Category, Node, NodeKind, Scope
 from exporter.passes.boxes.tree import Box, flow_order
-
-Scope = tuple[str, ...]
 
 
 def in_flow_order(nodes: Sequence[Node]) -> list[Node]:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 
 from exporter.errors import ExportError, UnsupportedModelError
-from exporter.readers.support.archives import is_zip, member_names
-from exporter.readers.support.calls import missing_inputs
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.archives import is_zip, member_names
+from exporter.readers.toolkit.calls import missing_inputs
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
 
 _BUILD_IT = (
     "Build the model in Python and pass it with an example input: "

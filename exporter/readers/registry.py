@@ -10,13 +10,22 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
 
+from google.protobuf.message import DecodeError
+
 from exporter import readers
-from exporter.errors import ExportWarning, ModelRunError, UnsupportedModelError, UsageError
+from exporter.errors import (
+    ExportWarning,
+    MalformedError,
+    ModelRunError,
+    UnsupportedModelError,
+    UsageError,
+)
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
 from exporter.readers.refusals import refuse_file, refuse_object
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import FileReader, ObjectReader, Request
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.nesting import limited_nesting
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
 
 ENTRY_POINT_GROUP = "exporter.readers"
 
@@ -81,7 +90,12 @@ def _read_file(
     location: str | os.PathLike[str], request: Request, available: list[FileReader], forced: bool
 ) -> Graph:
     with ModelFile(location) as file, many_objects():
-        graph = _run(_file_reader(file, available, forced), file, request)
+        reader = _file_reader(file, available, forced)
+        try:
+            with limited_nesting():
+                graph = _run(reader, file, request)
+        except (MalformedError, DecodeError) as error:
+            raise file.damaged(reader.description or f"a {reader.format} model", error) from error
     if (request.inputs is not None or request.kwargs) and not request.options.get("profile"):
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))

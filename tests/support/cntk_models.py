@@ -2,7 +2,7 @@
 
 from exporter.readers.cntk.model import Axis
 from exporter.readers.cntk.ops import OPS
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit.schemas import message_class
 
 Dictionary = message_class("exporter.readers.cntk", "tbexport.cntk.Dictionary")
 

@@ -4,7 +4,7 @@ import struct
 
 from google.protobuf import text_format
 
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit.schemas import message_class
 
 Model = message_class("exporter.readers.ge", "tbexport.ge.Model")
 

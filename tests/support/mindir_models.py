@@ -2,7 +2,7 @@
 
 import re
 
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit.schemas import message_class
 
 Model = message_class("exporter.readers.mindir", "tbexport.mindir.Model")
 

@@ -2,7 +2,7 @@
 
 import json
 
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit.schemas import message_class
 
 Program = message_class("exporter.readers.paddle", "tbexport.paddle.Program")
 

@@ -16,7 +16,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 import exporter
 from exporter.checksums import masked_crc
 from exporter.ir.serialization import serialize
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit.schemas import message_class
 from exporter.writers.tensorboard.stored import stored_event
 from tests.support import cntk_models as cntk
 from tests.support import ge_models as ge

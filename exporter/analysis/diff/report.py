@@ -8,12 +8,11 @@ from itertools import islice
 from typing import Any
 
 from exporter.analysis.diff.edits import Edit
-from exporter.ir import Graph, Mark, Node
+from exporter.ir import Graph, Mark, Node, Scope
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
 
 Edits = Mapping[Mark, Sequence[Edit]]
-Scope = tuple[str, ...]
 
 _SIGNS = {Mark.ADDED: "+", Mark.REMOVED: "-", Mark.CHANGED: "~"}
 _CAVEAT = "The values of weights are not compared."

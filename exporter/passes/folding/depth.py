@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.ir import Graph, Node, NodeKind, Scope, Value
 from exporter.ir.copying import copy_node
 from exporter.passes.inline import inline
-from exporter.passes.untangle import Scope, untangled_scopes
+from exporter.passes.untangle import untangled_scopes
 
 
 def fold_to_depth(graph: Graph, depth: int) -> Graph:

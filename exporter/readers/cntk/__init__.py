@@ -1,6 +1,6 @@
 """CNTK v2 model files, read without CNTK."""
 
-from exporter.readers.support.reader import FileReader, lazy
+from exporter.readers.toolkit.reader import FileReader, lazy
 
 _add_work = lazy(f"{__name__}.work:add_work")
 

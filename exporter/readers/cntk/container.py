@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from exporter.errors import UnsupportedModelError
-from exporter.readers.support import wire
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit import wire
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.schemas import message_class
 
 _V1_MAGIC = "BCN\0".encode("utf-16-le")
 _LARGE_MAGIC = b"ktnc"

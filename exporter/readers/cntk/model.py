@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
+from exporter.errors import MalformedError
 from exporter.ir import Tensor
 from exporter.ir.tensors import Scalar, element_count, is_small, shape_of
 from exporter.readers.cntk.ops import op_name
@@ -18,10 +19,6 @@ _DTYPES = {0: None, 1: "float32", 2: "float64", 4: "float16", 5: "int8", 6: "int
 _UNKNOWN_RANK = [-2]
 _UNKNOWN_AXES = "UnknownAxes"
 LARGEST_RANK = 64
-
-
-class BrokenModel(ValueError):
-    """The dictionary breaks the format's rules."""
 
 
 class Kind(IntEnum):
@@ -107,7 +104,7 @@ def dtype_name(code: int) -> str | None:
 
 
 def decode(top: Any) -> Model:
-    """Return the model in a dictionary. Raises `BrokenModel`."""
+    """Return the model in a dictionary. Raises `MalformedError`."""
     entries = _entries(top)
     variables = map(_variable, _items(entries, "inputs", dict))
     functions = map(_function, _items(entries, "primitive_functions", dict))
@@ -122,10 +119,10 @@ def decode(top: Any) -> Model:
 def _variable(entries: dict[str, Any]) -> Variable:
     uid, kind = _get(entries, "uid", str), _get(entries, "kind", int)
     if kind not in tuple(Kind):
-        raise BrokenModel(f"the variable {uid!r} is of no known kind")
+        raise MalformedError(f"the variable {uid!r} is of no known kind")
     stored = list(_get(entries, "shape", StoredShape).dims)
     if len(stored) > LARGEST_RANK:
-        raise BrokenModel(f"the variable {uid!r} has {len(stored):,} axes")
+        raise MalformedError(f"the variable {uid!r} has {len(stored):,} axes")
     dims = None if stored == _UNKNOWN_RANK else tuple(d if d >= 0 else None for d in stored)
     dynamic = tuple(axis.name for axis in _items(entries, "dynamic_axis", Axis))
     dtype = dtype_name(_get(entries, "data_type", int))
@@ -153,7 +150,7 @@ def _function(entries: dict[str, Any]) -> Function:
     inner = _items(entries, "block_function_composite_arguments_map_keys", str)
     outer = _items(entries, "block_function_composite_arguments_map_values", str)
     if len(inner) != len(outer):
-        raise BrokenModel(f"the block {uid!r} does not bind each of its arguments")
+        raise MalformedError(f"the block {uid!r} does not bind each of its arguments")
     op = _get(entries, "block_function_op_name", str)
     root = _get(_get(entries, "block_function_composite", dict), "root", str)
     return Function(uid, name, op, inputs, settings, root, tuple(zip(inner, outer, strict=True)))
@@ -162,14 +159,14 @@ def _function(entries: dict[str, Any]) -> Function:
 def _get(entries: dict[str, Any], key: str, expected: type, default: Any = None) -> Any:
     value = entries.get(key, default)
     if not isinstance(value, expected):
-        raise BrokenModel(f"the entry {key!r} is missing or of the wrong type")
+        raise MalformedError(f"the entry {key!r} is missing or of the wrong type")
     return value
 
 
 def _items(entries: dict[str, Any], key: str, expected: type) -> tuple[Any, ...]:
     items = _get(entries, key, list)
     if not all(isinstance(item, expected) for item in items):
-        raise BrokenModel(f"the entry {key!r} holds an item of the wrong type")
+        raise MalformedError(f"the entry {key!r} holds an item of the wrong type")
     return tuple(items)
 
 

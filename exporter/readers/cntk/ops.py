@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from exporter.ir import Category
-from exporter.readers.support.categories import categorise
+from exporter.readers.toolkit.categories import categorise
 
 # An op's id is its position here. Ten to a paragraph.
 _NAMES = """

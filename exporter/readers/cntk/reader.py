@@ -6,18 +6,19 @@ from collections import Counter, defaultdict
 
 from google.protobuf.message import DecodeError
 
-from exporter.ir import Graph, GraphBuilder, Node, Shape, Tensor, Value
+from exporter.errors import MalformedError
+from exporter.ir import Graph, GraphBuilder, Node, Scope, Shape, Tensor, Value
 from exporter.ir.tensors import element_count
 from exporter.readers.cntk.container import dictionary
 from exporter.readers.cntk.inference import BATCH_AXIS, infer_types
-from exporter.readers.cntk.model import BrokenModel, Function, Kind, Model, Type, Variable, decode
+from exporter.readers.cntk.model import Function, Kind, Model, Type, Variable, decode
 from exporter.readers.cntk.ops import OPERAND_NAMES, category
 from exporter.readers.cntk.settings import attributes
 from exporter.readers.cntk.wiring import Port, Source, Wiring, output_count
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope, common_scope
-from exporter.readers.support.unknowns import warn_of_unknown_shapes
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.scopes import common_scope
+from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 _SYMBOLS = {BATCH_AXIS: "batch", "defaultDynamicAxis": "sequence"}
 
@@ -26,7 +27,7 @@ def read(file: ModelFile, request: Request) -> Graph:
     """Return the graph of a model file."""
     try:
         graph = _Translator(decode(dictionary(file))).builder.graph
-    except (DecodeError, BrokenModel) as error:
+    except (DecodeError, MalformedError) as error:
         raise file.damaged("a CNTK model", error) from error
     warn_of_unknown_shapes(
         [node for node in graph.nodes if any(value.shape is None for value in node.outputs)],

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from exporter import limits
-from exporter.readers.cntk.model import BrokenModel, Function, Model, Variable
+from exporter.errors import MalformedError
+from exporter.readers.cntk.model import Function, Model, Variable
 
 _OUTPUT = re.compile(r"(.*)_Output_([0-9]{1,3})", re.DOTALL)
 
@@ -23,7 +24,7 @@ Source: TypeAlias = Port | Variable
 
 
 class Wiring:
-    """The connections of one model. Raises `BrokenModel` where they lead nowhere."""
+    """The connections of one model. Raises `MalformedError` where they lead nowhere."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -44,7 +45,7 @@ class Wiring:
         chain: dict[str, None] = {}
         while uid not in self._sources:
             if uid in chain:
-                raise BrokenModel(f"{uid!r} is defined by itself alone")
+                raise MalformedError(f"{uid!r} is defined by itself alone")
             chain[uid] = None
             step = self._step(uid)
             if isinstance(step, str):
@@ -71,11 +72,11 @@ class Wiring:
             return self._arguments[uid]
         if (port := self._port(uid)) is None:
             if uid not in self._model.variables:
-                raise BrokenModel(f"nothing defines {uid!r}")
+                raise MalformedError(f"nothing defines {uid!r}")
             return self._model.variables[uid]
         function, number = port
         if function not in self.blocks:
-            raise BrokenModel(f"{uid!r} is passed to a block that does not read it")
+            raise MalformedError(f"{uid!r} is passed to a block that does not read it")
         if function.root is not None:
             return _result(self._function(function.root), number)
         return _result(function, number) if function.op == "Combine" else port
@@ -87,7 +88,7 @@ class Wiring:
 
     def _function(self, uid: str) -> Function:
         if uid not in self._model.functions:
-            raise BrokenModel(f"the function {uid!r} is missing")
+            raise MalformedError(f"the function {uid!r} is missing")
         return self._model.functions[uid]
 
     def _walk(self) -> None:
@@ -108,7 +109,7 @@ class Wiring:
                 self.blocks[function] = blocks
                 for inner, outer in function.arguments:
                     if self._arguments.setdefault(inner, outer) != outer:
-                        raise BrokenModel(f"the placeholder {inner!r} stands for two values")
+                        raise MalformedError(f"the placeholder {inner!r} stands for two values")
 
     def _needs(self, function: Function, blocks: tuple[Function, ...]) -> Iterator[_Need]:
         for uid in function.inputs:
@@ -137,5 +138,5 @@ def _result(function: Function, number: int) -> str:
     if function.root is not None or function.op != "Combine":
         return f"{function.uid}_Output_{number}"
     if number >= len(function.inputs):
-        raise BrokenModel(f"{function.uid!r} has no output {number}")
+        raise MalformedError(f"{function.uid!r} has no output {number}")
     return function.inputs[number]

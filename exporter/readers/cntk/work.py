@@ -7,8 +7,8 @@ from typing import Any
 from exporter.ir import Node
 from exporter.ir.work import Formula
 from exporter.readers.cntk.ops import OPS
-from exporter.readers.support.work.kinds import FREE, dense, recurrent, whole
-from exporter.readers.support.work.rules import Rules
+from exporter.readers.toolkit.work.kinds import FREE, dense, recurrent, whole
+from exporter.readers.toolkit.work.rules import Rules
 
 _GATES = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import FileReader, lazy
-from exporter.readers.support.wire import BYTES, VARINT, Field, leading_fields
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import FileReader, lazy
+from exporter.readers.toolkit.wire import BYTES, VARINT, Field, leading_fields
 
 _MODEL_FIELDS = {(1, BYTES), (2, VARINT), (3, BYTES), (7, BYTES), (11, BYTES)}
 _GRAPH_FIELDS = {(number, BYTES) for number in (1, 4, 5, 6, 11)}

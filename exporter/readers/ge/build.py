@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from exporter import limits
-from exporter.errors import IncompleteGraphWarning
+from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.readers.ge.arrange import arrange, drop_common_scope
 from exporter.readers.ge.shapes import settle_shapes
-from exporter.readers.ge.stored import PARENT_INDEX, MalformedError, StoredGraph, StoredOp
+from exporter.readers.ge.stored import PARENT_INDEX, StoredGraph, StoredOp
 from exporter.readers.ge.wiring import Wiring
-from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some
 
 _BRANCHES = (BodyKind.TRUE, BodyKind.FALSE)
 _LOOP = (BodyKind.CONDITION, BodyKind.BODY)

@@ -8,17 +8,17 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from exporter.errors import MalformedError
 from exporter.ir import Graph
 from exporter.readers.ge import model_def, onnx_dump
 from exporter.readers.ge.build import build
 from exporter.readers.ge.om import model_partition
-from exporter.readers.ge.stored import MalformedError
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.long_literals import text_without_long_literals
-from exporter.readers.support.reader import Request
-from exporter.readers.support.schemas import message_class
-from exporter.readers.support.text_messages import parse_text_message
-from exporter.readers.support.wire import parse_without_weights
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.long_literals import text_without_long_literals
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.schemas import message_class
+from exporter.readers.toolkit.text_messages import parse_text_message
+from exporter.readers.toolkit.wire import parse_without_weights
 
 _DTYPE_LINE = re.compile(r"^([ \t]*)dtype: *(DT_\w+)", re.MULTILINE)
 _TEXT_ERRORS = (text_format.ParseError, ValueError, MalformedError)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, FunctionAttr
 from exporter.readers.ge import codes
 from exporter.readers.ge.stored import (
     Descriptor,
-    MalformedError,
     StoredGraph,
     StoredOp,
     descriptor,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 
 from exporter.errors import UnsupportedModelError
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.wire import Buffer
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.wire import Buffer
 
 _HEADER_BYTES = 256
 _ENCRYPTED_AT = 80

@@ -7,7 +7,7 @@ import re
 from exporter.ir import Attr, Category, DTypeAttr, NodeKind, ShapeAttr
 from exporter.readers.ge.codes import attr_dtype, format_name
 from exporter.readers.ge.stored import StoredOp, integers, strings
-from exporter.readers.support.categories import categorise
+from exporter.readers.toolkit.categories import categorise
 
 KINDS = {
     **dict.fromkeys(("Data", "RefData", "AippData"), NodeKind.INPUT),

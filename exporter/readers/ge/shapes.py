@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from exporter.ir import Category, Graph, Node, NodeKind
-from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import warn_of_unknown_shapes
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 _KEEPS_AXES = (
     Category.CONVOLUTION,

@@ -8,16 +8,12 @@ from dataclasses import dataclass, field
 from exporter.ir import Attr, Shape, Tensor
 from exporter.ir.tensors import shape_of
 from exporter.readers.ge.codes import format_name
-from exporter.readers.support.literals import packed_tensor
+from exporter.readers.toolkit.literals import packed_tensor
 
 PARENT_INDEX = "_parent_node_index"
 """In a subgraph, the attribute that gives the holder's port for an input or a result."""
 
 _UNKNOWN_RANK = (-2,)
-
-
-class MalformedError(Exception):
-    """The file parses, but is not a graph. Whoever opened the file names it to the user."""
 
 
 @dataclass(frozen=True, slots=True)

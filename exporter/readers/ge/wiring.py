@@ -6,13 +6,13 @@ import re
 from collections import Counter
 
 from exporter import limits
-from exporter.errors import IncompleteGraphWarning
-from exporter.ir import GraphBuilder, Node, NodeKind, Tensor, Value
+from exporter.errors import IncompleteGraphWarning, MalformedError
+from exporter.ir import GraphBuilder, Node, NodeKind, Scope, Tensor, Value
 from exporter.readers.ge.ops import KINDS, category, fused_names, port_names, settings
-from exporter.readers.ge.stored import MalformedError, StoredGraph, StoredOp
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope, split_path
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.ge.stored import StoredGraph, StoredOp
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.scopes import split_path
+from exporter.readers.toolkit.unknowns import name_some
 
 _REFERENCE = re.compile(r"(?P<op>.*):(?P<port>-1|\d{1,9})", re.DOTALL)
 _MOST_FUSED = 32

@@ -10,8 +10,8 @@ from functools import partial
 from exporter.ir import Graph, Node, NodeKind, ShapeAttr, Value, Work
 from exporter.ir.tensors import element_count
 from exporter.ir.work import Formula
-from exporter.readers.support.work.kinds import convolution, recurrent
-from exporter.readers.support.work.rules import Rules, table, uncounted
+from exporter.readers.toolkit.work.kinds import convolution, recurrent
+from exporter.readers.toolkit.work.rules import Rules, table, uncounted
 
 _TENSOR = re.compile(r"(in|out)(\d+)(?:\[(-?\d*)(:?)(-?\d*)\])?")
 _PLAIN_FORMATS = ("NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN")

@@ -1,7 +1,7 @@
 """JAX: functions, jaxprs, and the modules of Flax (Linen and NNX) and Equinox."""
 
 from exporter.readers.jax.recognition import recognises
-from exporter.readers.support.reader import ObjectReader, lazy
+from exporter.readers.toolkit.reader import ObjectReader, lazy
 
 _add_work = lazy(f"{__name__}.work:add_work")
 

@@ -10,7 +10,7 @@ from typing import Any
 from jax.extend.core import Literal
 
 from exporter import limits
-from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.readers.jax.bodies import Nested, called_name, is_small_call, nested, opened
 from exporter.readers.jax.idle import without_idle_work
 from exporter.readers.jax.leaves import Leaf
@@ -18,7 +18,7 @@ from exporter.readers.jax.modules import Modules
 from exporter.readers.jax.places import Place, Places, shared_owner
 from exporter.readers.jax.primitives import category_of, constant, provenance, settings, type_of
 from exporter.readers.jax.references import with_writes, written
-from exporter.readers.support.scopes import Scope, scope_ops_by_weights
+from exporter.readers.toolkit.scopes import scope_ops_by_weights
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,9 @@ import jax
 import numpy as np
 
 from exporter.errors import UsageError
-from exporter.ir import NodeKind
-from exporter.readers.support.calls import InputSpec
-from exporter.readers.support.objects import is_instance
-from exporter.readers.support.scopes import Scope
+from exporter.ir import NodeKind, Scope
+from exporter.readers.toolkit.calls import InputSpec
+from exporter.readers.toolkit.objects import is_instance
 
 _WEIGHT_NAMES = re.compile(r"(\w+_)?(params?|parameters|variables)|weights|theta")
 _SHORT_NAMES = ("p", "w", "ws", "v")

@@ -11,9 +11,9 @@ from typing import Any
 
 import jax
 
+from exporter.ir import Scope
 from exporter.readers.jax.leaves import Root, is_array, is_equinox, is_nnx, segments
-from exporter.readers.support.patching import intercept
-from exporter.readers.support.scopes import Scope
+from exporter.readers.toolkit.patching import intercept
 
 _MARK = "module call "
 

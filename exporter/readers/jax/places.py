@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from exporter.ir import Scope
 from exporter.readers.jax.modules import Call, Modules
-from exporter.readers.support.scopes import Scope, common_scope
+from exporter.readers.toolkit.scopes import common_scope
 
 _BACKWARD = "gradients"
 

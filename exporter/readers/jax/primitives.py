@@ -13,7 +13,7 @@ import numpy as np
 
 from exporter.ir import Attr, Category, DTypeAttr, Shape, Tensor
 from exporter.ir.tensors import is_small
-from exporter.readers.support.categories import categorise
+from exporter.readers.toolkit.categories import categorise
 
 _NAMES = {
     Category.CONVOLUTION: "conv_general_dilated",

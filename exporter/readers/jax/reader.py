@@ -15,8 +15,8 @@ from exporter.readers.jax.leaves import Leaf, abstract, is_array, label_of
 from exporter.readers.jax.modules import Modules
 from exporter.readers.jax.recognition import is_jaxpr
 from exporter.readers.jax.targets import Target, find_target
-from exporter.readers.support.calls import missing_inputs
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.calls import missing_inputs
+from exporter.readers.toolkit.reader import Request
 
 _TRACES = itertools.count()
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from exporter.readers.support.calls import InputSpec
-from exporter.readers.support.objects import example_leaves, is_instance
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.calls import InputSpec
+from exporter.readers.toolkit.objects import example_leaves, is_instance
+from exporter.readers.toolkit.reader import Request
 
 _PACKAGES = ("jax", "jaxlib", "flax", "equinox")
 _OTHER_FRAMEWORKS = ("torch", "tensorflow", "paddle")

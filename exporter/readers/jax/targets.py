@@ -18,14 +18,14 @@ from exporter.readers.jax.leaves import (
     is_variables,
 )
 from exporter.readers.jax.recognition import referents
-from exporter.readers.support.calls import (
+from exporter.readers.toolkit.calls import (
     argument_names,
     call_arguments,
     missing_inputs,
     required_arguments,
 )
-from exporter.readers.support.objects import is_instance
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.reader import Request
 
 _APPLY_OPTIONS = ("rngs", "mutable", "capture_intermediates")
 

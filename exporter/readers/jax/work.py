@@ -6,9 +6,9 @@ from typing import Any
 
 from exporter.ir import Node
 from exporter.ir.work import Formula
-from exporter.readers.support.work.kinds import FREE, contraction, convolution, rank
-from exporter.readers.support.work.rules import Rules
-from exporter.readers.support.work.trips import counted_trips, sliced_trips
+from exporter.readers.toolkit.work.kinds import FREE, contraction, convolution, rank
+from exporter.readers.toolkit.work.rules import Rules
+from exporter.readers.toolkit.work.trips import counted_trips, sliced_trips
 
 _OPAQUE = ("pallas_call", "ffi_call", "pure_callback", "io_callback", "custom_partitioning")
 

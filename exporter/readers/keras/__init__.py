@@ -1,8 +1,8 @@
 """Keras: live Keras 3 models on any backend, and the files of Keras 1, 2 and 3."""
 
 from exporter.readers.keras.files.containers import container_of
-from exporter.readers.support.objects import is_instance
-from exporter.readers.support.reader import FileReader, ObjectReader, lazy
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, lazy
 
 _add_work = lazy(f"{__name__}.work:add_work")
 

@@ -7,10 +7,9 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from exporter.ir import Attr, Category, Graph, GraphBuilder, Node, Value
+from exporter.ir import Attr, Category, Graph, GraphBuilder, Node, Scope, Value
 from exporter.readers.keras.grouping import group_by_prefix
 from exporter.readers.keras.settings import category_of, snake_case
-from exporter.readers.support.scopes import Scope
 
 Operand = tuple[str, Value]
 """The name of the argument, and what is passed."""

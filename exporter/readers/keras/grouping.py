@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
 
-from exporter.ir import Graph, Node, NodeKind
-from exporter.readers.support.scopes import Scope, common_scope
+from exporter.ir import Graph, Node, NodeKind, Scope
+from exporter.readers.toolkit.scopes import common_scope
 
 _CROWDED = 30
 """A scope of the model's own with no more children than this is left alone."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from exporter.ir import Attr, Category
 from exporter.ir.tensors import PREVIEW_ELEMENTS
-from exporter.readers.support.categories import categorise
+from exporter.readers.toolkit.categories import categorise
 
 _CLASSES = {
     Category.MATMUL: "TimeDistributedDense",

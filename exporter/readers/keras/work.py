@@ -8,8 +8,8 @@ from typing import Any
 from exporter.ir import Category, Node, NodeKind
 from exporter.ir.work import MULTIPLYING, Formula
 from exporter.readers.keras.settings import category_of
-from exporter.readers.support.work.einsum import einsum
-from exporter.readers.support.work.kinds import (
+from exporter.readers.toolkit.work.einsum import einsum
+from exporter.readers.toolkit.work.kinds import (
     FREE,
     attention,
     contraction,
@@ -19,7 +19,7 @@ from exporter.readers.support.work.kinds import (
     recurrent,
     whole,
 )
-from exporter.readers.support.work.rules import Rules, is_unfamiliar, table
+from exporter.readers.toolkit.work.rules import Rules, is_unfamiliar, table
 
 _KERNEL = re.compile(r"(.*\.)?(\w*kernel|[WU](_[a-z])?)")
 _DECORATION = re.compile(r"^attention_(?=output)|_dense(?=\.)")

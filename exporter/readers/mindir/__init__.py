@@ -1,6 +1,6 @@
 """MindSpore's MindIR files, read without MindSpore."""
 
-from exporter.readers.support.reader import FileReader, lazy
+from exporter.readers.toolkit.reader import FileReader, lazy
 
 _add_work = lazy(f"{__name__}.work:add_work")
 

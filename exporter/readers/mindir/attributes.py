@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from exporter.ir import Attr, DTypeAttr, Shape, Tensor
 from exporter.ir.tensors import is_small, shape_of
-from exporter.readers.support.literals import packed_tensor
+from exporter.readers.toolkit.literals import packed_tensor
 
 Type: TypeAlias = "Tensor | tuple[Type, ...]"
 """A tensor without values, or a tuple of types."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
-from exporter.ir import Attr, FunctionAttr, GraphBuilder, Node, NodeKind, Tensor, Value
+from exporter.errors import MalformedError
+from exporter.ir import Attr, FunctionAttr, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
 from exporter.readers.mindir import ops
 from exporter.readers.mindir.attributes import UNKNOWN, Type, as_tensor
-from exporter.readers.mindir.program import BrokenModel, Function, Step
+from exporter.readers.mindir.program import Function, Step
 from exporter.readers.mindir.terms import Literal, Monad, Ordered, Term, leaves, pack, values_in
-from exporter.readers.support.scopes import Scope, common_scope
+from exporter.readers.toolkit.scopes import common_scope
 
 
 class Canvas:
@@ -41,7 +42,7 @@ class Canvas:
         producers = set(node.producers())
         node.control_inputs = tuple(each for each in after if each not in producers)
         if any(self.homes[each] not in self._visible for each in node.producers()):
-            raise BrokenModel(f"{node.path!r} reads a value of a branch that has ended")
+            raise MalformedError(f"{node.path!r} reads a value of a branch that has ended")
         self.homes[node] = self
         return node
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from exporter.errors import UnsupportedModelError
-from exporter.readers.support import wire
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.schemas import message_class
+from exporter.readers.toolkit import wire
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.schemas import message_class
 
 _PRODUCER = b"MindSpore"
 _CIPHER_MAGICS = {number.to_bytes(4, "little") for number in (0x7F3A5ED8, 0x7F3A5ED9, 0x7F3A5EDA)}

@@ -10,16 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from exporter import limits
-from exporter.ir import Body, BodyKind, Category, Node, NodeKind, Value
+from exporter.errors import MalformedError
+from exporter.ir import Body, BodyKind, Category, Node, NodeKind, Scope, Value
 from exporter.readers.mindir import terms
 from exporter.readers.mindir.canvas import Canvas, add_outputs
 from exporter.readers.mindir.exits import Exit, Exits, join, leave_bodies
 from exporter.readers.mindir.jumps import Jumps, Routine
 from exporter.readers.mindir.loops import Loop
-from exporter.readers.mindir.program import CALL, BrokenModel, Function, Program, Step
+from exporter.readers.mindir.program import CALL, Function, Program, Step
 from exporter.readers.mindir.scopes import cells
 from exporter.readers.mindir.terms import Literal, Monad, Ordered, Pack, Term, items_of, pack
-from exporter.readers.support.scopes import Scope, common_scope
+from exporter.readers.toolkit.scopes import common_scope
 
 _SHARED_CELL_MARK = "CR_"
 """Starts the name of a weight that is passed to a `lazy_inline` cell."""
@@ -71,7 +72,7 @@ class Interpreter:
         place = _Place(canvas, self._jumps.routine([main]))
         result = self._settle({main: Exit(pack(arguments))}, place).get(None)
         if result is None:
-            raise BrokenModel("its graph never returns")
+            raise MalformedError("its graph never returns")
         return result.term
 
     def _call(self, step: Step, operands: list[Term], place: _Place) -> Term:
@@ -82,7 +83,7 @@ class Interpreter:
             inner = _Place(place.canvas, routine, place.calls + 1, None, place.renamed)
             exits = self._settle(self._jump(callee, arguments, inner), inner)
             if exits.keys() != {None}:
-                raise BrokenModel(f"the call {step.name!r} never returns")
+                raise MalformedError(f"the call {step.name!r} never returns")
             return exits[None].term
         plain = isinstance(callee, Function)
         node = place.canvas.node("Call", place.scope(step.domain), arguments if plain else operands)
@@ -104,9 +105,9 @@ class Interpreter:
                     continue
                 arguments = exits.pop(target).term
                 if not isinstance(arguments, Pack) or len(arguments.items) != len(target.formals):
-                    raise BrokenModel(f"{target.name!r} is called with the wrong arguments")
+                    raise MalformedError(f"{target.name!r} is called with the wrong arguments")
                 if target in opened:
-                    raise BrokenModel(f"the loop through {target.name!r} has several entries")
+                    raise MalformedError(f"the loop through {target.name!r} has several entries")
                 opened.add(target)
                 open_it = self._loop if target in place.routine.loops else self._open
                 more = open_it(target, arguments, place)
@@ -142,7 +143,7 @@ class Interpreter:
             {each: Exit(pack([*bound, *arguments]))} for each, bound in closures
         ]
         if not options:
-            raise BrokenModel("a branch leads to no function")
+            raise MalformedError("a branch leads to no function")
         if not isinstance(callee, Pack) or callee.op == "Partial":
             return options[0]
         condition = callee.items[0]
@@ -182,7 +183,7 @@ class Interpreter:
 
     def _term(self, name: str) -> Term:
         if name not in self._names:
-            raise BrokenModel(f"nothing defines {name!r}")
+            raise MalformedError(f"nothing defines {name!r}")
         return self._names[name]
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from exporter.ir import Binding, Body, BodyKind, Category, Node, NodeKind, Tensor, Value
+from exporter.errors import MalformedError
+from exporter.ir import Binding, Body, BodyKind, Category, Node, NodeKind, Scope, Tensor, Value
 from exporter.readers.mindir.attributes import UNKNOWN, Type
 from exporter.readers.mindir.canvas import Canvas
-from exporter.readers.mindir.program import BrokenModel, Formal, Function
+from exporter.readers.mindir.program import Formal, Function
 from exporter.readers.mindir.terms import Literal, Monad, Ordered, Pack, Term, items_of, pack
-from exporter.readers.support.scopes import Scope
 
 _LOOP_MARK = "\N{CYRILLIC SMALL LETTER EF}"
 """MindSpore's prefix for the name of a variable that a loop changes."""
@@ -84,7 +84,7 @@ def _pairs(variables: Term, again: Term) -> Iterator[tuple[Value, Term]]:
     """Pair each variable with its next value."""
     if isinstance(variables, Value):
         if not isinstance(again, Value | Ordered | Literal) or again == Literal(None):
-            raise BrokenModel("a loop variable changes its type")
+            raise MalformedError("a loop variable changes its type")
         yield variables, again
     elif inner := items_of(variables):
         items = items_of(again)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from exporter.ir import Category
-from exporter.readers.support.categories import categorise
+from exporter.readers.toolkit.categories import categorise
 
 _BY_CATEGORY = {
     Category.CONVOLUTION: "Conv2DPadding Conv3DPadding Conv2DBackpropInput DepthwiseConv2dNative",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from exporter.errors import MalformedError
 from exporter.ir import Attr, Tensor
 from exporter.readers.mindir import attributes
 from exporter.readers.mindir.attributes import Type
@@ -15,10 +16,6 @@ CALL = "(call)"
 
 _REFERENCE = "REF::"
 _SPELLINGS = {"switch_layer": "SwitchLayer", "make_list": "MakeTuple", "MakeList": "MakeTuple"}
-
-
-class BrokenModel(ValueError):
-    """The message breaks the format's rules."""
 
 
 class Step(NamedTuple):
@@ -64,9 +61,9 @@ class Program:
 
 
 def decode(model: Any) -> Program:
-    """Return the program in a model. Raises `BrokenModel`."""
+    """Return the program in a model. Raises `MalformedError`."""
     if not model.graph.outputs:
-        raise BrokenModel("it has no graph")
+        raise MalformedError("it has no graph")
     primitives = {each.name: (each.op_type, _settings(each)) for each in model.primitives}
     program = Program()
     for graph in (model.graph, *model.functions):
@@ -77,7 +74,7 @@ def decode(model: Any) -> Program:
         steps = []
         for node in graph.nodes:
             if not node.outputs:
-                raise BrokenModel("a node has no name")
+                raise MalformedError("a node has no name")
             if node.op_type == "Constant":
                 _add_constant(program, node)
             else:
@@ -93,7 +90,7 @@ def decode(model: Any) -> Program:
 
 def _add_constant(program: Program, node: Any) -> None:
     if not node.attributes:
-        raise BrokenModel(f"the constant {node.outputs[0]!r} has no value")
+        raise MalformedError(f"the constant {node.outputs[0]!r} has no value")
     if node.attributes[0].type in attributes.MONADS:
         program.monads.append(node.outputs[0])
     else:
@@ -109,7 +106,7 @@ def _step(node: Any, primitives: dict[str, tuple[str, dict[str, Attr]]]) -> Step
     else:
         op, settings, inputs = CALL, {}, (target, *inputs)
     if not op:
-        raise BrokenModel(f"the node {node.outputs[0]!r} has no op type")
+        raise MalformedError(f"the node {node.outputs[0]!r} has no op type")
     shape = next(filter(_is_shape, node.attributes), None)
     result = attributes.UNKNOWN if shape is None else attributes.result_type(shape)
     return Step(node.outputs[0], _SPELLINGS.get(op, op), inputs, settings, result, node.domain)

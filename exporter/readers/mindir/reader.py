@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from google.protobuf.message import DecodeError
 
-from exporter.errors import IncompleteGraphWarning
+from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph, NodeKind, Tensor, Value
 from exporter.readers.mindir.canvas import Canvas, add_outputs
 from exporter.readers.mindir.container import parse
 from exporter.readers.mindir.interpreter import Interpreter
 from exporter.readers.mindir.ops import STATISTICS
-from exporter.readers.mindir.program import BrokenModel, Formal, Program, decode
+from exporter.readers.mindir.program import Formal, Program, decode
 from exporter.readers.mindir.scopes import place_weights, separate_calls
 from exporter.readers.mindir.terms import Term
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some
 
 
 def read(file: ModelFile, request: Request) -> Graph:
     """Return the graph of a MindIR file."""
     try:
         return _draw(decode(parse(file)), request)
-    except (DecodeError, BrokenModel) as error:
+    except (DecodeError, MalformedError) as error:
         raise file.damaged("a MindIR model", error) from error
 
 

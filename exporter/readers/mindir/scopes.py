@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from exporter.ir import Graph, Node, NodeKind
-from exporter.readers.support.scopes import Scope, common_scope, split_path
+from exporter.ir import Graph, Node, NodeKind, Scope
+from exporter.readers.toolkit.scopes import common_scope, split_path
 
 _SEARCH_NODES = 500
 """After this many nodes outside a cell, we take what comes back to it for another call."""

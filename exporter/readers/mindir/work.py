@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from exporter.ir import Node
 from exporter.ir.work import Formula
-from exporter.readers.support.work.einsum import einsum
-from exporter.readers.support.work.kinds import convolution, dense, matmul, recurrent, whole
-from exporter.readers.support.work.rules import Rules, table
+from exporter.readers.toolkit.work.einsum import einsum
+from exporter.readers.toolkit.work.kinds import convolution, dense, matmul, recurrent, whole
+from exporter.readers.toolkit.work.rules import Rules, table
 
 _CONVOLUTION = convolution("in1", 0)
 _TRANSPOSED = convolution("in1", 0, "in0")

@@ -1,7 +1,7 @@
 """ONNX models: binary files, the three text forms, and `ModelProto` objects."""
 
 from exporter.readers.onnx import recognition
-from exporter.readers.support.reader import FileReader, ObjectReader, lazy
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, lazy
 
 _add_work = lazy(f"{__name__}.work:add_work")
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from exporter import limits
+from exporter.errors import MalformedError
 from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.readers.onnx import control, dims, protos
 from exporter.readers.onnx.categories import CATEGORIES
@@ -23,8 +24,8 @@ from exporter.readers.onnx.inference import Op, infer
 from exporter.readers.onnx.inference.library import port_names
 from exporter.readers.onnx.metadata import Origin, origin_of
 from exporter.readers.onnx.ordering import in_order
-from exporter.readers.onnx.protos import MalformedError, domain_of, text
-from exporter.readers.support.categories import categorise
+from exporter.readers.onnx.protos import domain_of, text
+from exporter.readers.toolkit.categories import categorise
 
 UNDEFINED = "Undefined"
 """The op of a node that stands for a value that the model reads but never defines."""

@@ -12,17 +12,16 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from exporter import limits
-from exporter.errors import DamagedModelError
+from exporter.errors import DamagedModelError, MalformedError
 from exporter.ir import Graph
 from exporter.readers.onnx.model import graph_of
 from exporter.readers.onnx.profiling import profile
-from exporter.readers.onnx.protos import MalformedError
 from exporter.readers.onnx.recognition import COMMENT_LINE, encoding_of
-from exporter.readers.support import wire
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.nesting import limited_nesting
-from exporter.readers.support.reader import Request
-from exporter.readers.support.text_messages import parse_text_message
+from exporter.readers.toolkit import wire
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.nesting import limited_nesting
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.text_messages import parse_text_message
 
 _PAYLOADS = {
     "TensorProto": (

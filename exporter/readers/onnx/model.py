@@ -7,17 +7,16 @@ import copy
 from onnx import ModelProto
 
 from exporter import limits
-from exporter.errors import DamagedModelError, IncompleteGraphWarning
+from exporter.errors import DamagedModelError, IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph
 from exporter.readers.onnx import protos
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
 from exporter.readers.onnx.profiling import profile
-from exporter.readers.onnx.protos import MalformedError
 from exporter.readers.onnx.scopes import assign_scopes
 from exporter.readers.onnx.weights import classify_initializers
-from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import name_some, warn_of_unknown_shapes
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
 
 def read_model(model: ModelProto, request: Request) -> Graph:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
-from exporter.readers.onnx.protos import MalformedError, graphs_in, text
+from exporter.errors import MalformedError
+from exporter.readers.onnx.protos import graphs_in, text
 
 
 def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:

@@ -21,9 +21,9 @@ from exporter.ir.text import printable
 from exporter.readers.onnx import protos
 from exporter.readers.onnx.conversion import Conversion
 from exporter.readers.onnx.declared import Trust
-from exporter.readers.support.calls import InputSpec
-from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.calls import InputSpec
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some
 
 _RUNS = 3
 """Each figure is the median of this many runs, after one to warm up."""

@@ -17,6 +17,7 @@ from onnx import (
     numpy_helper,
 )
 
+from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
 from exporter.readers.onnx import dims
@@ -25,10 +26,6 @@ from exporter.readers.onnx.facts import MOST_VALUES, Fact, dtype_name, from_type
 _DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "stash_type"})
 _FIRST_IR_WITH_OPSETS = 3
 _LITERAL_DTYPES = {int: TensorProto.INT64, float: TensorProto.FLOAT}
-
-
-class MalformedError(Exception):
-    """The model breaks a rule of ONNX. The message is a clause that says which."""
 
 
 def text(string: str | bytes) -> str:

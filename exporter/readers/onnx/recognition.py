@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from exporter.readers.support import wire
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit import wire
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
 
 Encoding = Literal["binary", "syntax", "textproto", "json"]
 

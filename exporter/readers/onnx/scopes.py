@@ -7,17 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from exporter import limits
-from exporter.ir import BodyKind, Graph, Node, NodeKind
+from exporter.ir import BodyKind, Graph, Node, NodeKind, Scope
 from exporter.readers.onnx.metadata import Origin
 from exporter.readers.onnx.weights import place_initializers, split_weight_name
-from exporter.readers.support.scopes import (
+from exporter.readers.toolkit.scopes import (
     common_scope,
     place_with_readers,
     scope_ops_by_weights,
     split_path,
 )
-
-Scope = tuple[str, ...]
 
 _TENSORFLOW_CALL = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")
 _FUSION_SUFFIX = re.compile(r"(/\w*(Fusion|Transformer)\w*/?)+$")

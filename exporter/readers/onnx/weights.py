@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from exporter.ir import Graph, Node, NodeKind
+from exporter.ir import Graph, Node, NodeKind, Scope
 from exporter.ir.tensors import is_small
-
-Scope = tuple[str, ...]
 
 _NEVER_LEARNED = ("int64", "bool", "string")
 _SETTING_PORT = re.compile(r"scales|roi|min|max|\w+_scale|\w+_zero_point|.*threshold")

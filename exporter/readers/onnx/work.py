@@ -6,9 +6,9 @@ from functools import partial
 
 from exporter.ir import Graph, Node
 from exporter.ir.work import Formula
-from exporter.readers.support.work.constants import mark_constant_weights
-from exporter.readers.support.work.einsum import einsum
-from exporter.readers.support.work.kinds import (
+from exporter.readers.toolkit.work.constants import mark_constant_weights
+from exporter.readers.toolkit.work.einsum import einsum
+from exporter.readers.toolkit.work.kinds import (
     FREE,
     attention,
     convolution,
@@ -18,8 +18,8 @@ from exporter.readers.support.work.kinds import (
     recurrent,
     whole,
 )
-from exporter.readers.support.work.rules import Rules, table
-from exporter.readers.support.work.trips import behind_identities, constant_values
+from exporter.readers.toolkit.work.rules import Rules, table
+from exporter.readers.toolkit.work.trips import behind_identities, constant_values
 
 _RUNTIME = "com.microsoft"
 _OWN_DOMAINS = (None, _RUNTIME, "ai.onnx.ml")

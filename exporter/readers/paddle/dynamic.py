@@ -24,9 +24,9 @@ from exporter.readers.paddle.scopes import (
     sink_weights,
 )
 from exporter.readers.paddle.state import left_unchanged
-from exporter.readers.support.objects import is_instance
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import split_path
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.scopes import split_path
 
 
 def read_dynamic(model: Any, request: Request) -> Graph:

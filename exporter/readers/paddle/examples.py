@@ -9,14 +9,14 @@ import numpy as np
 import paddle
 
 from exporter.errors import UsageError
-from exporter.readers.support.calls import (
+from exporter.readers.toolkit.calls import (
     InputSpec,
     argument_names,
     call_arguments,
     missing_inputs,
     required_arguments,
 )
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.reader import Request
 
 _TENSORS = (paddle.Tensor, paddle.static.InputSpec, InputSpec, np.ndarray)
 

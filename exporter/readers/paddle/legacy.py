@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.readers.paddle.ops import add_op, add_weight, mark_literal
 from exporter.readers.paddle.program_desc import Block, Op, Variable, main_block
-from exporter.readers.support.wire import Buffer
+from exporter.readers.toolkit.wire import Buffer
 
 _LOOPS = ("while", "while_grad", "recurrent", "recurrent_grad")
 _CONDITION_SLOTS = ("Condition", "Cond")

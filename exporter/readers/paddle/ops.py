@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from exporter.errors import MalformedError
 from exporter.ir import Attr, Category, GraphBuilder, Node, NodeKind, Tensor, Value
 from exporter.ir.tensors import Scalar, element_count, is_small
-from exporter.readers.support.categories import categorise
-from exporter.readers.support.scopes import split_path
+from exporter.readers.toolkit.categories import categorise
+from exporter.readers.toolkit.scopes import split_path
 
 _OWN_CATEGORIES = {
     Category.MATMUL: "fc fused_gemm_epilogue weight_only_linear",
@@ -40,10 +41,6 @@ _LITERAL_ATTRS = ("value", "values", "fp32_values", "int32_values", "int64_value
 ROLE = "op_role"
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
 _ROLE_BITS = {1: BACKWARD, 2: OPTIMIZER, 16: OPTIMIZER}  # 16 is the learning rate's schedule.
-
-
-class MalformedError(Exception):
-    """The program parses, but is not a graph. Whoever opened it names it to the user."""
 
 
 def base_type(op_type: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from exporter import limits
+from exporter.errors import MalformedError
 from exporter.ir import (
     Attr,
     Binding,
@@ -19,7 +20,7 @@ from exporter.ir import (
     Tensor,
     Value,
 )
-from exporter.readers.paddle.ops import MalformedError, add_op, add_weight, base_type, mark_literal
+from exporter.readers.paddle.ops import add_op, add_weight, base_type, mark_literal
 
 STORES = {"builtin.set_parameter": "parameter_name", "builtin.shadow_output": "output_name"}
 """The ops that store a value in a variable, and the attribute that names it."""

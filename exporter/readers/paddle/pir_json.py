@@ -6,11 +6,11 @@ import json
 from typing import Any
 
 from exporter import limits
+from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import shape_of
-from exporter.readers.paddle.ops import MalformedError
 from exporter.readers.paddle.pir import Block, Op, Result
-from exporter.readers.support.nesting import limited_nesting
+from exporter.readers.toolkit.nesting import limited_nesting
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
 _DTYPES = {

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from exporter import limits
+from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import shape_of
-from exporter.readers.paddle.ops import MalformedError
-from exporter.readers.support.schemas import message_class
-from exporter.readers.support.wire import Buffer, parse_without_weights
+from exporter.readers.toolkit.schemas import message_class
+from exporter.readers.toolkit.wire import Buffer, parse_without_weights
 
 _DTYPES = {
     **dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.objects import example_leaves, is_instance
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.objects import example_leaves, is_instance
+from exporter.readers.toolkit.reader import Request
 
 # A first block whose index is 0 and whose parent is -1.
 _PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10\xff{9}\x01")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from exporter.ir import Node
 from exporter.ir.work import Formula
 from exporter.readers.paddle.ops import base_type, is_pir
-from exporter.readers.support.work.einsum import einsum
-from exporter.readers.support.work.kinds import (
+from exporter.readers.toolkit.work.einsum import einsum
+from exporter.readers.toolkit.work.kinds import (
     attention,
     convolution,
     dense,
@@ -15,8 +15,8 @@ from exporter.readers.support.work.kinds import (
     recurrent,
     whole,
 )
-from exporter.readers.support.work.rules import Rules, is_unfamiliar, table
-from exporter.readers.support.work.trips import constant_values, repeated_test_trips
+from exporter.readers.toolkit.work.rules import Rules, is_unfamiliar, table
+from exporter.readers.toolkit.work.trips import constant_values, repeated_test_trips
 
 
 def _gradient(node: Node, forward: Formula) -> Formula:

@@ -6,8 +6,8 @@ import functools
 from typing import Any
 
 from exporter.readers.pytorch.exported import archive
-from exporter.readers.support.objects import example_leaves, is_instance
-from exporter.readers.support.reader import FileReader, ObjectReader, Request, lazy
+from exporter.readers.toolkit.objects import example_leaves, is_instance
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, lazy
 
 _MODELS = ("Module", "ScriptFunction", "ScriptMethod")
 

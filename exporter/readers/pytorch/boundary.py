@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from exporter.ir import GraphBuilder, NodeKind, Value
-from exporter.readers.pytorch.vocabulary import Scope
+from exporter.ir import GraphBuilder, NodeKind, Scope, Value
 
 
 def add_outputs(builder: GraphBuilder, results: Iterable[tuple[Scope, Value]]) -> None:

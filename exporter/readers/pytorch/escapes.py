@@ -12,7 +12,7 @@ import torch
 from exporter.errors import DataDependentWarning, ExportWarning, IncompleteGraphWarning
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.readers.pytorch.stack import Call, Place
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.unknowns import name_some
 
 TESTS = frozenset({"branch", "is_nonzero", "equal", "allclose", "contains"})
 _ARRAYS = frozenset({"numpy", "dlpack"})

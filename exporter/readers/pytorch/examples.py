@@ -14,8 +14,8 @@ from torch import nn
 from exporter.errors import UsageError
 from exporter.readers.pytorch.structures import find, is_tensor, replace_leaves
 from exporter.readers.pytorch.values import dtype_name
-from exporter.readers.support.calls import InputSpec, call_arguments
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.calls import InputSpec, call_arguments
+from exporter.readers.toolkit.reader import Request
 
 
 def with_declared_inputs(model: nn.Module, request: Request) -> Request | None:

@@ -13,7 +13,7 @@ from exporter.readers.pytorch.invocations import Invocation
 from exporter.readers.pytorch.stack import CallStack, Place, is_users_file
 from exporter.readers.pytorch.structures import is_tensor
 from exporter.readers.pytorch.values import spell_type
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.unknowns import name_some
 
 _FROM_TORCHSCRIPT = "The following operation failed in the TorchScript interpreter"
 

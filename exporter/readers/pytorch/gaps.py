@@ -12,7 +12,7 @@ from exporter.ir import Category, Graph, Node
 from exporter.ir.tensors import element_count
 from exporter.readers.pytorch.stack import Place, variables
 from exporter.readers.pytorch.vocabulary import UNINITIALISED
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.unknowns import name_some
 
 
 class Gaps:

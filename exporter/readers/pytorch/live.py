@@ -33,8 +33,8 @@ from exporter.readers.pytorch.script import (
 from exporter.readers.pytorch.state import preserved
 from exporter.readers.pytorch.structures import find, is_module, is_tensor, modules_in, named_by
 from exporter.readers.pytorch.values import spell_type
-from exporter.readers.support.calls import argument_names, missing_inputs, required_arguments
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.calls import argument_names, missing_inputs, required_arguments
+from exporter.readers.toolkit.reader import Request
 
 _PROBES = {"profile": Timer, "find_nan": NanFinder, "gradients": Gradients}
 _MOST_YIELDS = 100

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from exporter.ir import NodeKind
+from exporter.ir import NodeKind, Scope
 from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_object, is_tensor
-from exporter.readers.pytorch.vocabulary import Scope
 
 # The attribute under which each wrapper keeps the user's module. It is no part of a path.
 _WRAPPERS = {

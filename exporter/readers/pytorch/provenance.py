@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from exporter.readers.pytorch.vocabulary import Scope, repeated
+from exporter.ir import Scope
+from exporter.readers.pytorch.vocabulary import repeated
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 _NOT_THE_USERS = re.compile(r"(^|[/\\])torch[/\\]|^<eval_with_key>")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import torch
 
-from exporter.ir import GraphBuilder, NodeKind, Value
+from exporter.ir import GraphBuilder, NodeKind, Scope, Value
 from exporter.readers.pytorch.modules import ModuleIndex
 from exporter.readers.pytorch.stack import Place, variables
 from exporter.readers.pytorch.values import literal, type_of
-from exporter.readers.pytorch.vocabulary import Scope
 
 
 def add_source(

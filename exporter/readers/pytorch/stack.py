@@ -18,11 +18,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from exporter.ir import Scope
 from exporter.readers.pytorch.generated import GeneratedCode
 from exporter.readers.pytorch.modules import ModuleIndex, class_name, module_at
 from exporter.readers.pytorch.provenance import RecordedCalls
 from exporter.readers.pytorch.structures import is_module, modules_in
-from exporter.readers.pytorch.vocabulary import Scope, repeated
+from exporter.readers.pytorch.vocabulary import repeated
 
 _GENERATED = "<eval_with_key>"
 _NOT_THE_USERS = (

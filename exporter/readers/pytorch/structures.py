@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from exporter.readers.pytorch.vocabulary import Scope
+from exporter.ir import Scope
 
 OBJECT_DEPTH = 4
 """How many objects deep we look. A key-value cache of an encoder-decoder takes three."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from exporter.ir import Category
-from exporter.readers.support.categories import categorise
-
-Scope = tuple[str, ...]
+from exporter.ir import Category, Scope
+from exporter.readers.toolkit.categories import categorise
 
 
 def words(text: str) -> frozenset[str]:

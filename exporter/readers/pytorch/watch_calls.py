@@ -28,8 +28,8 @@ from exporter.readers.pytorch.script import (
 from exporter.readers.pytorch.state import Snapshot, preserved
 from exporter.readers.pytorch.watch_recorder import StepRecorder
 from exporter.readers.pytorch.watch_shards import Shards, replaced
-from exporter.readers.support.calls import argument_names
-from exporter.readers.support.patching import intercept
+from exporter.readers.toolkit.calls import argument_names
+from exporter.readers.toolkit.patching import intercept
 from exporter.reporting import Warn
 
 # Each is the first thing asked by code that computes otherwise when it is watched.

@@ -22,7 +22,7 @@ from exporter.readers.pytorch.stack import Place
 from exporter.readers.pytorch.structures import is_module, is_tensor
 from exporter.readers.pytorch.watch_shards import Shards
 from exporter.readers.pytorch.work import add_work
-from exporter.readers.support.objects import is_instance
+from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import Warn
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from exporter.readers.support.objects import is_instance
+from exporter.readers.toolkit.objects import is_instance
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from exporter.ir import Graph, Node, NodeKind, Work
 from exporter.ir.work import Formula
-from exporter.readers.support.work.einsum import einsum
-from exporter.readers.support.work.kinds import (
+from exporter.readers.toolkit.work.einsum import einsum
+from exporter.readers.toolkit.work.kinds import (
     FREE,
     attention,
     contraction,
@@ -18,8 +18,8 @@ from exporter.readers.support.work.kinds import (
     rank,
     recurrent,
 )
-from exporter.readers.support.work.rules import Rules, table, uncounted
-from exporter.readers.support.work.trips import counted_trips, sliced_trips
+from exporter.readers.toolkit.work.rules import Rules, table, uncounted
+from exporter.readers.toolkit.work.trips import counted_trips, sliced_trips
 
 _CONVOLUTION = convolution("{weight}", 0)
 _TRANSPOSED = convolution("{weight}", 0, "{input}")

@@ -1,6 +1,6 @@
 """Our own logs, which hold the graph as it was read. See `docs/stored-format.md`."""
 
-from exporter.readers.support.reader import FileReader, lazy
+from exporter.readers.toolkit.reader import FileReader, lazy
 
 _read = lazy(f"{__name__}.reading:read_log")
 

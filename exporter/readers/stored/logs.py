@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from exporter.errors import ModelNotFoundError
 from exporter.ir.serialization import PLUGIN, TAG
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.records import Record, is_whole, records
-from exporter.readers.support.wire import BYTES, Buffer, leading_fields
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.records import Record, is_whole, records
+from exporter.readers.toolkit.wire import BYTES, Buffer, leading_fields
 
 _WRITER = (10, 1)  # Event.source_metadata.writer
 _TAG = (5, 1, 1)  # Event.summary.value.tag

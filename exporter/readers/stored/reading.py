@@ -7,9 +7,9 @@ from exporter.ir import Graph
 from exporter.ir.serialization import deserialize
 from exporter.ir.text import printable
 from exporter.readers.stored.logs import Export, exports, runs_below
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some
 
 _RUNS_NAMED = 20
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from exporter.readers.support.objects import example_leaves, is_instance
-from exporter.readers.support.reader import FileReader, ObjectReader, Request, lazy
+from exporter.readers.toolkit.objects import example_leaves, is_instance
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, lazy
 
 _OPTIONS = ("signature", "infer_shapes")
 _MESSAGES = {

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from exporter.ir import Node, NodeKind
-from exporter.readers.support.scopes import Scope, split_path
+from exporter.ir import Node, NodeKind, Scope
+from exporter.readers.toolkit.scopes import split_path
 
 _UNNAMED = re.compile(r"(Variable(_\d+)?|resource)?")
 _INDEX = re.compile(r"/(?=\d+(/|$))")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.records import Record, is_whole, records
-from exporter.readers.support.wire import BYTES, FIXED64, Buffer, leading_fields
 from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.recognise import Container
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.records import Record, is_whole, records
+from exporter.readers.toolkit.wire import BYTES, FIXED64, Buffer, leading_fields
 
 _WALL_TIME = 1
 _GRAPH, _SUMMARY, _META_GRAPH = 4, 5, 9

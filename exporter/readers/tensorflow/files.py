@@ -11,14 +11,14 @@ from google.protobuf.text_format import ParseError
 
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
-from exporter.readers.support.records import event_files, is_event_file
 from exporter.readers.tensorflow import recognise
 from exporter.readers.tensorflow.events import latest_graph
 from exporter.readers.tensorflow.messages import parse_binary, parse_text
 from exporter.readers.tensorflow.recognise import Container
 from exporter.readers.tensorflow.stored import read_graph_def, read_meta_graph, read_saved_model
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.records import event_files, is_event_file
 
 _READERS = {
     Container.GRAPH: read_graph_def,

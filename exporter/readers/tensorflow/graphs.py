@@ -7,14 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from exporter.errors import IncompleteGraphWarning
-from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Value
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope
-from exporter.readers.support.unknowns import name_some
+from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.readers.tensorflow.attrs import read_attr, read_dtype
 from exporter.readers.tensorflow.bodies import attach_bodies, called_functions, skip_pass_throughs
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, NodeReader, damaged, stored_shapes
 from exporter.readers.tensorflow.ops import MOST_PORTS
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some
 
 
 def convert(graph_def: Any, request: Request, op_defs: Iterable[Any] = ()) -> Graph:

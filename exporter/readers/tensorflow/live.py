@@ -9,10 +9,8 @@ import tensorflow as tf
 from google.protobuf.message import EncodeError
 
 from exporter.errors import LimitError
-from exporter.ir import DTypeAttr, Graph, Node, NodeKind, ShapeAttr, Tensor
+from exporter.ir import DTypeAttr, Graph, Node, NodeKind, Scope, ShapeAttr, Tensor
 from exporter.ir.tensors import shape_of
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope
 from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
 from exporter.readers.tensorflow.graphs import convert
 from exporter.readers.tensorflow.messages import parse_binary
@@ -22,6 +20,7 @@ from exporter.readers.tensorflow.reach import reachable
 from exporter.readers.tensorflow.recognise import Container
 from exporter.readers.tensorflow.stored import mark_trainable, read_graph_def
 from exporter.readers.tensorflow.tracing import Trace, trace
+from exporter.readers.toolkit.reader import Request
 
 
 def read(model: Any, request: Request) -> Graph:

@@ -10,11 +10,11 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.long_literals import text_without_long_literals
-from exporter.readers.support.text_messages import parse_text_message
-from exporter.readers.support.wire import Buffer, parse_without_weights
 from exporter.readers.tensorflow.recognise import Container
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.long_literals import text_without_long_literals
+from exporter.readers.toolkit.text_messages import parse_text_message
+from exporter.readers.toolkit.wire import Buffer, parse_without_weights
 
 _PAYLOADS = {
     "TensorProto": [

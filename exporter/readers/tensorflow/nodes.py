@@ -16,14 +16,15 @@ from exporter.ir import (
     GraphBuilder,
     Node,
     NodeKind,
+    Scope,
     Shape,
     ShapeAttr,
     Tensor,
 )
-from exporter.readers.support.categories import categorise
-from exporter.readers.support.scopes import Scope, split_path
 from exporter.readers.tensorflow.attrs import read_attr
 from exporter.readers.tensorflow.ops import CATEGORIES, KINDS, Port, known_ops, ports
+from exporter.readers.toolkit.categories import categorise
+from exporter.readers.toolkit.scopes import split_path
 
 STORED_SHAPES = "_output_shapes"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from exporter.readers.support.scopes import Scope
+from exporter.ir import Scope
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, damaged
 
 _CALL = "StatefulPartitionedCall"

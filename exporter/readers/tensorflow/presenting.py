@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, UsageError
-from exporter.ir import Graph, Node, NodeKind, Value
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope, common_scope, split_path
+from exporter.ir import Graph, Node, NodeKind, Scope, Value
 from exporter.readers.tensorflow.bodies import is_call, label_calls
 from exporter.readers.tensorflow.nodes import source_name
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.scopes import common_scope, split_path
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from exporter.ir import Graph
-from exporter.readers.support.reader import Request
 from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.recognise import Container
 from exporter.readers.tensorflow.stored import read_graph_def, read_meta_graph
+from exporter.readers.toolkit.reader import Request
 
 
 def read(message: Any, request: Request) -> Graph:

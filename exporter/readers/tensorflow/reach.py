@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from exporter.readers.support.objects import is_instance
-from exporter.readers.support.scopes import Scope
+from exporter.ir import Scope
+from exporter.readers.toolkit.objects import is_instance
 
 Function = tf.types.experimental.PolymorphicFunction
 

@@ -6,9 +6,9 @@ import re
 from enum import StrEnum
 
 from exporter.errors import ModelNotFoundError
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.records import event_files, is_event_file
-from exporter.readers.support.wire import BYTES, Buffer, Field, leading_fields
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.records import event_files, is_event_file
+from exporter.readers.toolkit.wire import BYTES, Buffer, Field, leading_fields
 
 
 class Container(StrEnum):

@@ -10,7 +10,6 @@ from tensorboard.compat.proto.variable_pb2 import VariableDef
 
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph, Node, NodeKind, Value
-from exporter.readers.support.reader import Request
 from exporter.readers.tensorflow.attrs import read_dtype, read_shape
 from exporter.readers.tensorflow.bodies import label_calls
 from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
@@ -19,6 +18,7 @@ from exporter.readers.tensorflow.nodes import damaged, source_name
 from exporter.readers.tensorflow.objects import add_signature, captured_objects, saved_functions
 from exporter.readers.tensorflow.presenting import add_output, choose_signature, present, rename
 from exporter.readers.tensorflow.shapes import complete_shapes
+from exporter.readers.toolkit.reader import Request
 
 _INTERNAL_SIGNATURE = "__saved_model_"
 

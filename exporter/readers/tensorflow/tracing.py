@@ -12,16 +12,16 @@ import numpy as np
 import tensorflow as tf
 
 from exporter.errors import ModelRunError, UnsupportedModelError, UsageError
-from exporter.readers.support.calls import (
+from exporter.readers.tensorflow.copying import StandIn, holds_modules
+from exporter.readers.tensorflow.presenting import choose_signature
+from exporter.readers.tensorflow.reach import Function, python_function
+from exporter.readers.toolkit.calls import (
     InputSpec,
     call_arguments,
     missing_inputs,
     required_arguments,
 )
-from exporter.readers.support.reader import Request
-from exporter.readers.tensorflow.copying import StandIn, holds_modules
-from exporter.readers.tensorflow.presenting import choose_signature
-from exporter.readers.tensorflow.reach import Function, python_function
+from exporter.readers.toolkit.reader import Request
 
 _ConcreteFunction = tf.types.experimental.ConcreteFunction
 

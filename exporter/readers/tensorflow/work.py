@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 
 from exporter.ir import Graph, Node
-from exporter.readers.support.work.constants import mark_constant_weights
-from exporter.readers.support.work.einsum import einsum
-from exporter.readers.support.work.kinds import convolution, matmul, recurrent
-from exporter.readers.support.work.rules import Rules, table, uncounted
 from exporter.readers.tensorflow.ops import known_ops
+from exporter.readers.toolkit.work.constants import mark_constant_weights
+from exporter.readers.toolkit.work.einsum import einsum
+from exporter.readers.toolkit.work.kinds import convolution, matmul, recurrent
+from exporter.readers.toolkit.work.rules import Rules, table, uncounted
 
 _OPAQUE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaCallModule", "TRTEngineOp")
 _FRAME_STEPS = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import FileReader, lazy
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import FileReader, lazy
 
 
 def _recognises(file: ModelFile) -> bool:

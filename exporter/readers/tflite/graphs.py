@@ -10,16 +10,16 @@ import tflite
 
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, UsageError
-from exporter.ir import Binding, Body, Graph, GraphBuilder, Node, NodeKind
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope, common_scope
-from exporter.readers.support.unknowns import name_some
+from exporter.ir import Binding, Body, Graph, GraphBuilder, Node, NodeKind, Scope
 from exporter.readers.tflite.ops import LOOPS, ROLES, op_name
 from exporter.readers.tflite.scopes import settle_scopes
 from exporter.readers.tflite.subgraphs import SubgraphReader, Weights
 from exporter.readers.tflite.tensors import read_tensors
 from exporter.readers.tflite.vectors import Vectors, pick
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.scopes import common_scope
+from exporter.readers.toolkit.unknowns import name_some
 
 _REREADS = 4
 """How often over a file may be read: a subgraph can be several entry points, and a body."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from exporter.ir import Category, Node, NodeKind
-from exporter.readers.support.scopes import Scope, common_scope, split_path
+from exporter.ir import Category, Node, NodeKind, Scope
+from exporter.readers.toolkit.scopes import common_scope, split_path
 
 WEIGHTED = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.EMBEDDING)
 UNPACKING = ("DEQUANTIZE", "DENSIFY")

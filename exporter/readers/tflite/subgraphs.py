@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from exporter.ir import Category, GraphBuilder, Node, NodeKind, Tensor, Value
+from exporter.ir import Category, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
 from exporter.ir.tensors import is_small
-from exporter.readers.support.categories import categorise
-from exporter.readers.support.scopes import Scope
 from exporter.readers.tflite.ops import CATEGORIES, INPUT_NAMES
 from exporter.readers.tflite.options import read_options
 from exporter.readers.tflite.scopes import UNPACKING, WEIGHTED, operator_path, split_name
 from exporter.readers.tflite.tensors import TensorInfo
 from exporter.readers.tflite.vectors import Vectors, pick
+from exporter.readers.toolkit.categories import categorise
 
 _OMITTED = -1
 

@@ -9,8 +9,8 @@ import tflite
 
 from exporter.ir import Attr, Shape, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, shape_of
-from exporter.readers.support.literals import packed_tensor
 from exporter.readers.tflite.vectors import Vectors, enum_names, pick
+from exporter.readers.toolkit.literals import packed_tensor
 
 _DTYPES = {
     19: "INT2",  # These four are newer than the schema package.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from exporter.ir import Node
 from exporter.ir.work import Formula
-from exporter.readers.support.work.kinds import FREE, convolution, matmul, rank, recurrent
-from exporter.readers.support.work.rules import Rules, table
-from exporter.readers.support.work.trips import counted_trips
+from exporter.readers.toolkit.work.kinds import FREE, convolution, matmul, rank, recurrent
+from exporter.readers.toolkit.work.rules import Rules, table
+from exporter.readers.toolkit.work.trips import counted_trips
 
 _LSTM = (*range(1, 9), 16)
 """The operands that are matrices: four for the input, four for the state, and a projection."""

@@ -6,7 +6,7 @@ import pytest
 
 from exporter import errors
 from exporter.passes.inline import inline
-from exporter.readers.support.calls import InputSpec
+from exporter.readers.toolkit.calls import InputSpec
 from tests.support.graphs import ancestors, at, only, read, with_op
 from tests.support.needs import require
 

@@ -8,7 +8,7 @@ from exporter.errors import MissingInputsError, ModelRunError, UnsupportedModelE
 from exporter.ir import NodeKind
 from exporter.ir.tensors import element_count
 from exporter.passes.inline import inline
-from exporter.readers.support.calls import InputSpec
+from exporter.readers.toolkit.calls import InputSpec
 from tests.support.graphs import ancestors, at, only, read, with_op
 from tests.support.needs import require
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from exporter.errors import IncompleteGraphWarning, UsageError
-from exporter.readers.support.calls import InputSpec
+from exporter.readers.toolkit.calls import InputSpec
 from tests.readers.pytorch.models import torch
 from tests.support.graphs import only, read, with_op
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from exporter.errors import MissingInputsError, ModelRunError, UsageError
-from exporter.readers.support.calls import InputSpec
+from exporter.readers.toolkit.calls import InputSpec
 from tests.readers.pytorch.models import Net, linears, model_of, nn, ops, torch
 from tests.support.graphs import at, read
 

@@ -8,7 +8,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from exporter import ExportError, diff, export_to_tensorboard, read, to_graph_def
 from exporter.readers.stored.logs import has_runs_below, is_ours
-from exporter.readers.support.files import ModelFile
+from exporter.readers.toolkit.files import ModelFile
 from tests.support.samples import chain
 from tests.support.stored import spelled, version_1_sample
 

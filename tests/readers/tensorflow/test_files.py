@@ -8,10 +8,10 @@ import exporter
 from exporter.errors import DamagedModelError, IncompleteGraphWarning
 from exporter.ir import GraphBuilder, NodeKind, Tensor
 from exporter.passes.inline import inline
-from exporter.readers.support.files import ModelFile
 from exporter.readers.tensorflow import READERS
 from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.recognise import Container
+from exporter.readers.toolkit.files import ModelFile
 from tests.support.graphs import ancestors, at, only, read, read_quietly, with_op
 from tests.support.needs import manifest, shared, shared_module
 from tests.support.tensorflow_models import TEXT, graph_def, meta_graph

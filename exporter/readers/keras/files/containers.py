@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from enum import Enum, auto
 
-from exporter.readers.support.archives import is_zip, member_names
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.reader import lazy
+from exporter.readers.toolkit.archives import is_zip, member_names
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import lazy
 
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"

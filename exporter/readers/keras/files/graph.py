@@ -11,7 +11,7 @@ from typing import Any
 
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning
-from exporter.ir import Category, Graph, Node, NodeKind, Tensor, Value
+from exporter.ir import Category, Graph, Node, NodeKind, Scope, Tensor, Value
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
 from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer, Network, Reference, sizes
@@ -22,9 +22,8 @@ from exporter.readers.keras.files.sharing import Original, Sharing
 from exporter.readers.keras.files.stored import POWER_VECTOR, Stored
 from exporter.readers.keras.files.weights import expected_weights, has_rule
 from exporter.readers.keras.settings import category_of, settings
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope
-from exporter.readers.support.unknowns import name_some, warn_of_unknown_shapes
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
 _PASS_IT_LIVE = "Load the model with Keras and pass the live model to see"
 _MOST_OUTPUTS = 10_000

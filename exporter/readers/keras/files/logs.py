@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.records import Record, event_files, is_whole, records
-from exporter.readers.support.wire import BYTES, Buffer, leading_fields
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.records import Record, event_files, is_whole, records
+from exporter.readers.toolkit.wire import BYTES, Buffer, leading_fields
 
 _GRAPH, _SUMMARY, _META_GRAPH = 4, 5, 9
 _TO_CONFIG = (_SUMMARY, 1, 8, 8)

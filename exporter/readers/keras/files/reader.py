@@ -17,10 +17,10 @@ from exporter.readers.keras.files.graph import build_graph
 from exporter.readers.keras.files.hdf5 import Entry, list_file
 from exporter.readers.keras.files.logs import logged_config
 from exporter.readers.keras.files.stored import ArchiveWeights, Stored, from_hdf5
-from exporter.readers.support.archives import BROKEN_ZIP, open_member, read_member
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.nesting import limited_nesting
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.archives import BROKEN_ZIP, open_member, read_member
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.nesting import limited_nesting
+from exporter.readers.toolkit.reader import Request
 
 _PASS_IT_LIVE = "pass the live model: export_to_tensorboard(model, logdir, inputs=x)."
 _BROKEN_CONFIG = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)

@@ -6,8 +6,8 @@ from typing import Any
 
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph
-from exporter.readers.support.objects import is_instance
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.reader import Request
 
 
 def read_model(model: Any, request: Request) -> Graph:

@@ -9,13 +9,13 @@ import keras
 
 from exporter.errors import UsageError
 from exporter.readers.keras.arguments import leaves
-from exporter.readers.support.calls import (
+from exporter.readers.toolkit.calls import (
     InputSpec,
     call_arguments,
     missing_inputs,
     required_arguments,
 )
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.reader import Request
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import keras
 
-from exporter.ir import Attr, Category, Node
+from exporter.ir import Attr, Category, Node, Scope
 from exporter.readers.keras.arguments import by_name
 from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
 from exporter.readers.keras.settings import settings
-from exporter.readers.support.calls import argument_names
-from exporter.readers.support.scopes import Scope
+from exporter.readers.toolkit.calls import argument_names
 
 _LEARNED = ("kernel", "embeddings")
 """These stay parameters when quantisation replaces them by variables that cannot be trained."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from exporter.ir import Tensor, Value
+from exporter.ir import Scope, Tensor, Value
 from exporter.readers.keras.assembly import Assembly, Weight
 from exporter.readers.keras.live.layers import add_call, variables
 from exporter.readers.keras.live.tapes import Frame, Slot
 from exporter.readers.keras.live.tracing import Trace
-from exporter.readers.support.scopes import Scope
 
 
 def add_trace(

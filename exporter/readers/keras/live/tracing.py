@@ -20,8 +20,8 @@ from exporter.readers.keras.arguments import by_name, leaves, split_arguments
 from exporter.readers.keras.live.failures import needs_values
 from exporter.readers.keras.live.layers import call_arguments_of, declares_shape, is_composite
 from exporter.readers.keras.live.tapes import Frame, Slot, Step, Tape
-from exporter.readers.support.calls import argument_names
-from exporter.readers.support.patching import intercept
+from exporter.readers.toolkit.calls import argument_names
+from exporter.readers.toolkit.patching import intercept
 
 _STAND_INS = ((64, 96), (8, 16))
 """Unknown sizes are traced with two numbers. What then differs is unknown too."""

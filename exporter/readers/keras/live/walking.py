@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from exporter.errors import ExportError, IncompleteGraphWarning, ModelRunError
-from exporter.ir import Graph, Tensor, Value
+from exporter.ir import Graph, Scope, Tensor, Value
 from exporter.ir.tensors import is_small
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly
@@ -28,9 +28,8 @@ from exporter.readers.keras.live.opening import add_trace
 from exporter.readers.keras.live.specs import Result, results_of, sizes_of
 from exporter.readers.keras.live.state import preserved
 from exporter.readers.keras.live.tracing import trace
-from exporter.readers.support.reader import Request
-from exporter.readers.support.scopes import Scope
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some
 
 _Values = dict[int, Value]
 """The value of each `KerasTensor`, by its id."""

@@ -9,14 +9,14 @@ import zipfile
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import IncompleteGraphWarning, UnsupportedModelError
-from exporter.readers.support.archives import BROKEN_ZIP, is_zip, member_names, read_member
-from exporter.readers.support.nesting import limited_nesting
-from exporter.readers.support.reader import lazy
+from exporter.readers.toolkit.archives import BROKEN_ZIP, is_zip, member_names, read_member
+from exporter.readers.toolkit.nesting import limited_nesting
+from exporter.readers.toolkit.reader import lazy
 
 if TYPE_CHECKING:
     from exporter.ir import Graph
-    from exporter.readers.support.files import ModelFile
-    from exporter.readers.support.reader import Request
+    from exporter.readers.toolkit.files import ModelFile
+    from exporter.readers.toolkit.reader import Request
 
 _PROGRAM = re.compile(r"([^/]+/)?(models/[^/]+|serialized_exported_program)\.json")
 _MARKER = re.compile(r"([^/]+/)?(archive_format|serialized_exported_program\.json)")

@@ -11,7 +11,7 @@ from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph
 from exporter.readers.pytorch.exported.program import convert
 from exporter.readers.pytorch.values import literal
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.reader import Request
 
 
 def read(program: torch.export.ExportedProgram, request: Request) -> Graph:

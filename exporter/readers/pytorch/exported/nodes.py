@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from exporter import limits
-from exporter.ir import Binding, Body, BodyKind, GraphBuilder, Node, Value
+from exporter.ir import Binding, Body, BodyKind, GraphBuilder, Node, Scope, Value
 from exporter.readers.pytorch.exported import schema
 from exporter.readers.pytorch.exported.aliases import Names
 from exporter.readers.pytorch.exported.schema import Json, names_in
 from exporter.readers.pytorch.provenance import RecordedCalls, source_and_step
 from exporter.readers.pytorch.vocabulary import (
     TEMPLATES,
-    Scope,
     argument_name,
     category_of,
     words,

@@ -6,7 +6,7 @@ import json
 from collections.abc import Hashable, Mapping
 
 from exporter import limits
-from exporter.ir import Graph, GraphBuilder, Tensor, Value, validate
+from exporter.ir import Graph, GraphBuilder, Scope, Tensor, Value, validate
 from exporter.readers.pytorch.boundary import add_outputs
 from exporter.readers.pytorch.exported.aliases import Names
 from exporter.readers.pytorch.exported.nodes import Context, add_nodes
@@ -17,8 +17,7 @@ from exporter.readers.pytorch.exported.schema import (
     names_in,
     type_in,
 )
-from exporter.readers.pytorch.vocabulary import Scope
-from exporter.readers.support.scopes import split_path
+from exporter.readers.toolkit.scopes import split_path
 
 _USERS_INPUTS = ("user_input", "constant_input")
 

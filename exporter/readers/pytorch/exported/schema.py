@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from exporter.ir import Attr, Dim, DTypeAttr, FunctionAttr, Shape
+from exporter.ir import Attr, Dim, DTypeAttr, FunctionAttr, Scope, Shape
 from exporter.ir.tensors import PREVIEW_ELEMENTS
 from exporter.readers.pytorch.memory import Region
-from exporter.readers.pytorch.vocabulary import Scope, op_type
+from exporter.readers.pytorch.vocabulary import op_type
 
 Json = Any
 

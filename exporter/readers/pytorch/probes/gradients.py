@@ -16,13 +16,12 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 
 from exporter.errors import ExportWarning
-from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Shape, Value
+from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Scope, Shape, Value
 from exporter.readers.pytorch.boundary import apart
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.saved import SavedValues
 from exporter.readers.pytorch.values import dtype_name, shape_from
-from exporter.readers.pytorch.vocabulary import Scope
-from exporter.readers.support.unknowns import name_some
+from exporter.readers.toolkit.unknowns import name_some
 from exporter.reporting import Warn
 
 _Function = Any

@@ -11,7 +11,7 @@ from keras.src.utils import backend_utils
 
 from exporter.ir.tensors import is_small
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
-from exporter.readers.support.patching import intercept
+from exporter.readers.toolkit.patching import intercept
 
 
 def _never(*_: Any) -> bool:

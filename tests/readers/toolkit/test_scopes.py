@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exporter.ir import Category, GraphBuilder, Tensor
-from exporter.readers.support.scopes import (
+from exporter.readers.toolkit.scopes import (
     common_scope,
     place_with_readers,
     scope_ops_by_weights,

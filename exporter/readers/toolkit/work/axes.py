@@ -6,7 +6,7 @@ import math
 import re
 
 from exporter.ir import Node
-from exporter.readers.support.work.trips import constant_values
+from exporter.readers.toolkit.work.trips import constant_values
 
 # These are searched for in op names in lower case, without underscores.
 _BY_VALUE = re.compile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from exporter.ir import Category, Graph, Node, NodeKind, Work
 from exporter.ir.work import MULTIPLYING
-from exporter.readers.support.work.trips import behind_identities
+from exporter.readers.toolkit.work.trips import behind_identities
 
 _PARAMETER, _BUFFER = Work(stores=NodeKind.PARAMETER), Work(stores=NodeKind.BUFFER)
 _QUANTISED = ("int4", "int8", "uint8", "int16", "qint8", "quint8")

@@ -2,7 +2,7 @@ from collections import UserDict, namedtuple
 
 import pytest
 
-from exporter.readers.support.calls import argument_names, call_arguments, missing_inputs
+from exporter.readers.toolkit.calls import argument_names, call_arguments, missing_inputs
 
 Pair = namedtuple("Pair", "a b")
 TOKENS = UserDict(ids=1, types=2)

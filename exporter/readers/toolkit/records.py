@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from exporter.checksums import masked_crc
-from exporter.readers.support.files import ModelFile
-from exporter.readers.support.wire import Buffer
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.wire import Buffer
 
 _HEADER = struct.Struct("<Q4s")
 _CHECKSUM_BYTES = 4

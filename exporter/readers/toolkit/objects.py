@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.reader import Request
 
 
 def is_instance(thing: object, package: str, *class_names: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from exporter.errors import ExportWarning
 from exporter.ir import Graph
-from exporter.readers.support.files import ModelFile
+from exporter.readers.toolkit.files import ModelFile
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +33,9 @@ class FileReader:
     recognises: Callable[[ModelFile], bool]
     """Tell from the structure, cheaply. Say yes to a truncated file, so that `read` names it."""
     read: Callable[[ModelFile, Request], Graph]
+    """Raises `MalformedError` for a file that breaks its format's rules."""
+    description: str = ""
+    """What messages call such a file, as in `an ONNX model`."""
     extensions: tuple[str, ...] = ()
     """In lower case, with the dot. They only decide which reader is asked first."""
     options: tuple[str, ...] = ()

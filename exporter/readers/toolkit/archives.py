@@ -9,7 +9,7 @@ from typing import IO
 
 from exporter import limits
 from exporter.errors import UnsupportedModelError
-from exporter.readers.support.files import ModelFile
+from exporter.readers.toolkit.files import ModelFile
 
 BROKEN_ZIP = (
     zipfile.BadZipFile,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from exporter import limits
-from exporter.readers.support.files import ModelFile
+from exporter.readers.toolkit.files import ModelFile
 
 _LONGEST_LINE = 1 << 14
 _CHUNK = 1 << 20

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from exporter.ir import Dim, Node
 from exporter.ir.work import Formula
-from exporter.readers.support.work.kinds import FREE
+from exporter.readers.toolkit.work.kinds import FREE
 
 _MOST_SEARCHED = 4
 """More operands than this are multiplied from left to right."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from exporter.errors import LimitError
-from exporter.readers.support import wire
+from exporter.readers.toolkit import wire
 
 PAYLOADS = {"TensorProto": ("raw_data", "float_data", "double_data", "int64_data", "string_data")}
 LARGE = wire.LARGEST_PAYLOAD + 1

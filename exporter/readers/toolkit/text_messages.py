@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from exporter import limits
-from exporter.readers.support.nesting import limited_nesting
+from exporter.readers.toolkit.nesting import limited_nesting
 
 M = TypeVar("M", bound=Message)
 

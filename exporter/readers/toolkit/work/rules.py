@@ -11,8 +11,8 @@ from operator import attrgetter
 
 from exporter.ir import Category, Graph, Node, NodeKind, Work
 from exporter.ir.work import Formula
-from exporter.readers.support.work.axes import may_resize
-from exporter.readers.support.work.trips import constant_values, counted_trips
+from exporter.readers.toolkit.work.axes import may_resize
+from exporter.readers.toolkit.work.trips import constant_values, counted_trips
 
 Rule = Formula | Callable[[Node], Formula]
 """A function may raise one of `_MISFITS` for a node that is not as its op should be."""

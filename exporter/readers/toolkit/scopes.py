@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from exporter.ir import Category, Graph, Node, NodeKind
-
-Scope = tuple[str, ...]
+from exporter.ir import Category, Graph, Node, NodeKind, Scope
 
 _WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from exporter.errors import UnknownShapeWarning
 from exporter.ir import Node
-from exporter.readers.support.reader import Request
+from exporter.readers.toolkit.reader import Request
 
 _NAMED = 3
 
