@@ -63,7 +63,7 @@ class NextCall:
         self._log, self._default = log, default
         self._stop: Callable[[], None] | None = None
         try:
-            from exporter.readers.pytorch.watch import watch
+            from exporter.readers.pytorch.training.hooks import watch
 
             self._stop = watch(model, self, method, stand_ins or {})
         except Exception as error:

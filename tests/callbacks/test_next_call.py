@@ -193,10 +193,10 @@ def test_a_frozen_encoder_keeps_its_fused_kernel(tmp_path):
 @pytest.mark.parametrize(
     "broken",
     [
-        "recorder.Recorder.add_inputs",
-        "recorder.Recorder._prepare",
-        "recorder.Recorder._record",
-        "recorder.Recorder.finish",
+        "tracing.recorder.Recorder.add_inputs",
+        "tracing.recorder.Recorder._prepare",
+        "tracing.recorder.Recorder._record",
+        "tracing.recorder.Recorder.finish",
     ],
 )
 def test_our_own_fault_warns_once_and_changes_nothing(tmp_path, monkeypatch, broken):

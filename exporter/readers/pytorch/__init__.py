@@ -37,7 +37,7 @@ READERS = (
         format="pytorch",
         add_work=_add_work,
         recognises=_is_live_model,
-        read=lazy("exporter.readers.pytorch.live:read"),
+        read=lazy("exporter.readers.pytorch.tracing.capture:read"),
         options=("profile", "partial", "find_nan", "gradients"),
     ),
     FileReader(

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 
 from exporter.ir import GraphBuilder, Value
+from exporter.readers.pytorch.aliasing import Region, Write, join_writes, writes_to
 from exporter.readers.pytorch.exported.schema import Json, region_in
-from exporter.readers.pytorch.memory import Region, Write, join_writes, writes_to
 from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE, words
 
 _VIEWS = RESHAPES_IN_PLACE | words(

@@ -10,7 +10,7 @@ from torch._export.serde import serialize
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph
 from exporter.readers.pytorch.exported.program import convert
-from exporter.readers.pytorch.values import literal
+from exporter.readers.pytorch.tensors import literal
 from exporter.readers.toolkit.reader import Request
 
 

@@ -10,7 +10,7 @@ from exporter.ir import Binding, Body, BodyKind, GraphBuilder, Node, Scope, Valu
 from exporter.readers.pytorch.exported import schema
 from exporter.readers.pytorch.exported.aliases import Names
 from exporter.readers.pytorch.exported.schema import Json, names_in
-from exporter.readers.pytorch.provenance import RecordedCalls, source_and_step
+from exporter.readers.pytorch.fx_metadata import RecordedCalls, source_and_step
 from exporter.readers.pytorch.vocabulary import (
     TEMPLATES,
     argument_name,
@@ -45,7 +45,7 @@ class Context:
 
     builder: GraphBuilder
     calls: RecordedCalls = field(default_factory=RecordedCalls)
-    holder: Scope = ()
+    outer_scope: Scope = ()
     """The scope of the node that holds this graph, which its own scopes are relative to."""
     depth: int = 0
 
@@ -69,10 +69,10 @@ def _add_op(op: str, entry: Json, graph: Json, names: Names, context: Context) -
     }
     arguments.pop(TEMPLATES.get(op, ""), None)
     operands = list(_operands(arguments))
-    is_below = call.scope[: len(context.holder)] == context.holder
+    is_below = call.scope[: len(context.outer_scope)] == context.outer_scope
     node = context.builder.node(
         op,
-        scope=call.scope[len(context.holder) :] if is_below else call.scope,
+        scope=call.scope[len(context.outer_scope) :] if is_below else call.scope,
         inputs=[names.read(name) for _, name in operands],
         category=category_of(op),
         attrs={
@@ -103,7 +103,7 @@ def _add_in_place(entry: Json, names: Names, context: Context) -> None:
     inner = Names(context.builder, graph)
     for formal, operand in zip(names_in(graph["inputs"]), names_in(arguments), strict=True):
         inner.bind(formal, names.read(operand))
-    deeper = Context(context.builder, context.calls, context.holder, context.depth + 1)
+    deeper = Context(context.builder, context.calls, context.outer_scope, context.depth + 1)
     add_nodes(graph, inner, deeper)
     for formal, operand in zip(names_in(graph["inputs"]), names_in(arguments), strict=True):
         if (value := inner.read(formal)) is not names.read(operand):
@@ -125,7 +125,7 @@ def _bodies(node: Node, arguments: list[Json], context: Context) -> Iterator[Bod
         formals = list(names_in(graph["inputs"]))
         for name in formals:
             names.bind(name, builder.input(name, *schema.type_in(graph, name)))
-        add_nodes(graph, names, Context(builder, context.calls, context.holder, context.depth))
+        add_nodes(graph, names, Context(builder, context.calls, context.outer_scope, context.depth))
         results: list[tuple[str, Value]] = [
             (name, names.read(name)) for name in names_in(graph["outputs"])
         ]

@@ -11,7 +11,7 @@ from typing import Any
 
 from exporter.ir import Attr, Dim, DTypeAttr, FunctionAttr, Scope, Shape
 from exporter.ir.tensors import PREVIEW_ELEMENTS
-from exporter.readers.pytorch.memory import Region
+from exporter.readers.pytorch.aliasing import Region
 from exporter.readers.pytorch.vocabulary import op_type
 
 Json = Any

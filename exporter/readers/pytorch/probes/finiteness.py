@@ -15,7 +15,7 @@ import torch
 
 from exporter.errors import ExportWarning
 from exporter.ir import Attr, Category, GraphBuilder, Mark, Node, NodeKind, Value
-from exporter.readers.pytorch.memory import VIEW_WRITE
+from exporter.readers.pytorch.aliasing import VIEW_WRITE
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.vocabulary import UNINITIALISED
 from exporter.reporting import Warn

@@ -20,7 +20,7 @@ from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Scope, Sha
 from exporter.readers.pytorch.boundary import apart
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.saved import SavedValues
-from exporter.readers.pytorch.values import dtype_name, shape_from
+from exporter.readers.pytorch.tensors import dtype_name, shape_from
 from exporter.readers.toolkit.unknowns import name_some
 from exporter.reporting import Warn
 

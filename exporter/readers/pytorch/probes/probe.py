@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from exporter.ir import GraphBuilder, Node, Value
-from exporter.readers.pytorch.invocations import Invocation
+from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.reporting import Warn
 
 

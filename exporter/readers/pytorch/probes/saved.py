@@ -11,7 +11,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from exporter.ir import Node, Value
-from exporter.readers.pytorch.values import storage_of
+from exporter.readers.pytorch.tensors import storage_of
 
 _RAW = "_raw_saved_"
 """Unlike `_saved_`, these attributes run no hook, and so recompute no checkpoint."""

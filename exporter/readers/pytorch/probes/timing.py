@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from exporter.ir import Graph, Measurement, Node
-from exporter.readers.pytorch.invocations import Invocation, tensors_in
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.values import storage_of
+from exporter.readers.pytorch.tensors import storage_of
+from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
 
 RUNS = 3
 """Each time is the median of this many runs, after one to warm up."""

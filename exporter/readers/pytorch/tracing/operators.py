@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from exporter.ir import Attr, Category
-from exporter.readers.pytorch.values import attr_of, spell_index
+from exporter.readers.pytorch.tensors import attr_of, spell_index
 from exporter.readers.pytorch.vocabulary import (
     TEMPLATES,
     argument_name,

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from exporter.readers.pytorch.stack import CallStack, is_users_file
+from exporter.readers.pytorch.tracing.scopes import CallStack, is_users_file
 
 _CALL = "tbexport::call"
 _LINE = re.compile(r'File "([^"]+)", line (\d+)|^(.+)\((\d+)\): ', re.MULTILINE)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from exporter.ir import NodeKind, Scope
-from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_object, is_tensor
+from exporter.readers.pytorch.tracing.structures import ATOMS, find, is_module, is_object, is_tensor
 
 # The attribute under which each wrapper keeps the user's module. It is no part of a path.
 _WRAPPERS = {
@@ -27,7 +27,7 @@ _BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class ModuleTensor:
     """A tensor that belongs to a module."""
 
     tensor: torch.Tensor
@@ -41,15 +41,15 @@ class ModuleIndex:
 
     def __init__(self, on_module: Callable[[nn.Module], None] | None = None) -> None:
         self._modules: dict[int, tuple[nn.Module, list[Scope]]] = {}
-        self._tensors: dict[int, Kept] = {}
+        self._tensors: dict[int, ModuleTensor] = {}
         self._registered: set[int] = set()
         self._on_module = on_module
 
     def paths(self, module: nn.Module) -> list[Scope]:
-        """Return every path of a module: none if it is a stranger, several if it is shared."""
+        """Return every path of a module: none if it is unknown, several if it is shared."""
         return self._modules.get(id(module), (module, []))[1]
 
-    def kept(self, tensor: torch.Tensor) -> Kept | None:
+    def kept(self, tensor: torch.Tensor) -> ModuleTensor | None:
         """Return where a tensor is kept, if a known module keeps it."""
         return self._tensors.get(id(tensor))
 
@@ -85,7 +85,7 @@ class ModuleIndex:
 
     def _keep(self, tensor: torch.Tensor, path: Scope, kind: NodeKind) -> None:
         kind = NodeKind.PARAMETER if isinstance(tensor, nn.Parameter) else kind
-        self._tensors.setdefault(id(tensor), Kept(tensor, kind, [])).paths.append(path)
+        self._tensors.setdefault(id(tensor), ModuleTensor(tensor, kind, [])).paths.append(path)
 
 
 def wrapped_attribute(module: nn.Module) -> str | None:

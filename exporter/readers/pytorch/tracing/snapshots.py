@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from exporter.readers.pytorch.structures import (
+from exporter.readers.pytorch.tensors import storage_of
+from exporter.readers.pytorch.tracing.structures import (
     ATOMS,
     OBJECT_DEPTH,
     holds_data,
@@ -21,7 +22,6 @@ from exporter.readers.pytorch.structures import (
     is_tensor,
     slots_of,
 )
-from exporter.readers.pytorch.values import storage_of
 
 _SMALL = 4096
 """Tensors of up to this many elements are copied at once, whatever may change them."""

@@ -19,16 +19,16 @@ import torch
 from torch import nn
 
 from exporter.ir import Scope
-from exporter.readers.pytorch.generated import GeneratedCode
-from exporter.readers.pytorch.modules import ModuleIndex, class_name, module_at
-from exporter.readers.pytorch.provenance import RecordedCalls
-from exporter.readers.pytorch.structures import is_module, modules_in
+from exporter.readers.pytorch.fx_metadata import RecordedCalls
+from exporter.readers.pytorch.tracing.fx_code import GeneratedCode
+from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name, module_at
+from exporter.readers.pytorch.tracing.structures import is_module, modules_in
 from exporter.readers.pytorch.vocabulary import repeated
 
 _GENERATED = "<eval_with_key>"
 _NOT_THE_USERS = (
     os.path.dirname(torch.__file__) + os.sep,
-    os.path.dirname(__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
     _GENERATED,
 )
 _APPLY = torch.autograd.Function.apply.__func__.__code__
@@ -95,7 +95,7 @@ class CallStack:
         self._root = Place(Call((), (), model, None if model is None else class_name(model)))
         self._places: dict[FrameType, Place] = {}
         self._calls: Counter[Scope] = Counter()
-        self._strangers: Counter[Scope] = Counter()
+        self._adopted: Counter[Scope] = Counter()
         self._generated: dict[FrameType, GeneratedCode] = {}
         if model is not None:
             index.add(model, ())
@@ -201,9 +201,9 @@ class CallStack:
         for path, item in [*found, ((class_name(module),), module)]:
             if not self._index.paths(item) and any(each is module for each in item.modules()):
                 path = (*place.call.path, *path)
-                self._strangers[path] += 1
-                if self._strangers[path] > 1:
-                    path = (*path[:-1], f"{path[-1]}_{self._strangers[path]}")
+                self._adopted[path] += 1
+                if self._adopted[path] > 1:
+                    path = (*path[:-1], f"{path[-1]}_{self._adopted[path]}")
                 self._index.add(item, path)
                 return
 

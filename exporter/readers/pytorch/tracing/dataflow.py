@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 
 from exporter.ir import GraphBuilder, Value
-from exporter.readers.pytorch.memory import Region, Write, join_writes, writes_to
+from exporter.readers.pytorch.aliasing import Region, Write, join_writes, writes_to
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.values import storage_of, type_of
+from exporter.readers.pytorch.tensors import storage_of, type_of
 
 
 class _Binding(NamedTuple):
@@ -22,7 +22,7 @@ class _Binding(NamedTuple):
     """How many writes had happened when the tensor held exactly this value."""
 
 
-class Flow:
+class Dataflow:
     """Maps tensors to values."""
 
     def __init__(self, builder: GraphBuilder, probes: Sequence[Probe]) -> None:

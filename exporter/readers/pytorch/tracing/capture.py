@@ -17,22 +17,32 @@ from torch import nn
 from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
-from exporter.readers.pytorch.examples import example_arguments, is_on_meta, with_declared_inputs
-from exporter.readers.pytorch.failures import run_error
-from exporter.readers.pytorch.modules import class_name, unwrapped
 from exporter.readers.pytorch.probes.finiteness import NanFinder
 from exporter.readers.pytorch.probes.gradients import Gradients
 from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
-from exporter.readers.pytorch.recorder import Recorder
-from exporter.readers.pytorch.script import (
+from exporter.readers.pytorch.tensors import spell_type
+from exporter.readers.pytorch.tracing.example_inputs import (
+    example_arguments,
+    is_on_meta,
+    with_declared_inputs,
+)
+from exporter.readers.pytorch.tracing.failures import run_error
+from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
+from exporter.readers.pytorch.tracing.recorder import Recorder
+from exporter.readers.pytorch.tracing.snapshots import preserved
+from exporter.readers.pytorch.tracing.structures import (
+    find,
+    is_module,
+    is_tensor,
+    modules_in,
+    named_by,
+)
+from exporter.readers.pytorch.tracing.torchscript import (
     Interpreter,
     is_compiled,
     raised_in_interpreter,
     signature_of,
 )
-from exporter.readers.pytorch.state import preserved
-from exporter.readers.pytorch.structures import find, is_module, is_tensor, modules_in, named_by
-from exporter.readers.pytorch.values import spell_type
 from exporter.readers.toolkit.calls import argument_names, missing_inputs, required_arguments
 from exporter.readers.toolkit.reader import Request
 
@@ -68,14 +78,14 @@ def read(model: Any, request: Request) -> Graph:
 
 def _capture_with_inputs(target: _Target, request: Request) -> Graph:
     if request.inputs is not None or request.kwargs:
-        return _capture_somehow(target, request)
+        return _capture_with_fallback(target, request)
     if target.is_whole and (declared := with_declared_inputs(target.module, request)):
-        return _capture_somehow(target, declared)
+        return _capture_with_fallback(target, declared)
     missing = missing_inputs(target.name, target.signature)
     if required_arguments(target.signature):
         raise missing
     try:
-        return _capture_somehow(target, request)
+        return _capture_with_fallback(target, request)
     except ModelRunError as error:
         if not inspect.signature(target.signature).parameters:
             raise
@@ -103,7 +113,7 @@ def _target(model: Any) -> _Target:
     return _Target(model, name, signature_of(model))
 
 
-def _capture_somehow(target: _Target, request: Request) -> Graph:
+def _capture_with_fallback(target: _Target, request: Request) -> Graph:
     """Call the model in the way that shows most and costs least, or else just as it is."""
     # Saving activations takes many times the memory, so that is done only for the backward pass.
     shows_gradients = request.options.get("gradients")

@@ -18,16 +18,16 @@ from torch.utils import _python_dispatch as dispatch
 
 from exporter.errors import ExportWarning, ModelRunError
 from exporter.ir import Graph
-from exporter.readers.pytorch.modules import class_name, unwrapped
-from exporter.readers.pytorch.script import (
+from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
+from exporter.readers.pytorch.tracing.snapshots import Snapshot, preserved
+from exporter.readers.pytorch.tracing.torchscript import (
     Interpreter,
     is_compiled,
     raised_in_interpreter,
     signature_of,
 )
-from exporter.readers.pytorch.state import Snapshot, preserved
-from exporter.readers.pytorch.watch_recorder import StepRecorder
-from exporter.readers.pytorch.watch_shards import Shards, replaced
+from exporter.readers.pytorch.training.recorder import StepRecorder
+from exporter.readers.pytorch.training.shards import Shards, replaced
 from exporter.readers.toolkit.calls import argument_names
 from exporter.readers.toolkit.patching import intercept
 from exporter.reporting import Warn

@@ -16,19 +16,19 @@ from torch._C import DisableTorchFunction
 
 from exporter.ir import Graph, GraphBuilder, Mark, Node, Value
 from exporter.readers.pytorch.boundary import add_outputs
-from exporter.readers.pytorch.escapes import ESCAPES, TESTS, Escapes
-from exporter.readers.pytorch.failures import Failure, explain
-from exporter.readers.pytorch.flow import Flow
-from exporter.readers.pytorch.gaps import Gaps
-from exporter.readers.pytorch.interception import CONTROL_FLOW_CODE, intercepting
-from exporter.readers.pytorch.invocations import Invocation, tensors_in
-from exporter.readers.pytorch.modules import ModuleIndex
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.pruning import drop_internal_checks
-from exporter.readers.pytorch.sources import add_source
-from exporter.readers.pytorch.stack import CallStack, Place
-from exporter.readers.pytorch.structures import find, is_tensor
-from exporter.readers.pytorch.values import literal, physical, spell_type, type_of
+from exporter.readers.pytorch.tensors import literal, physical, spell_type, type_of
+from exporter.readers.pytorch.tracing.data_dependence import HOST_READS, TESTS, DataDependence
+from exporter.readers.pytorch.tracing.dataflow import Dataflow
+from exporter.readers.pytorch.tracing.failures import Failure, explain
+from exporter.readers.pytorch.tracing.interception import CONTROL_FLOW_CODE, intercepting
+from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
+from exporter.readers.pytorch.tracing.modules import ModuleIndex
+from exporter.readers.pytorch.tracing.pruning import drop_internal_checks
+from exporter.readers.pytorch.tracing.scopes import CallStack, Place
+from exporter.readers.pytorch.tracing.stored_tensors import add_source
+from exporter.readers.pytorch.tracing.structures import find, is_tensor
+from exporter.readers.pytorch.tracing.untraced_ops import UntracedOps
 from exporter.reporting import Warn
 
 _MOST_GUESSES = 1000
@@ -62,9 +62,9 @@ class Recorder:
         self._keeper, self._probes = keeper, probes
         self._index = ModuleIndex(keeper.keep if keeper else None)
         self.stack = CallStack(model, self._index)
-        self._flow = Flow(self._builder, probes)
-        self._escapes = Escapes()
-        self._gaps = Gaps()
+        self._flow = Dataflow(self._builder, probes)
+        self._dependence = DataDependence()
+        self._untraced = UntracedOps()
         self._internal: set[Node] = set()
         self._guesses: Counter[str | None] = Counter()
         self._last_failed_op: Failure | None = None
@@ -95,14 +95,14 @@ class Recorder:
 
     def finish(self, result: Any, warn: Warn) -> Graph:
         """Add an output for each tensor in the call's result, and return the graph."""
-        place, escaped = self.stack.locate(None), self._escapes.value_of
+        place, left_as = self.stack.locate(None), self._dependence.value_of
         results = [
-            (path, escaped(item) or self._read(physical(item), place))
-            for path, item in find(result, lambda each: is_tensor(each) or bool(escaped(each)))
+            (path, left_as(item) or self._read(physical(item), place))
+            for path, item in find(result, lambda each: is_tensor(each) or bool(left_as(each)))
         ]
         add_outputs(self._builder, results)
         graph = self._builder.graph
-        for warning in (*self._escapes.warnings(graph), *self._gaps.warnings(graph)):
+        for warning in (*self._dependence.warnings(graph), *self._untraced.warnings(graph)):
             warn(warning)
         return self._close(warn)
 
@@ -131,7 +131,7 @@ class Recorder:
     def _close(self, warn: Warn) -> Graph:
         for probe in self._probes:
             probe.finish(self._builder, warn)
-        drop_internal_checks(self._builder.graph, self._internal, self._escapes.internal_tests())
+        drop_internal_checks(self._builder.graph, self._internal, self._dependence.internal_tests())
         return self._builder.graph
 
     def _handle(
@@ -150,14 +150,14 @@ class Recorder:
         try:
             result = False if is_guess else run()
         except Exception as error:
-            tensors = [each for each in call.operands(self._escapes) if is_tensor(each[1])]
+            tensors = [each for each in call.operands(self._dependence) if is_tensor(each[1])]
             self._last_failed_op = Failure(error, place._replace(user=place.source), call, tensors)
             raise
         if place.is_muted:
             return result
         with DisableTorchFunction():
-            if call.op in ESCAPES:
-                self._escape(call, result, place, is_guess)
+            if call.op in HOST_READS:
+                self._add_host_read(call, result, place, is_guess)
             elif function == _SETS_DATA:
                 self._flow.bind(call.tensors[0], self._read(call.tensors[1], place))
             else:
@@ -183,11 +183,11 @@ class Recorder:
         self._guesses[place.source] += 1
         return self._guesses[place.source] <= _MOST_GUESSES
 
-    def _escape(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
+    def _add_host_read(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
         if call.tensors:
             node = self._add_node(call, place)
             node.add_output(*(("bool", ()) if call.op in TESTS else type_of(call.tensors[0])))
-            self._escapes.add(node, result, place, is_guess)
+            self._dependence.add(node, result, place, is_guess)
             self._ran(node)
 
     def _record(self, call: Invocation, result: Any, place: Place) -> Any:
@@ -204,7 +204,7 @@ class Recorder:
                 return result
         node = self._add_node(call, place)
         if call.written:
-            self._gaps.add_writer(node)
+            self._untraced.add_writer(node)
         for tensor in {id(each): each for each in (*made, *call.written)}.values():
             value = node.add_output(*type_of(tensor))
             if (part := call.changed_part(tensor)) is not None:
@@ -223,12 +223,12 @@ class Recorder:
     def _is_literal(self, call: Invocation) -> bool:
         if call.op == "lift_fresh":
             return True
-        return not any(call.operands(self._escapes))
+        return not any(call.operands(self._dependence))
 
     def _add_data(self, tensor: torch.Tensor, place: Place) -> None:
         """Add a tensor that was made from Python's or NumPy's data."""
         scope = place.call.scope
-        if sources := self._escapes.sources(tensor, place.call):
+        if sources := self._dependence.sources(tensor, place.call):
             value = self._builder.node("from_numpy", "", scope, sources).add_output(
                 *type_of(tensor)
             )
@@ -238,7 +238,7 @@ class Recorder:
         self._flow.bind(tensor, value)
 
     def _add_node(self, call: Invocation, place: Place) -> Node:
-        operands = list(call.operands(self._escapes))
+        operands = list(call.operands(self._dependence))
         inputs: list[Value] = []
         # In `x[i] += y`, the value that is assigned already is the write that `x` has missed.
         is_assignment = call.op == "setitem"
@@ -264,12 +264,12 @@ class Recorder:
 
     def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
         if tensor not in self._flow:
-            is_stranger = not self._index.kept(tensor)
-            if not (is_stranger and self._flow.bind_alias(tensor)):
+            is_unknown = not self._index.kept(tensor)
+            if not (is_unknown and self._flow.bind_alias(tensor)):
                 value = add_source(self._builder, self._index, tensor, place)
                 self._flow.bind_source(tensor, value)
-                if is_stranger:
-                    self._gaps.add_stranger(value.producer, tensor, place)
+                if is_unknown:
+                    self._untraced.add_unknown_tensor(value.producer, tensor, place)
         return self._flow.read(tensor, besides)
 
 

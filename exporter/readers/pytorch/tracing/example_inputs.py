@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from exporter.errors import UsageError
-from exporter.readers.pytorch.structures import find, is_tensor, replace_leaves
-from exporter.readers.pytorch.values import dtype_name
+from exporter.readers.pytorch.tensors import dtype_name
+from exporter.readers.pytorch.tracing.structures import find, is_tensor, replace_leaves
 from exporter.readers.toolkit.calls import InputSpec, call_arguments
 from exporter.readers.toolkit.reader import Request
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 
 from exporter.ir import GraphBuilder, NodeKind, Scope, Value
-from exporter.readers.pytorch.modules import ModuleIndex
-from exporter.readers.pytorch.stack import Place, variables
-from exporter.readers.pytorch.values import literal, type_of
+from exporter.readers.pytorch.tensors import literal, type_of
+from exporter.readers.pytorch.tracing.modules import ModuleIndex
+from exporter.readers.pytorch.tracing.scopes import Place, variables
 
 
 def add_source(

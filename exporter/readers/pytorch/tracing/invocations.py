@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from exporter.ir import Attr, Value
-from exporter.readers.pytorch.escapes import Escapes
-from exporter.readers.pytorch.operators import operator_for
-from exporter.readers.pytorch.structures import ATOMS, find, is_module, is_tensor, named_by
-from exporter.readers.pytorch.values import physical
+from exporter.readers.pytorch.tensors import physical
+from exporter.readers.pytorch.tracing.data_dependence import DataDependence
+from exporter.readers.pytorch.tracing.operators import operator_for
+from exporter.readers.pytorch.tracing.structures import ATOMS, find, is_module, is_tensor, named_by
 from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE
 
 _BASIC_INDICES = (int, slice, NoneType, EllipsisType)
@@ -54,15 +54,15 @@ class Invocation:
                 return tensor.detach()[index]
         return tensor
 
-    def operands(self, escapes: Escapes) -> Iterator[tuple[str, torch.Tensor | Value]]:
+    def operands(self, dependence: DataDependence) -> Iterator[tuple[str, torch.Tensor | Value]]:
         """Yield each tensor that the op reads, or value that is back from Python, with a name."""
         for name, argument in self.arguments.items():
             if name == "out":
                 continue
             if isinstance(argument, torch.Tensor):
                 yield name, physical(argument)
-            elif escapes or type(argument) not in ATOMS:
-                found = _leaves(argument, escapes)
+            elif dependence or type(argument) not in ATOMS:
+                found = _leaves(argument, dependence)
                 is_list = isinstance(argument, list | tuple) and len(found) > 1
                 for position, item in enumerate(found):
                     yield f"{name}_{position}" if is_list else name, item
@@ -81,10 +81,10 @@ def tensors_in(item: Any) -> list[torch.Tensor]:
     return _leaves(item, None)
 
 
-def _leaves(item: Any, escapes: Escapes | None) -> list[Any]:
+def _leaves(item: Any, dependence: DataDependence | None) -> list[Any]:
     if isinstance(item, torch.Tensor):
         return [physical(item)]
-    if escapes and (value := escapes.value_of(item)):
+    if dependence and (value := dependence.value_of(item)):
         return [value]
     if isinstance(item, slice):
         item = (item.start, item.stop, item.step)
@@ -93,8 +93,8 @@ def _leaves(item: Any, escapes: Escapes | None) -> list[Any]:
     return [
         leaf
         for member in item
-        if escapes or type(member) not in ATOMS
-        for leaf in _leaves(member, escapes)
+        if dependence or type(member) not in ATOMS
+        for leaf in _leaves(member, dependence)
     ]
 
 

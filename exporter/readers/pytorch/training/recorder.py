@@ -14,13 +14,13 @@ from torch import nn
 from torch._C import DisableTorchFunction
 
 from exporter.ir import Graph, Node, NodeKind, Value
-from exporter.readers.pytorch.escapes import TESTS
-from exporter.readers.pytorch.invocations import Invocation, tensors_in
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.recorder import Keeper, Recorder
-from exporter.readers.pytorch.stack import Place
-from exporter.readers.pytorch.structures import is_module, is_tensor
-from exporter.readers.pytorch.watch_shards import Shards
+from exporter.readers.pytorch.tracing.data_dependence import TESTS
+from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
+from exporter.readers.pytorch.tracing.recorder import Keeper, Recorder
+from exporter.readers.pytorch.tracing.scopes import Place
+from exporter.readers.pytorch.tracing.structures import is_module, is_tensor
+from exporter.readers.pytorch.training.shards import Shards
 from exporter.readers.pytorch.work import add_work
 from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import Warn
@@ -140,12 +140,12 @@ class StepRecorder(Recorder):
                 self._prepare(Invocation(function, args, kwargs), place)
         return self._work is not _Work.UPDATE
 
-    def _escape(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
+    def _add_host_read(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
         if self._work is _Work.MODEL:
             # A step reads its own results into Python to log them, which is no cause to warn.
             is_logged = self._is_step and not place.call.scope and call.op not in TESTS
             place = place._replace(is_internal=place.is_internal or is_logged)
-            super()._escape(call, result, place, is_guess)
+            super()._add_host_read(call, result, place, is_guess)
 
     def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
         if tensor not in self._flow:

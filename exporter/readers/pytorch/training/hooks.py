@@ -12,9 +12,9 @@ from torch import nn
 from torch._dynamo import OptimizedModule
 
 from exporter.ir import Graph
-from exporter.readers.pytorch.modules import unwrapped
-from exporter.readers.pytorch.watch_calls import RealCall
-from exporter.readers.pytorch.watch_shards import replaced
+from exporter.readers.pytorch.tracing.modules import unwrapped
+from exporter.readers.pytorch.training.calls import RealCall
+from exporter.readers.pytorch.training.shards import replaced
 from exporter.reporting import Warn
 
 # Where `module.compile()` puts its own. It encloses the hooks, and copies of a module omit it.
@@ -22,7 +22,7 @@ _CALL = "_compiled_call_impl"
 _HIDING = (OptimizedModule, nn.DataParallel)
 """Wrappers in which a call cannot be caught: one compiles it, and one hands it to replicas."""
 
-_traps: dict[tuple[int, str], _Trap] = {}
+_hooks: dict[tuple[int, str], _CallHook] = {}
 _thread = threading.local()
 
 
@@ -44,19 +44,19 @@ def watch(
     `stand_ins` take the place of the model's attributes if the call has to be repeated.
     """
     key = (id(unwrapped(model)), method)
-    trap = _traps.get(key) or _Trap(model, method, stand_ins)
-    trap.listeners.append(listener)
+    hook = _hooks.get(key) or _CallHook(model, method, stand_ins)
+    hook.listeners.append(listener)
 
     def cancel() -> None:
-        if listener in trap.listeners:
-            trap.listeners.remove(listener)
-            if not trap.listeners:
-                trap.remove()
+        if listener in hook.listeners:
+            hook.listeners.remove(listener)
+            if not hook.listeners:
+                hook.remove()
 
     return cancel
 
 
-class _Trap:
+class _CallHook:
     """Takes the place of one method until it is called."""
 
     def __init__(self, model: nn.Module, method: str, stand_ins: Mapping[str, Any]) -> None:
@@ -69,16 +69,16 @@ class _Trap:
             name, original = method, getattr(module, method)
         self._original = original
 
-        def hook(*args: Any, **kwargs: Any) -> Any:
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or not self.is_ready():
                 return original(*args, **kwargs)
-            return self.spring(None, args, kwargs)
+            return self.fire(None, args, kwargs)
 
-        hook.__wrapped__ = original  # type: ignore[attr-defined]
+        stand_in.__wrapped__ = original  # type: ignore[attr-defined]
         self._undo = ExitStack()
-        self._undo.enter_context(replaced(module, {name: hook}))
-        self._undo.callback(_traps.pop, (id(module), method))
-        _traps[id(module), method] = self
+        self._undo.enter_context(replaced(module, {name: stand_in}))
+        self._undo.callback(_hooks.pop, (id(module), method))
+        _hooks[id(module), method] = self
         _watch_wrappers()
 
     def is_ready(self) -> bool:
@@ -91,9 +91,7 @@ class _Trap:
         self._undo.close()
         _watch_wrappers()
 
-    def spring(
-        self, wrapper: nn.Module | None, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def fire(self, wrapper: nn.Module | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call that was caught, in the module itself or in a wrapper that hides it."""
         listeners = self.listeners
         self.remove()
@@ -112,9 +110,9 @@ class _Trap:
 
 
 def _watch_wrappers() -> None:
-    """Keep hooks on the wrappers' classes while there are traps: trainers wrap out of sight."""
+    """Keep hooks on the wrappers' classes while a call is awaited: trainers wrap out of sight."""
     for cls in _HIDING:
-        if _traps:
+        if _hooks:
             setattr(cls, _CALL, _call_wrapper)
         elif _CALL in vars(cls):
             delattr(cls, _CALL)
@@ -122,8 +120,8 @@ def _watch_wrappers() -> None:
 
 def _call_wrapper(wrapper: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if not torch.compiler.is_compiling():
-        trap = _traps.get((id(unwrapped(wrapper)), "forward"))
+        hook = _hooks.get((id(unwrapped(wrapper)), "forward"))
         hides = not isinstance(wrapper, nn.DataParallel) or len(wrapper.device_ids) > 1
-        if trap and hides and trap.is_ready():
-            return trap.spring(wrapper, args, kwargs)
+        if hook and hides and hook.is_ready():
+            return hook.fire(wrapper, args, kwargs)
     return wrapper._call_impl(*args, **kwargs)

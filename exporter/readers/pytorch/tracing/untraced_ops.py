@@ -10,32 +10,32 @@ import torch
 from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Category, Graph, Node
 from exporter.ir.tensors import element_count
-from exporter.readers.pytorch.stack import Place, variables
+from exporter.readers.pytorch.tracing.scopes import Place, variables
 from exporter.readers.pytorch.vocabulary import UNINITIALISED
 from exporter.readers.toolkit.unknowns import name_some
 
 
-class Gaps:
+class UntracedOps:
     """Collects the signs, and warns of them."""
 
     def __init__(self) -> None:
         self._writers: set[Node] = set()
-        self._strays: list[Node] = []
+        self._foreign: list[Node] = []
 
     def add_writer(self, node: Node) -> None:
         """Note an op that changes an operand in place, and so may take one that is empty."""
         self._writers.add(node)
 
-    def add_stranger(self, node: Node, tensor: torch.Tensor, place: Place) -> None:
+    def add_unknown_tensor(self, node: Node, tensor: torch.Tensor, place: Place) -> None:
         """Note a tensor that no module keeps and that no op of ours made."""
         if tensor.grad_fn is not None and not _is_from_outside(tensor, place):
-            self._strays.append(node)
+            self._foreign.append(node)
 
     def warnings(self, graph: Graph) -> Iterator[IncompleteGraphWarning]:
         """Yield a warning for each kind of gap."""
-        if self._strays:
+        if self._foreign:
             yield IncompleteGraphWarning(
-                f"{name_some([node.path for node in self._strays])} was computed outside the "
+                f"{name_some([node.path for node in self._foreign])} was computed outside the "
                 "recorded call, perhaps on another thread, and is shown as a constant. "
                 "Run that part on the calling thread to see it."
             )
