@@ -1,5 +1,8 @@
 """See any neural network in TensorBoard."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from exporter.api.comparing import diff
 from exporter.api.cutting import subgraph
 from exporter.api.drawing import draw
@@ -9,10 +12,33 @@ from exporter.api.summarising import summary
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 
+if TYPE_CHECKING:
+    from exporter.analysis.diff.result import Diff
+    from exporter.writers.graphviz.drawing import Drawing
+    from exporter.writers.summary.result import Summary
+else:  # Imported on first use, to keep `import exporter` quick.
+    _RESULTS = {
+        "Diff": "exporter.analysis.diff.result",
+        "Drawing": "exporter.writers.graphviz.drawing",
+        "Summary": "exporter.writers.summary.result",
+    }
+
+    def __getattr__(name: str) -> type:
+        if name not in _RESULTS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_RESULTS[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_RESULTS]
+
+
 __all__ = [
+    "Diff",
+    "Drawing",
     "ExportError",
     "ExportWarning",
     "Graph",
+    "Summary",
     "diff",
     "draw",
     "export_to_tensorboard",

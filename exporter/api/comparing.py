@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
 from exporter.reporting import reporting
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from exporter.analysis.diff.result import Diff
 
 
+@takes_read_options
 def diff(
     before: Any,
     after: Any,
@@ -20,7 +22,7 @@ def diff(
     kwargs: Mapping[str, Any] | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Diff:
     """Compare two models by structure, settings and types, but not by the values of weights.
 
@@ -32,6 +34,7 @@ def diff(
     """
     from exporter.analysis.diff.result import Diff
 
+    given = given_options(diff, options)
     with reporting(strict) as warn:
-        graphs = [as_graph(each, inputs, kwargs, format, options, warn) for each in (before, after)]
+        graphs = [as_graph(each, inputs, kwargs, format, given, warn) for each in (before, after)]
     return Diff(*graphs)

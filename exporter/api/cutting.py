@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
+from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
 from exporter.errors import UsageError
 from exporter.ir import BodyKind, Graph, Node
@@ -18,6 +19,7 @@ from exporter.reporting import reporting
 Names = str | Iterable[str]
 
 
+@takes_read_options
 def subgraph(
     model: Any,
     inputs: Any = None,
@@ -32,7 +34,7 @@ def subgraph(
     kwargs: Mapping[str, Any] | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Graph:
     """Return part of a model's graph, as a new graph that any other function takes as a model.
 
@@ -55,8 +57,9 @@ def subgraph(
         raise UsageError("device, scope and around are names. Pass each as text.")
     if not isinstance(hops, int) or hops < 0:
         raise UsageError(f"hops must be a whole number from 0 up, not {hops!r}.")
+    given = given_options(subgraph, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, options, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn)
     with many_objects():
         if scope is None and around is None:
             return _cut_for_execution(graph, feeds, fetches, targets, device)
@@ -103,9 +106,10 @@ def _names(names: Names) -> list[str]:
 
 
 def _dashboard_names(graph: Graph) -> dict[Node, str]:
+    from exporter.writers.tensorboard.grouping import group
     from exporter.writers.tensorboard.names import assign_names
 
-    return assign_names(graph)
+    return assign_names(group(graph), graph.native)
 
 
 def _leaf_names(graph: Graph, lookup: Lookup) -> dict[Node, str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
 from exporter.api.summarising import check_depth, checked_dims
 from exporter.errors import UsageError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from exporter.writers.graphviz.drawing import Drawing
 
 
+@takes_read_options
 def draw(
     model: Any,
     path: str | os.PathLike[str] | None = None,
@@ -33,7 +35,7 @@ def draw(
     edge_attrs: Mapping[str, Any] | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Drawing:
     """Draw a model with Graphviz. The result has `source` and `render`, and shows in a notebook.
 
@@ -55,7 +57,7 @@ def draw(
         edge_attrs: Likewise for every edge.
         format: As for `read`: the model's format, not the picture's.
         strict: As for `read`.
-        **options: As for `read`.
+        **options: Those below, and those of other packages' readers.
 
     """
     from exporter.analysis.costs.figures import MEASURES
@@ -80,8 +82,9 @@ def draw(
         _attrs(node_attrs, "node_attrs"),
         _attrs(edge_attrs, "edge_attrs"),
     )
+    given = given_options(draw, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, options, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn)
     drawing = make_drawing(graph, style, depth, look, cost, sizes)
     if path is not None and file_type:
         write_atomically(os.fsdecode(path), drawing.render(file_type))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from exporter.api.drawing import draw
+from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
 from exporter.errors import ModelRunError, UsageError
 from exporter.ir.allocation import many_objects
+from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.inline import inline
 from exporter.reporting import reporting
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 
+@takes_read_options
 def to_graph_def(
     model: Any,
     inputs: Any = None,
@@ -24,23 +27,27 @@ def to_graph_def(
     kwargs: Mapping[str, Any] | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> GraphDef:
     """Return a model's whole `GraphDef`. The arguments are those of `read`.
 
     Its class is TensorBoard's. For TensorFlow's, use
     `tf.compat.v1.GraphDef.FromString(result.SerializeToString())`.
     """
+    from exporter.analysis.costs.counting import count_costs
     from exporter.writers.tensorboard.graph_def import build_graph_def
+    from exporter.writers.tensorboard.grouping import group
     from exporter.writers.tensorboard.names import assign_names
 
+    given = given_options(to_graph_def, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, options, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn)
     with many_objects():
         flat = inline(graph)
-        return build_graph_def(flat, assign_names(flat))
+        return build_graph_def(flat, assign_names(group(flat), flat.native), count_costs(flat, {}))
 
 
+@takes_read_options
 def export_to_tensorboard(
     model: Any,
     logdir: Any,
@@ -48,11 +55,10 @@ def export_to_tensorboard(
     *,
     kwargs: Mapping[str, Any] | None = None,
     name: str | None = None,
-    profile: bool = False,
     image: bool = False,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> str:
     """Write a model's graph for TensorBoard, and return the location of the new event file.
 
@@ -62,11 +68,10 @@ def export_to_tensorboard(
         inputs: For a model that must be called, as in `read`.
         kwargs: More keyword arguments for that call.
         name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
-        profile: Run the model, and record each node's time and output memory.
         image: Also log a drawing, for the Images tab. This needs Graphviz.
         format: The reader to use, where the model is not recognised without it.
         strict: Raise `ExportError` in place of any `ExportWarning`.
-        **options: Those of the model's own format, such as `signature` for a SavedModel.
+        **options: Those below, and those of other packages' readers.
 
     """
     from exporter.writers.tensorboard.event_file import write_event_file
@@ -76,20 +81,22 @@ def export_to_tensorboard(
     directory = log_directory(logdir)
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"A graph's name must be some text, not {name!r}. Or leave it out.")
-    if profile:
-        options["profile"] = True
     failure = None
+    given = given_options(export_to_tensorboard, options)
     with reporting(strict) as warn:
         try:
-            graph = as_graph(model, inputs, kwargs, format, options, warn)
+            graph = as_graph(model, inputs, kwargs, format, given, warn)
         except ModelRunError as error:
             if error.graph is None:
                 raise
             graph, failure = error.graph, error.__cause__
         with many_objects():
-            events = run_events(graph, name, warn)
+            flat = inline(graph)
+            events = run_events(graph, flat, name, warn)
     if image:
-        events.append(image_event(f"{name or 'graph'}/drawing", draw(graph).render("png")))
+        filled = fill_empty_branches(graph)  # A drawing shows them, and the dashboard does not.
+        drawing = draw(flat if filled is graph else filled)
+        events.append(image_event(f"{name or 'graph'}/drawing", drawing.render("png")))
     location = write_event_file(directory, events)
     if failure is not None:
         failure.add_note(f"The graph up to this failure is in {directory}.")

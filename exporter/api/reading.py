@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
+from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.errors import UsageError
 from exporter.ir import Graph
-from exporter.readers.registry import read_model
+from exporter.readers.registry import available_readers, read_model
 from exporter.readers.toolkit.reader import Request
 from exporter.reporting import Warn, reporting
 
 
+@takes_read_options
 def read(
     model: Any,
     inputs: Any = None,
@@ -19,7 +21,7 @@ def read(
     kwargs: Mapping[str, Any] | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Graph:
     """Return a model's graph.
 
@@ -30,11 +32,12 @@ def read(
         kwargs: More keyword arguments for that call.
         format: The reader to use, where the model is not recognised without it.
         strict: Raise `ExportError` in place of any `ExportWarning`.
-        **options: Those of the model's own format, such as `signature` for a SavedModel.
+        **options: Those below, and those of other packages' readers.
 
     """
+    given = given_options(read, options)
     with reporting(strict) as warn:
-        return as_graph(model, inputs, kwargs, format, options, warn)
+        return as_graph(model, inputs, kwargs, format, given, warn)
 
 
 def as_graph(
@@ -47,6 +50,8 @@ def as_graph(
 ) -> Graph:
     """Read a model on behalf of a public function, unless it is a graph already."""
     if isinstance(model, Graph):
+        if format is not None:
+            available_readers(format)  # Refuses one that does not exist.
         if options:
             raise UsageError(
                 f"A Graph has been read already, so {next(iter(options))!r} cannot apply to it. "

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
 from exporter.errors import ExportWarning, UsageError
 from exporter.ir.allocation import many_objects
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _LARGEST_SIZE = (1 << 63) - 1
 
 
+@takes_read_options
 def summary(
     model: Any,
     inputs: Any = None,
@@ -26,7 +28,7 @@ def summary(
     dims: Mapping[str, int] | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Summary:
     """Count a model's parameters, multiply-accumulates and memory, scope by scope.
 
@@ -41,7 +43,7 @@ def summary(
         dims: Sizes for symbolic dimensions, such as `{"batch": 8}`. The batch is 1 unless given.
         format: As for `read`.
         strict: As for `read`.
-        **options: As for `read`.
+        **options: Those below, and those of other packages' readers.
 
     """
     from exporter.analysis.costs.counting import count_costs
@@ -50,8 +52,9 @@ def summary(
 
     check_depth(depth)
     sizes = checked_dims(dims)
+    given = given_options(summary, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, options, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn)
         with many_objects():
             costs = count_costs(graph, sizes)
         if left_out := omissions(costs, ("parameters", "macs")):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import sys
 from contextlib import nullcontext, redirect_stdout
@@ -110,6 +109,6 @@ def _parse_inputs(texts: list[str]) -> tuple[Any, dict[str, InputSpec]]:
 def _parse_option(text: str) -> tuple[str, Any]:
     name, has_value, value = text.partition("=")
     name = name.replace("-", "_")
-    if name in inspect.signature(read).parameters:
+    if name in ("model", "inputs", "kwargs", "format", "strict"):
         raise UsageError(f"{name!r} is not an option of any format. See tbexport --help.")
     return name, _FLAG_VALUES.get(value.lower(), value) if has_value else True

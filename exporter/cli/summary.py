@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
 
 from exporter.api import summarising
-from exporter.cli import dimensions, models
+from exporter.cli import cuts, dimensions, models
 from exporter.cli.terminal import say, working
 
 
@@ -26,11 +24,17 @@ def summary(
     format: models.Format = None,
     options: models.Options = None,
     strict: models.Strict = False,
+    feeds: cuts.Feeds = None,
+    fetches: cuts.Fetches = None,
+    targets: cuts.Targets = None,
+    scope: cuts.Scope = None,
+    around: cuts.Around = None,
+    hops: cuts.Hops = 2,
 ) -> None:
     """Count a model's parameters, multiply-accumulates and memory, scope by scope."""
     sizes = dimensions.parse(dims)
-    with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the summary.
-        graph = models.read_argument(model, models.ReadFlags(inputs, format, options, strict))
+    graph = models.read_argument(model, models.ReadFlags(inputs, format, options, strict))
+    graph = cuts.CutFlags(feeds, fetches, targets, scope, around, hops).apply(graph)
     with working("Counting"):
         result = summarising.summary(graph, depth=depth, dims=sizes, strict=strict)
         text = json.dumps(result.to_dict(), indent=2) if as_json else str(result)

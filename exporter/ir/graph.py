@@ -109,16 +109,16 @@ class Binding:
     """Where one formal input of a body comes from."""
 
     operand: int | None = None
-    """An index into the holder's inputs; `None` if the holder makes the value (a counter)."""
+    """An index into the caller's inputs; `None` if the caller makes the value (a counter)."""
     feedback: int | None = None
-    """For a loop variable, the result of the holder's `BODY` that is its next value."""
+    """For a loop variable, the result of the caller's `BODY` that is its next value."""
     sliced: bool = False
     """Whether each iteration sees one slice of the operand, not all of it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Body:
-    """One use of a sub-graph by a node, its holder.
+    """One use of a sub-graph by a node, its caller.
 
     Several bodies may share one graph, and a graph may be a body of its own nodes (recursion).
     A body captures a value of an enclosing graph by simply reading it.
@@ -171,3 +171,8 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
+
+    def __str__(self) -> str:
+        from exporter.ir.printing import format_graph
+
+        return format_graph(self)

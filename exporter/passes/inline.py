@@ -24,10 +24,10 @@ _LABELS = {
 def inline(graph: Graph) -> Graph:
     """Return a graph without bodies, in which every edge leads to its real producer.
 
-    A plain call gives way to its body. Any other holder stays, and reads its bodies' results
+    A plain call gives way to its body. A loop or branch stays, and reads its bodies' results
     after its own operands. A formal input gives way to its operand, unless the body sees
     something else: it is then a `LoopVariable` that also reads its next value, a `LoopSlice`,
-    or a `LoopState` that the holder makes. A recursive call stays, with the attribute `calls`.
+    or a `LoopState` that the loop makes. A recursive call stays, with the attribute `calls`.
     A graph that has no bodies is returned as it is.
     """
     return inline_with_origins(graph).graph
@@ -76,7 +76,7 @@ class _Frame:
     graph: Graph
     scope: tuple[str, ...] = ()
     parent: _Frame | None = None
-    holder: Node | None = None
+    caller: Node | None = None
     copies: dict[Node, Node] = field(default_factory=dict)
     opened: dict[Node, list[_Frame]] = field(default_factory=dict)
     operands: dict[Node, Value | None] = field(default_factory=dict)
@@ -121,7 +121,7 @@ class _Inliner:
             if frame.parent and node.kind is NodeKind.OUTPUT:
                 frame.results.append(node)
             elif node.bodies:
-                self._open_holder(frame, node)
+                self._open_caller(frame, node)
             elif not (frame.parent and node.kind is NodeKind.INPUT):
                 self._copy(frame, node)
 
@@ -132,7 +132,7 @@ class _Inliner:
         self.result.nodes.append(copy)
         return copy
 
-    def _open_holder(self, frame: _Frame, node: Node) -> None:
+    def _open_caller(self, frame: _Frame, node: Node) -> None:
         running = {each.graph: each for each in frame.chain()}
         bodies = [body for body in node.bodies if body.graph not in running]
         is_call = bool(bodies) and bodies[0].kind is BodyKind.CALL
@@ -167,18 +167,18 @@ class _Inliner:
     def _bind(
         self,
         frame: _Frame,
-        holder: Node,
+        caller: Node,
         body: Body,
         scope: tuple[str, ...],
         shared: dict[Binding, Node],
     ) -> None:
         """Settle each formal input. A loop's condition and body share its variables."""
         assert frame.parent
-        invariant = _invariants(holder)
+        invariant = _invariants(caller)
         for formal, binding in zip(body.graph.inputs, body.bindings, strict=True):
             varies = binding.feedback is not None and binding not in invariant
             if binding.operand is not None and not varies and not binding.sliced:
-                frame.operands[formal] = holder.inputs[binding.operand]
+                frame.operands[formal] = caller.inputs[binding.operand]
             elif varies and binding in shared:
                 frame.copies[formal] = shared[binding]
             else:
@@ -187,8 +187,8 @@ class _Inliner:
                     "LoopVariable" if varies else "LoopSlice" if binding.sliced else "LoopState"
                 )
                 copy.kind, copy.category, copy.attrs = NodeKind.OP, Category.CONTROL, {}
-                copy.scope = scope if varies and len(holder.bodies) > 1 else frame.scope
-                self._variables.append((copy, frame.parent, holder, binding))
+                copy.scope = scope if varies and len(caller.bodies) > 1 else frame.scope
+                self._variables.append((copy, frame.parent, caller, binding))
 
     def _connect(self, frame: _Frame) -> None:
         for node, copy in frame.copies.items():
@@ -205,12 +205,12 @@ class _Inliner:
                     controls += self._resolve_controls(child, result.control_inputs)
             copy.control_inputs = tuple(dict.fromkeys(controls))
 
-    def _connect_variable(self, copy: Node, frame: _Frame, holder: Node, binding: Binding) -> None:
+    def _connect_variable(self, copy: Node, frame: _Frame, caller: Node, binding: Binding) -> None:
         if binding.operand is not None:
-            copy.inputs.append(self._resolve(frame, holder.inputs[binding.operand]))
+            copy.inputs.append(self._resolve(frame, caller.inputs[binding.operand]))
         if binding.feedback is not None:
-            graph = next(body.graph for body in holder.bodies if body.kind is BodyKind.BODY)
-            for loop in frame.opened[holder]:
+            graph = next(body.graph for body in caller.bodies if body.kind is BodyKind.BODY)
+            for loop in frame.opened[caller]:
                 if loop.graph is graph:
                     copy.inputs.append(
                         self._resolve(loop, loop.results[binding.feedback].inputs[0])
@@ -219,7 +219,7 @@ class _Inliner:
 
     def _finish_call(self, frame: _Frame) -> None:
         """Hand a vanished call's control inputs, and what it knew of its outputs, to its body."""
-        call, parent = frame.holder, frame.parent
+        call, parent = frame.caller, frame.parent
         if not call or not parent or call in parent.copies:
             return
         for output in call.outputs:
@@ -267,10 +267,10 @@ class _Inliner:
         return found
 
 
-def _invariants(holder: Node) -> set[Binding]:
+def _invariants(caller: Node) -> set[Binding]:
     """Return the loop variables that the body hands back untouched."""
     found: set[Binding] = set()
-    for body in holder.bodies:
+    for body in caller.bodies:
         if body.kind is BodyKind.BODY:
             results = body.graph.outputs
             for formal, binding in zip(body.graph.inputs, body.bindings, strict=True):

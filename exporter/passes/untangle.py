@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from exporter.ir import Category, Node, NodeKind, Scope
-from exporter.passes.boxes.tree import Box, flow_order
+from exporter.ir import Category, Graph, Node, NodeKind, Scope
+from exporter.ir.algorithms import strong_components
+from exporter.passes.boxes.tree import Box, build_tree, flow_order, has_cycle
 
 
 def in_flow_order(nodes: Sequence[Node]) -> list[Node]:
@@ -32,12 +33,17 @@ def untangled_scopes(nodes: Sequence[Node]) -> dict[Node, Scope]:
     return _untangle(nodes, _cut_into_pieces)
 
 
-def opened_containers(nodes: Sequence[Node]) -> dict[Node, Scope]:
-    """Like `untangled_scopes`, but only in the way that keeps every path: `up/0` becomes `up.0`.
+def untangled_tree(flat: Graph) -> Box:
+    """Return a graph's boxes, untangled only in the way that keeps paths: `up/0` becomes `up.0`.
 
     That suits a list of layers, which has no ops of its own and is called one item at a time.
+    A TensorFlow graph keeps its scopes as they are.
     """
-    return _untangle(nodes, _open_containers)
+    root = build_tree(flat)
+    nests = (scope for scope in root.scopes() if any(box.children for box in scope.children))
+    if flat.native or not any(map(has_cycle, nests)):
+        return root
+    return build_tree(flat, _untangle(flat.nodes, _open_containers))
 
 
 def _cut_into_pieces(tangle: list[Node], scopes: dict[Node, Scope], level: int) -> None:
@@ -88,31 +94,21 @@ def _untangle(
 
 
 def _tangles(members: list[Node], scopes: dict[Node, Scope], level: int) -> Iterator[list[Node]]:
-    """Yield the nodes of each set of siblings that all reach one another (Kosaraju's way).
+    """Yield the nodes of each set of siblings that all reach one another.
 
     Only edges from earlier members count, which leaves out one edge of each real cycle.
     """
-    siblings: dict[Scope | Node, Box] = defaultdict(lambda: Box(""))
-    places: dict[Node, Box] = {}
-    readers: dict[Box, list[Box]] = defaultdict(list)
+    places: dict[Node, Scope | Node] = {}
+    reads: dict[Scope | Node, list[Scope | Node]] = defaultdict(list)
     for node in members:
-        box = places[node] = siblings[scopes[node][level : level + 1] or node]
-        for producer in node.producers():
-            if (read := places.get(producer, box)) is not box:
-                box.reads[read] = None
-                readers[read].append(box)
-    leaders: dict[Box, Box] = {}
-    for leader in reversed(flow_order(list(siblings.values()))):
-        reached = [leader]
-        for box in reached:
-            if box not in leaders:
-                leaders[box] = leader
-                reached += readers[box]
-    sizes = Counter(leaders.values())
-    tangles: dict[Box, list[Node]] = defaultdict(list)
-    for node in members:
-        if sizes[leader := leaders[places[node]]] > 1:
-            tangles[leader].append(node)
+        place = places[node] = scopes[node][level : level + 1] or node
+        reads[place] += [places[each] for each in node.producers() if each in places]
+    cycles = (each for each in strong_components(reads, reads.__getitem__) if len(each) > 1)
+    numbers = {place: number for number, cycle in enumerate(cycles) for place in cycle}
+    tangles: dict[int, list[Node]] = defaultdict(list)
+    for node, place in places.items():
+        if place in numbers:
+            tangles[numbers[place]].append(node)
     yield from tangles.values()
 
 

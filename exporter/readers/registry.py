@@ -26,6 +26,7 @@ from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
+from exporter.reporting import Warn
 
 ENTRY_POINT_GROUP = "exporter.readers"
 
@@ -34,9 +35,7 @@ Reader = FileReader | ObjectReader
 
 def read_model(model: object, request: Request, format: str | None = None) -> Graph:
     """Read a path, URL or live object with the reader that recognises it, or the one named."""
-    available = [*_built_in(), *_plugins(request)]
-    if format is not None:
-        available = _of_format(available, format)
+    available = available_readers(format, request.warn)
     if isinstance(model, str | os.PathLike):
         file_readers = [each for each in available if isinstance(each, FileReader)]
         return _read_file(model, request, file_readers, forced=format is not None)
@@ -48,6 +47,12 @@ def read_model(model: object, request: Request, format: str | None = None) -> Gr
     if format is not None and object_readers and callable(model):
         return _run(object_readers[-1], model, request)
     raise refuse_object(model, request, _formats(object_readers))
+
+
+def available_readers(format: str | None = None, warn: Warn = lambda _: None) -> list[Reader]:
+    """Return our readers and other packages', or only those of a format, which must exist."""
+    available = [*_built_in(), *_plugins(warn)]
+    return available if format is None else _of_format(available, format)
 
 
 @cache
@@ -63,7 +68,7 @@ def _entry_points(_search_path: tuple[str, ...]) -> EntryPoints:
     return entry_points(group=ENTRY_POINT_GROUP)
 
 
-def _plugins(request: Request) -> list[Reader]:
+def _plugins(warn: Warn) -> list[Reader]:
     found: list[Reader] = []
     for entry in _entry_points(tuple(sys.path)):
         try:
@@ -71,7 +76,7 @@ def _plugins(request: Request) -> list[Reader]:
             found += [loaded] if isinstance(loaded, Reader) else loaded
         except Exception as error:  # Another package's fault must not stop our own readers.
             message = f"The reader {entry.value} failed to load ({error}). Repair or uninstall it."
-            request.warn(ExportWarning(message))
+            warn(ExportWarning(message))
     return found
 
 
@@ -80,7 +85,7 @@ def _formats(available: Iterable[Reader]) -> str:
 
 
 def _of_format(available: list[Reader], format: str) -> list[Reader]:
-    chosen = [reader for reader in available if reader.format == format.lower()]
+    chosen = [reader for reader in available if reader.format == str(format).lower()]
     if not chosen:
         raise UsageError(f"There is no format {format!r}. Use one of: {_formats(available)}.")
     return chosen

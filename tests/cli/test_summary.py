@@ -49,3 +49,9 @@ def test_drawing_costs_for_given_sizes(tbexport, tmp_path):
     assert "with seq=5" in source
     assert "MACs, 100%" in source
     assert tbexport(*command, "--dim", "seq=5")[0] == 2
+
+
+def test_one_scope(tbexport):
+    arguments = ("summary", "text.onnx", "--json", "--dim=seq=5", "--scope", "encoder/layer")
+    found = json.loads(tbexport(*arguments)[1])
+    assert (found["parameters"], found["macs"], list(found["ops"])) == (6, 5 * 6, ["MatMul"])

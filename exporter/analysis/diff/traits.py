@@ -23,15 +23,15 @@ def operation(node: Node) -> str:
 def settings(node: Node, native: bool) -> dict[str, Attr]:
     """Return the attributes that say what a node computes, sorted by name."""
     found: dict[str, Attr] = {}
-    is_holder = node.category is Category.CONTROL
+    is_control_flow = node.category is Category.CONTROL
     for key, attr in sorted(node.attrs.items()):
         is_annotation = key in _LABELS or (native and key.startswith("_"))
         if is_annotation or (key == "value" and node.kind in WEIGHTS):
             continue
-        if is_holder and key == "calls" and isinstance(attr, tuple):
+        if is_control_flow and key == "calls" and isinstance(attr, tuple):
             # A recursive call names a scope that it is in. How far out that is needs no names.
             found[key] = tuple(len(node.scope) - len(str(each).split("/")) for each in attr)
-        elif not (is_holder and _names_functions(attr)):  # Their bodies are compared.
+        elif not (is_control_flow and _names_functions(attr)):  # Their bodies are compared.
             found[key] = attr
     return found
 

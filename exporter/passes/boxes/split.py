@@ -67,9 +67,9 @@ def _stretches(scope: Box, capacity: Capacity) -> list[Box]:
     stretches = [Box(_name(run), children=run) for run in runs]
     constants = {box for box in scope.children if box.kind is NodeKind.CONSTANT}
     for stretch in stretches:
-        riders = [read for box in stretch.children for read in box.reads if read in constants]
-        stretch.children += dict.fromkeys(riders)
-        constants.difference_update(riders)
+        used = [read for box in stretch.children for read in box.reads if read in constants]
+        stretch.children += dict.fromkeys(used)
+        constants.difference_update(used)
     return stretches
 
 

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from exporter.ir import Category, Graph, Node, NodeKind
+from exporter.ir.algorithms import dependency_order, on_a_cycle
+
+READS = attrgetter("reads")
 
 
 @dataclass(slots=True, eq=False)
@@ -84,26 +88,25 @@ def enclose(scope: Box, groups: Sequence[Box]) -> None:
 
     A box that is named after its last member makes that node its namesake.
     """
-    holders = {member: group for group in groups for member in group.children}
-    if not holders:
+    parents = {member: group for group in groups for member in group.children}
+    if not parents:
         return
     for child in scope.children:
-        holder = holders.get(child, child)
-        if holder is not child:
-            child.is_namesake = child is holder.children[-1] and child.name == holder.name
+        parent = parents.get(child, child)
+        if parent is not child:
+            child.is_namesake = child is parent.children[-1] and child.name == parent.name
         reads, child.reads = child.reads, {}
         for read in reads:
-            if (other := holders.get(read, read)) is holder:
+            if (other := parents.get(read, read)) is parent:
                 child.reads[read] = None
             else:
-                holder.reads[other] = None
-    scope.children = list(dict.fromkeys(holders.get(child, child) for child in scope.children))
+                parent.reads[other] = None
+    scope.children = list(dict.fromkeys(parents.get(child, child) for child in scope.children))
 
 
 def has_cycle(scope: Box) -> bool:
     """Tell whether the flow comes back to one of a scope's children."""
-    positions = {box: position for position, box in enumerate(flow_order(scope.children))}
-    return any(positions[read] > positions[box] for box in positions for read in box.reads)
+    return on_a_cycle(dependency_order(scope.children, READS), READS) is not None
 
 
 def flow_order(boxes: Sequence[Box]) -> list[Box]:
@@ -113,21 +116,4 @@ def flow_order(boxes: Sequence[Box]) -> list[Box]:
     waits until its first reader needs it.
     """
     waiting = {read for box in boxes for read in box.reads if not read.reads}
-    unvisited = set(boxes)
-    ordered: list[Box] = []
-    for start in (*(box for box in boxes if box not in waiting), *boxes):
-        if start not in unvisited:
-            continue
-        unvisited.remove(start)
-        stack = [(start, iter(start.reads))]
-        while stack:
-            box, reads = stack[-1]
-            for read in reads:
-                if read in unvisited:
-                    unvisited.remove(read)
-                    stack.append((read, iter(read.reads)))
-                    break
-            else:
-                ordered.append(box)
-                stack.pop()
-    return ordered
+    return dependency_order([*(box for box in boxes if box not in waiting), *boxes], READS)

@@ -50,16 +50,16 @@ def needed_part(
 
 
 def _side_effects(graph: Graph) -> dict[Node, list[Node]]:
-    """Map each holder whose bodies were opened as scopes to the ops there that nothing reads."""
-    holders = {(*n.scope, n.name): n for n in graph.nodes if n.category is Category.CONTROL}
+    """Map each inlined loop or branch to the ops in its bodies that nothing reads."""
+    callers = {(*n.scope, n.name): n for n in graph.nodes if n.category is Category.CONTROL}
     found: dict[Node, list[Node]] = defaultdict(list)
-    if holders:
+    if callers:
         read = {producer for node in graph.nodes for producer in node.producers()}
         for node in graph.nodes:
             if node not in read and node.kind is NodeKind.OP:
-                around = (holders.get(node.scope[:n]) for n in range(len(node.scope) - 1, 0, -1))
-                if holder := next(filter(None, around), None):
-                    found[holder].append(node)
+                around = (callers.get(node.scope[:n]) for n in range(len(node.scope) - 1, 0, -1))
+                if caller := next(filter(None, around), None):
+                    found[caller].append(node)
     return found
 
 

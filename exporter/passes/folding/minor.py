@@ -5,20 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from exporter.ir import Category, Node, NodeKind
+from exporter.ir.algorithms import strong_components
 from exporter.passes.boxes.tree import Box, enclose, flow_order
-from exporter.passes.folding.skeleton import Skeleton, Use
-
-LAYERS = (
-    Category.ATTENTION,
-    Category.RECURRENT,
-    Category.CONVOLUTION,
-    Category.MATMUL,
-    Category.EINSUM,
-    Category.EMBEDDING,
-    Category.NORMALIZATION,
-    Category.POOLING,
-)
-"""The kinds of op that make a model what it is, the most telling first."""
+from exporter.passes.folding.skeleton import Skeleton
 
 _ARITHMETIC = (Category.ELEMENTWISE, Category.REDUCTION)
 _SHORTEST_FORMULA = 4
@@ -45,15 +34,7 @@ def _enclose(scope: Box, groups: list[list[Box]]) -> list[Box]:
 
 def _side_work(skeleton: Skeleton) -> set[Node] | None:
     """Return the ops that come before every layer. Without layers, no op is minor: `None`."""
-    main: set[Node] = set()
-    for node in skeleton.graph.nodes:
-        uses = zip(node.inputs, node.input_names, strict=True)
-        if (
-            node.category in LAYERS
-            or any(each.kind is NodeKind.PARAMETER for each in skeleton.cargo[node].stored)
-            or any(value and use is Use.DATA and value.producer in main for value, use in uses)
-        ):
-            main.add(node)
+    main = {n for n, held in skeleton.contents.items() if held.own[0] in skeleton.flow.main}
     if not main:
         return None
     read = {producer for node in skeleton.graph.nodes for producer in node.producers()}
@@ -77,15 +58,12 @@ def _connected(scope: Box, side: set[Node]) -> list[list[Box]]:
             if box.node in side and read.node in side and stages.get(read) == stages[box]:
                 neighbours[box].append(read)
                 neighbours[read].append(box)
+    leaders = {
+        b: each[0] for each in strong_components(ordered, neighbours.__getitem__) for b in each
+    }
     groups: dict[Box, list[Box]] = defaultdict(list)
-    leaders: dict[Box, Box] = {}
-    for leader in ordered:
-        reached = [leader]
-        for box in reached:
-            if box not in leaders:
-                leaders[box] = leader
-                reached += neighbours[box]
-        groups[leaders[leader]].append(leader)
+    for box in ordered:
+        groups[leaders[box]].append(box)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -95,7 +73,11 @@ def _formulas(scope: Box, skeleton: Skeleton) -> list[list[Box]]:
     groups: dict[Node, list[Box]] = defaultdict(list)
     for box in flow_order(scope.children):
         node = box.node
-        if node and node.category in _ARITHMETIC and not (node.mark or skeleton.cargo[node].stored):
+        if (
+            node
+            and node.category in _ARITHMETIC
+            and not (node.mark or skeleton.contents[node].stored)
+        ):
             sources = {origins.get(each, each) for each in node.producers()}
             if len(sources) == 1:
                 origins[node] = sources.pop()

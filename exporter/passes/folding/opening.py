@@ -7,9 +7,9 @@ from itertools import islice
 
 from exporter.ir import Category
 from exporter.passes.boxes.tree import Box, flow_order
-from exporter.passes.folding.minor import LAYERS
 from exporter.passes.folding.repeats import leaves
 from exporter.passes.folding.skeleton import Skeleton
+from exporter.passes.side_work import LAYERS
 
 _PAGE_BOXES = 48
 _PAGE_ROWS = 24
@@ -114,12 +114,12 @@ def _is_unit(box: Box, tree: Tree) -> bool:
     kinds = [node.category for node in nodes if node.category in LAYERS]
     if len(kinds) > 1 or any(node.category is Category.CONTROL for node in nodes):
         return False
-    has_weights = any(tree.skeleton.cargo[node].stored for node in nodes)
+    has_weights = any(tree.skeleton.contents[node].stored for node in nodes)
     return has_weights or (tree.has_layers and not kinds)
 
 
 def _size(box: Box, tree: Tree) -> int:
-    return sum(1 + len(tree.skeleton.cargo[node].hidden) for node in leaves(box))
+    return sum(1 + len(tree.skeleton.contents[node].hidden) for node in leaves(box))
 
 
 def _rows(scope: Box, opened: set[Box]) -> float:

@@ -8,11 +8,12 @@ from exporter.ir import Graph, Node, Value
 from exporter.passes.boxes.split import Capacity, split
 from exporter.passes.boxes.tree import Box, build_tree, enclose, flow_order
 from exporter.passes.folding.branches import fill_empty_branches
-from exporter.passes.folding.minor import LAYERS, box_minor_work
+from exporter.passes.folding.minor import box_minor_work
 from exporter.passes.folding.opening import Tree, open_marked, open_to_depth, open_to_fit
 from exporter.passes.folding.repeats import collapse_repeats, leaves
 from exporter.passes.folding.skeleton import TERMINALS, Skeleton, Use, build_skeleton
 from exporter.passes.inline import inline
+from exporter.passes.side_work import LAYERS
 
 _ONE_SCOPE = Capacity(children=40, span=600, stretch=20)
 
@@ -103,9 +104,9 @@ class _PartBuilder:
             of_others.update(self._dropped.get(box, ()))
         part = Part("/".join(filter(None, names)), repeats=repeats, is_scope=box in self._scopes)
         nodes = sorted(leaves(box), key=self._order.__getitem__)
-        cargo = [self._tree.skeleton.cargo[node] for node in nodes]
-        part.ops = [node for each in cargo for node in each.own]
-        stored = [node for each in cargo for node in each.stored]
+        contents = [self._tree.skeleton.contents[node] for node in nodes]
+        part.ops = [node for each in contents for node in each.own]
+        stored = [node for each in contents for node in each.stored]
         for inner in box.scopes():
             stored += self._dropped.get(inner, ()) if inner is not box else ()
         part.stored = list(dict.fromkeys(stored))
@@ -113,7 +114,7 @@ class _PartBuilder:
         if box in self._opened:
             part.children = [self.part(child) for child in flow_order(box.children)]
         else:
-            part.nodes = [node for each in cargo for node in (*each.own, *each.hidden)]
+            part.nodes = [node for each in contents for node in (*each.own, *each.hidden)]
             self.places.update(dict.fromkeys(nodes, part))
         return part
 

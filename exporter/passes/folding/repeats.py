@@ -49,7 +49,9 @@ def collapse_repeats(root: Box, skeleton: Skeleton) -> tuple[dict[Box, int], dic
         enclose(scope, list(runs))
         for box, run in runs.items():
             blocks = [_positions(block) for block in run]
-            dropped[box] = [each for n in chain(*blocks[1:]) for each in skeleton.cargo[n].stored]
+            dropped[box] = [
+                each for n in chain(*blocks[1:]) for each in skeleton.contents[n].stored
+            ]
             finder.collapse(blocks)
             box.children, counts[box] = run[0], len(run)
     finder.finish()
@@ -127,8 +129,8 @@ class _Finder:
             return tuple(self._forms[child] for child in box.children)
         if box.node.mark:
             return box
-        cargo = self._skeleton.cargo[box.node]
-        return "node", cargo.signature, box.node.input_names, len(box.node.control_inputs)
+        contents = self._skeleton.contents[box.node]
+        return "node", contents.signature, box.node.input_names, len(box.node.control_inputs)
 
     def runs(self, scope: Box) -> Iterator[list[list[Box]]]:
         """Yield the longest run that starts at each place in a scope's flow, and go on after it."""
@@ -165,7 +167,7 @@ class _Finder:
             if usual is None:
                 # A block of several siblings could start anywhere: take the place where it narrows.
                 is_narrow = period == 1 or len(set(wiring.carried.values())) == 1
-                to_lists = all(len(self._skeleton.cargo[node].own) > 1 for _, node in exits)
+                to_lists = all(len(self._skeleton.contents[node].own) > 1 for _, node in exits)
                 if not (is_narrow and to_lists and _starts(before, wiring)):
                     break
                 usual = wiring, exits
@@ -185,7 +187,7 @@ class _Finder:
 
     def collapse(self, blocks: list[_Block]) -> None:
         """Let the first block stand for them all."""
-        first, cargo = list(blocks[0]), self._skeleton.cargo
+        first, contents = list(blocks[0]), self._skeleton.contents
         handed = [
             (node, value)
             for node, twin in zip(first, blocks[1], strict=True)
@@ -200,7 +202,7 @@ class _Finder:
         for block in blocks[1:]:
             for node, twin in zip(first, block, strict=True):
                 self._twins[twin] = node
-                cargo[node].hidden += (*cargo[twin].own, *cargo[twin].hidden)
+                contents[node].hidden += (*contents[twin].own, *contents[twin].hidden)
         for node, twin in zip(first, blocks[-1], strict=True):
             self._readers[node] += (each for each in self._readers[twin] if each not in blocks[-1])
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import chain
 
 from exporter.ir import Graph, Node, NodeKind, Scope
+from exporter.ir.algorithms import strong_components
 from exporter.readers.toolkit.scopes import common_scope
 
 _CROWDED = 30
@@ -118,7 +119,7 @@ def _sort_out(
     for name, sources in reads.items():
         contracted[leaders.get(name, name)].update(leaders.get(each, each) for each in sources)
     good, bad = [], []
-    for component in _strong_components(contracted):
+    for component in strong_components(contracted, contracted.__getitem__):
         unnamed = [name for name in component if name not in named]
         if inside := [members[name] for name in component if name in members]:
             if len(unnamed) == len(component) - 1:
@@ -126,30 +127,3 @@ def _sort_out(
             else:
                 bad.append(min(inside, key=lambda names: (len(names), names)))
     return good, bad
-
-
-def _strong_components(edges: Edges) -> Iterable[list[str]]:
-    """Yield the sets of names that all reach each other (Kosaraju's algorithm)."""
-    finished: list[str] = []
-    seen: set[str] = set()
-    pending = [(name, False) for name in edges]
-    while pending:
-        name, is_done = pending.pop()
-        if is_done:
-            finished.append(name)
-        elif name not in seen:
-            seen.add(name)
-            pending += [(name, True), *((each, False) for each in edges[name])]
-    reverse = defaultdict(list)
-    for name, targets in edges.items():
-        for target in targets:
-            reverse[target].append(name)
-    for start in reversed(finished):
-        if start in seen:
-            seen.remove(start)
-            component = [start]
-            for name in component:  # The list grows as we go.
-                found = [each for each in reverse[name] if each in seen]
-                seen.difference_update(found)
-                component += found
-            yield component

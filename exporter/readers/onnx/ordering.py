@@ -7,36 +7,23 @@ from collections.abc import Iterator, Sequence
 from onnx import GraphProto, NodeProto
 
 from exporter.errors import MalformedError
+from exporter.ir.algorithms import dependency_order, on_a_cycle
 from exporter.readers.onnx.protos import graphs_in, text
 
 
 def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
-    """Yield the nodes, each after those that it reads and otherwise in their own order."""
+    """Return the nodes, each after those that it reads and otherwise in their own order."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in node.output:
             producers.setdefault(name, index)
     producers.pop("", None)
-
-    def needs(index: int) -> Iterator[int]:
-        return (producers[name] for name in _reads(nodes[index]) if name in producers)
-
-    started, finished = bytearray(len(nodes)), bytearray(len(nodes))
-    for first in range(len(nodes)):
-        path = [] if started[first] else [(first, needs(first))]
-        while path:
-            index, waiting = path[-1]
-            started[index] = True
-            needed = next((each for each in waiting if not finished[each]), None)
-            if needed is None:
-                finished[index] = True
-                path.pop()
-                yield nodes[index]
-            elif started[needed]:
-                name = text(nodes[needed].name or nodes[needed].op_type)
-                raise MalformedError(f"node {name!r} depends on its own output")
-            else:
-                path.append((needed, needs(needed)))
+    needs = [[producers[name] for name in _reads(node) if name in producers] for node in nodes]
+    order = dependency_order(range(len(nodes)), needs.__getitem__)
+    if (looped := on_a_cycle(order, needs.__getitem__)) is not None:
+        name = text(nodes[looped].name or nodes[looped].op_type)
+        raise MalformedError(f"node {name!r} depends on its own output")
+    return (nodes[index] for index in order)
 
 
 def _reads(node: NodeProto) -> list[str]:

@@ -8,10 +8,9 @@ from typing import Any
 from tensorboard.compat.proto import types_pb2
 
 from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, ShapeAttr, Tensor
+from exporter.ir.tensorflow_dtypes import dtype_name
 from exporter.ir.tensors import PREVIEW_ELEMENTS, Scalar, element_count, shape_of
 
-_SPELLINGS = {"half": "float16", "float": "float32", "double": "float64"}
-_REFERENCE_OFFSET = 100
 _LARGEST_RANK = 254
 
 # For each dtype, the field that lists its values and the `struct` code of its packed form.
@@ -43,10 +42,7 @@ def read_dtype(number: int) -> str | None:
         return None
     if number not in types_pb2.DataType.values():
         return f"unknown({number})"
-    if number > _REFERENCE_OFFSET:
-        return f"{read_dtype(number - _REFERENCE_OFFSET)}_ref"
-    name: str = types_pb2.DataType.Name(number).removeprefix("DT_").lower()
-    return _SPELLINGS.get(name, name)
+    return dtype_name(types_pb2.DataType.Name(number))
 
 
 def read_shape(proto: Any) -> Shape:

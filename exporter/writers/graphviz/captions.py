@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from exporter.ir import Category, Node, NodeKind, Tensor
 from exporter.ir.tensors import element_count, format_shape
-from exporter.passes.folding.minor import LAYERS
 from exporter.passes.folding.outline import Part
 from exporter.passes.folding.skeleton import TERMINALS
+from exporter.passes.side_work import LAYERS
 
 _LISTED = 3
 _SHORT_NAME = 10

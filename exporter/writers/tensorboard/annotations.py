@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
+from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import MEASURES, Cost
-from exporter.analysis.costs.nodes import NodeCounter
-from exporter.analysis.costs.sizes import Sizes
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
@@ -26,13 +25,11 @@ _OURS = frozenset(
 class Annotator:
     """Sets attributes and remembers their bytes: most nodes repeat others' types and settings."""
 
-    def __init__(self, native: bool) -> None:
-        self._native = native
+    def __init__(self, native: bool, costs: Costs) -> None:
+        self._native, self._costs = native, costs
         self._types: dict[_Types, bytes] = {}
         self._settings: dict[tuple[str, str], bytes] = {}
-        self._sizes = Sizes({})
-        self._counter = NodeCounter(self._sizes)
-        self._figures: dict[tuple[Cost, int], bytes] = {}
+        self._figures: dict[Cost, bytes] = {}
 
     def annotate(self, node_def: NodeDef, node: Node) -> None:
         """Give a `NodeDef` that has its name and op all else that is known of the node."""
@@ -58,15 +55,13 @@ class Annotator:
 
     def _figures_of(self, node: Node) -> bytes:
         """Return what one run of a node costs, as far as that is known and is anything."""
-        self._sizes.visit(node)
-        cost, assumed = self._counter.cost(node), self._sizes.assumed
-        key = cost, len(assumed)
-        if key not in self._figures:
+        cost, assumed = self._costs.of[node], self._costs.sizes.assumed
+        if cost not in self._figures:
             attrs = {each: attr_value(n) for each in MEASURES if (n := cost.figure(each)[0])}
             if assumed and (cost.macs or cost.activation_bytes):
                 attrs["figures_for"] = attr_value(", ".join(f"{name}=1" for name in assumed))
-            self._figures[key] = NodeDef(attr=attrs).SerializeToString()
-        return self._figures[key]
+            self._figures[cost] = NodeDef(attr=attrs).SerializeToString()
+        return self._figures[cost]
 
     def _types_of(self, values: Sequence[Value]) -> bytes:
         types = tuple([(v.dtype, v.shape, v.layout, v.port_name) for v in values])

@@ -14,20 +14,13 @@ from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
 from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, ShapeAttr, Tensor
 from exporter.ir.attrs import format_attr
+from exporter.ir.tensorflow_dtypes import dtype_name
 
 _LONGEST_TEXT = 512
 _LONGEST_LIST = 64
 
-_NUMPY_SPELLINGS = {"half": "float16", "float": "float32", "double": "float64"}
-
-
-def _dtype_name(enum_name: str) -> str:
-    base = enum_name.removeprefix("DT_").removesuffix("_REF").lower()
-    return _NUMPY_SPELLINGS.get(base, base) + ("_ref" if enum_name.endswith("_REF") else "")
-
-
 DTYPES: dict[str, int] = {
-    _dtype_name(name): number for name, number in types_pb2.DataType.items() if number
+    dtype_name(name): number for name, number in types_pb2.DataType.items() if number
 }
 
 _VALUE_FIELDS: dict[str | None, tuple[str, type]] = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from exporter.errors import FoldedGraphWarning
-from exporter.ir import Graph, Measurement, Node, Value
-from exporter.ir.copying import copy_node
+from exporter.ir import Graph, Node
+from exporter.passes.collapse import collapse
 from exporter.reporting import Warn
 
 MOST_NODES = 150_000
@@ -45,39 +45,7 @@ def _fold(graph: Graph, paths: dict[Node, str]) -> tuple[Graph, dict[Node, str]]
     """Make one node of all that share a path. Its outputs are the values that leave it."""
     sizes = Counter(paths.values())
     boxes = {path: Node("Scope", "", attrs={"nodes": n}) for path, n in sizes.items() if n > 1}
-    stand_ins = {node: boxes.get(path) or copy_node(node) for node, path in paths.items()}
-    ports: dict[Value, Value] = {}
-
-    def port(value: Value) -> Value:
-        stand_in = stand_ins[value.producer]
-        if paths[value.producer] not in boxes:
-            return stand_in.outputs[value.port]
-        if value not in ports:
-            ports[value] = stand_in.add_output(value.dtype, value.shape, layout=value.layout)
-        return ports[value]
-
-    for node in graph.nodes:
-        stand_in, is_folded = stand_ins[node], paths[node] in boxes
-        if is_folded:
-            _absorb(stand_in, node)
-            outside = (v for v in node.inputs if v and stand_ins[v.producer] is not stand_in)
-            stand_in.inputs += map(port, outside)
-        else:
-            stand_in.inputs = [value and port(value) for value in node.inputs]
-        controls = (stand_ins[each] for each in node.control_inputs)
-        stand_in.control_inputs += tuple(each for each in controls if each is not stand_in)
-    for box in boxes.values():
-        box.inputs = list(dict.fromkeys(box.inputs))
-        box.control_inputs = tuple(dict.fromkeys(box.control_inputs))
-    names = {stand_ins[node]: paths[node] for node in graph.nodes}
-    return Graph(graph.name, list(names), graph.format, graph.native), names
-
-
-def _absorb(box: Node, node: Node) -> None:
-    box.mark = box.mark or node.mark
-    if node.measurement:
-        so_far = box.measurement or Measurement(0, 0)
-        box.measurement = Measurement(
-            so_far.microseconds + node.measurement.microseconds,
-            so_far.output_bytes + node.measurement.output_bytes,
-        )
+    folded, places, _ = collapse(
+        graph, {n: boxes[path] for n, path in paths.items() if path in boxes}
+    )
+    return folded, {places[node]: paths[node] for node in graph.nodes}

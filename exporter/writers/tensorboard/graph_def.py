@@ -8,6 +8,7 @@ from functools import lru_cache
 from anyascii import anyascii
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from exporter.analysis.costs.counting import Costs
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.ir.vocabulary import RECEIVE, SEND
@@ -24,15 +25,15 @@ _OPS = {
 _SUMMARY_OP = re.compile(r"(?<=[a-zA-Z])Summary$")
 
 
-def build_graph_def(graph: Graph, names: dict[Node, str]) -> GraphDef:
-    """Return the GraphDef of a graph without bodies, under the names from `assign_names`."""
+def build_graph_def(graph: Graph, names: dict[Node, str], costs: Costs) -> GraphDef:
+    """Return the GraphDef of a graph without bodies, given each node's name and cost."""
     if not graph.nodes:
         raise UnsupportedModelError(
             "The model has no operations, so there is nothing to draw. Check that it is the "
             "model you meant, and that it takes and returns tensors."
         )
     graph_def = GraphDef()
-    annotator = Annotator(graph.native)
+    annotator = Annotator(graph.native, costs)
     only_constants = all(node.kind is NodeKind.CONSTANT for node in graph.nodes)
     for node in graph.nodes:
         name = names[node]

@@ -9,13 +9,8 @@ from itertools import groupby
 
 from anyascii import anyascii
 
-from exporter.ir import Graph, Node, NodeKind
-from exporter.passes.boxes.split import Capacity, split
-from exporter.passes.boxes.tidy import tidy
-from exporter.passes.boxes.tree import Box, build_tree, flow_order, has_cycle
-from exporter.passes.untangle import opened_containers
-
-DASHBOARD = Capacity(children=100, span=2000, stretch=32)
+from exporter.ir import Node, NodeKind
+from exporter.passes.boxes.tree import Box, flow_order
 
 # The dashboard keeps names and op types as keys of plain JavaScript objects.
 RESERVED = frozenset(
@@ -31,23 +26,24 @@ _SERIES = 5
 """The dashboard collapses this many ops of one type, numbered in a row, into one node."""
 
 
-def assign_names(graph: Graph) -> dict[Node, str]:
-    """Return the full name of each node of a graph without bodies."""
-    root = build_tree(graph)
-    nests = (scope for scope in root.scopes() if any(box.children for box in scope.children))
-    if not graph.native and any(map(has_cycle, nests)):
-        root = build_tree(graph, opened_containers(graph.nodes))
-    for scope in root.scopes():
-        _name_children(scope)
-    if not graph.native:
-        tidy(root, graph)
-        for scope in root.scopes():
-            scope.name = clean(scope.name) or "unnamed"
-    split(root, DASHBOARD)
+def assign_names(root: Box, native: bool) -> dict[Node, str]:
+    """Return the full name of each node in the boxes from `group`."""
     for child in root.children:
         if child.name in RESERVED or child.name.startswith(_LIBRARY_PREFIX):
             child.name = f"x{child.name}" if child.name.startswith("__") else f"{child.name}_"
-    return dict(_full_names(root, graph.native))
+    return dict(_full_names(root, native))
+
+
+def number_unnamed_ops(root: Box) -> None:
+    """Give every box a clean name, in place. An op without one is named after its type."""
+    for scope in root.scopes():
+        _name_children(scope)
+
+
+def clean_names(root: Box) -> None:
+    """Clean the name of every scope, in place."""
+    for scope in root.scopes():
+        scope.name = clean(scope.name) or "unnamed"
 
 
 def clean(text: str) -> str:
