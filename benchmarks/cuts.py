@@ -30,7 +30,8 @@ def results(_: Path) -> Iterator[Result]:
         )
         costs.append(ours * 1e6 / size)
         work = f"Cutting {size:,} nodes: times faster than `extract_sub_graph`"
-        detail = f"{against(ours, theirs)}; {with_reading:.3g} s with reading the GraphDef"
-        yield Result(work, theirs / ours, detail, least=1)
+        yield Result(work, theirs / ours, against(ours, theirs), least=1)
+        work = f"Reading and cutting {size:,} nodes: times `extract_sub_graph`"
+        yield Result(work, with_reading / theirs, against(with_reading, theirs), most=1.5)
     detail = f"{', '.join(f'{cost:.2g}' for cost in costs)} µs"
     yield Result("Cutting: spread of time per node", max(costs) / min(costs), detail, most=3)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Result, against, best_times
-from benchmarks.models import save_onnx
+from benchmarks.models import save_onnx, save_random_onnx
 from exporter import diff, read
 
 SIZE = 100_000
@@ -25,3 +25,7 @@ def results(folder: Path) -> Iterator[Result]:
         ours, reading = best_times(partial(diff, *paths), partial(_read_all, paths), repeats=2)
         work = f"Comparing two {topology} graphs of 100,000 nodes: times reading them"
         yield Result(work, ours / reading, against(ours, reading), most=3)
+    paths = [save_random_onnx(folder / f"{seed}.onnx", seed, SIZE) for seed in (1, 2)]
+    ours, reading = best_times(partial(diff, *paths), partial(_read_all, paths), repeats=2)
+    work = "Comparing two unrelated graphs of 100,000 nodes: times reading them"
+    yield Result(work, ours / reading, against(ours, reading), most=2)

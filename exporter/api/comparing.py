@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
+from exporter.ir.allocation import many_objects
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
@@ -37,4 +38,5 @@ def diff(
     given = given_options(diff, options)
     with reporting(strict) as warn:
         graphs = [as_graph(each, inputs, kwargs, format, given, warn) for each in (before, after)]
-    return Diff(*graphs)
+    with many_objects():
+        return Diff(*graphs)

@@ -69,7 +69,8 @@ class Node:
     @property
     def path(self) -> str:
         """Return the scope and name, joined for display."""
-        return "/".join((*self.scope, self.name or self.op))
+        name = self.name or self.op
+        return "/".join((*self.scope, name)) if self.scope else name
 
     def add_output(
         self,

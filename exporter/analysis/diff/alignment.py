@@ -29,6 +29,10 @@ Key = Callable[[int], Hashable]
 _LOOKAHEAD = 3
 _GAP = 32
 """How many unmatched nodes we look past, for where the graphs agree again."""
+_PATIENCE = 20_000
+_PATIENCE_PER_PAIR = 5
+"""How many searches we may make, at first and for each pair found. Past that, the graphs have
+so little in common that a bold match is chance, and only the surest rules go on."""
 
 
 class _Rule(NamedTuple):
@@ -93,15 +97,20 @@ class _Alignment:
         self._fresh: tuple[deque[int], deque[int]] = deque(), deque()
         """By direction, the matched nodes of the first graph that no rule has looked at."""
         self._last_queues = list(self._fresh)
+        self._patience = _PATIENCE
 
     def run(self, seeds: Iterable[Pair]) -> list[int]:
         sides, contexts = self._sides, self._contexts
         for pair in chain(seeds, *map(self._identical, (1 - self._direction, self._direction))):
             self._match(*pair)
         safe, bold = _rules(sides, self._direction)
+        exact = list(self._chained(safe[:1]))
+        islands = self._anywhere(lambda node: contexts.around(node, _LOOKAHEAD))
+        surest = [*exact, islands]
         sources = [
-            *self._chained(safe),
-            self._anywhere(lambda node: contexts.around(node, _LOOKAHEAD)),
+            *exact,
+            *self._chained(safe[1:]),
+            islands,
             *self._chained(bold),
             self._anywhere(lambda node: (sides.exact[node], sides.name(node))),
             self._anywhere(lambda node: contexts.around(node, _LOOKAHEAD), guesses=True),
@@ -114,12 +123,15 @@ class _Alignment:
                 level += 1
             elif self._match(*proposal):
                 level = 0
+            if self._patience <= 0 and sources is not surest:
+                sources, level = surest, 0
         return self._partners
 
     def _match(self, old: int, new: int) -> bool:
         if self._partners[old] != UNMATCHED or self._partners[new] != UNMATCHED:
             return False
         self._partners[old], self._partners[new] = new, old
+        self._patience += _PATIENCE_PER_PAIR
         for queue in self._fresh:
             queue.append(old)
         return True
@@ -164,11 +176,12 @@ class _Alignment:
     ) -> Iterator[Pair | None]:
         """Propose pairs for ever, and `None` whenever the queue is empty."""
         while True:
-            while queue:
+            while queue and (self._patience > 0 or queue is self._fresh[direction]):
                 old = queue.popleft()
                 new = self._partners[old]
                 if self._is_open(old, direction) and self._is_open(new, direction):
                     search = self._past_gaps if rule.skips else self._adjacent
+                    self._patience -= 1
                     yield from search(rule, direction, old, new)
                     unfinished.append(old)
             yield None

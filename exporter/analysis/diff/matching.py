@@ -36,11 +36,11 @@ def match(sides: Sides) -> Matching:
     old, new = (Counter(sides.exact[n] for n in side) for side in (sides.before, sides.after))
     unavoidable = max((old - new).total(), (new - old).total(), 1)
     tried = []
-    for partners in _attempts(sides):
+    for partners, is_by_structure in _attempts(sides):
         tried.append(_checked(sides, partners))
         best = min(each.cost for each in tried)
-        # Two tries that both rewrite much of a large graph mean that little is left to find.
-        is_hopeless = len(tried) > 1 and best > max(_MANY_EDITS, len(sides.nodes) // 3)
+        # If structure too rewrites much of a large graph, little is left to find.
+        is_hopeless = is_by_structure and best > max(_MANY_EDITS, len(sides.nodes) // 3)
         if best <= unavoidable or is_hopeless:
             break
     shortest = min(tried, key=lambda each: each.cost)
@@ -56,16 +56,16 @@ def _tidied(sides: Sides, matching: Matching) -> Matching:
     return min(matching, other, key=lambda each: (each.cost, spread(sides, each.partners)))
 
 
-def _attempts(sides: Sides) -> Iterator[list[int]]:
-    """Yield matchings. Names come before structure, and so decide where both do equally well."""
+def _attempts(sides: Sides) -> Iterator[tuple[list[int], bool]]:
+    """Yield matchings, and whether each is by structure. Names come first, and so win ties."""
     pins = pinned_pairs(sides)
     if (partners := isomorphism(sides, pins)) is not None:
-        yield partners
+        yield partners, True
     contexts = Contexts(sides, pins)
     if named := _namesakes(sides, pins):
-        yield align(sides, contexts, pins + named, DOWN)
-    yield align(sides, contexts, pins, DOWN)
-    yield align(sides, contexts, pins, UP)
+        yield align(sides, contexts, pins + named, DOWN), False
+    yield align(sides, contexts, pins, DOWN), True
+    yield align(sides, contexts, pins, UP), True
 
 
 def _namesakes(sides: Sides, pins: list[Pair]) -> list[Pair]:

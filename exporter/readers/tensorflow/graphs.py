@@ -63,16 +63,18 @@ class _Converter:
         self, builder: GraphBuilder, protos: Any, formals: dict[str, Value], prefix: Scope
     ) -> dict[str, Node]:
         named: dict[str, Node] = {}
+        references: list[list[str]] = []
         for proto in protos:
             name = proto.name
             if not proto.op or name in named:
                 raise damaged(f"the node {name!r} " + ("is repeated" if proto.op else "has no op"))
             named[name] = self._reader.add(builder, proto, prefix)
-        for proto, node in zip(protos, named.values(), strict=True):
-            self._connect(node, proto.input, named, formals)
+            references.append(proto.input[:])
+        for (name, node), inputs in zip(named.items(), references, strict=True):
+            self._connect(node, inputs, named, formals)
             if builder.graph.name and node.kind is NodeKind.INPUT:
                 node.kind = NodeKind.OP  # A function's inputs are its arguments alone.
-            self._queue_functions(node, proto.name)
+            self._queue_functions(node, name)
         return named
 
     def _connect(

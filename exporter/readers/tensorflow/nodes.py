@@ -46,6 +46,7 @@ class _Template:
     """All that follows from an op type and its attributes, which most nodes share with others."""
 
     attrs: dict[str, Attr]
+    kind: NodeKind
     category: Category
     input_names: tuple[str, ...]
     outputs: list[_Output]
@@ -76,12 +77,11 @@ class NodeReader:
             )
             if op != "Const":
                 self._templates[key] = template
-        scope, name = split_path(full_name)
+        scope, name = split_path(full_name) if "/" in full_name else ((), full_name)
         if prefix and scope[: len(prefix)] == prefix:
             scope = scope[len(prefix) :]
-        kind = KINDS.get(op, NodeKind.OP)
         node = builder.node(
-            op, name, scope, kind=kind, category=template.category, attrs=template.attrs
+            op, name, scope, kind=template.kind, category=template.category, attrs=template.attrs
         )
         node.input_names, node.device = template.input_names, proto.device or None
         if node.path != full_name:
@@ -125,7 +125,8 @@ class NodeReader:
         layout = attrs.get("data_format")
         if found and category in _SPATIAL and isinstance(layout, str):
             found[0] = found[0]._replace(layout=layout)
-        return _Template(attrs, category, tuple(port.name for port in inputs or ()), found)
+        kind = KINDS.get(op, NodeKind.OP)
+        return _Template(attrs, kind, category, tuple(port.name for port in inputs or ()), found)
 
     def _declared(self, op: str, attrs: Mapping[str, Attr], output: _Output) -> _Output:
         """Add what a source's own attributes say. A variable's handle stands for its content."""

@@ -26,8 +26,8 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request, *, is_whole:
     A shape that is stored as unknown is one that TensorFlow has already failed to infer.
     """
     if not request.options.get("infer_shapes"):
-        unstored = {node.name for node in graph_def.node if STORED_SHAPES not in node.attr}
-        if any(source_name(node) in unstored for node in _unknown(graph.nodes)):
+        unknown = set(map(source_name, _unknown(graph.nodes)))
+        if any(node.name in unknown and STORED_SHAPES not in node.attr for node in graph_def.node):
             remedy = f"The graph does not store them. With TensorFlow installed, {_OPTION}."
         elif not (is_whole and (remedy := _blame_inputs(graph))):
             return
@@ -48,13 +48,14 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request, *, is_whole:
 
 def _unknown(nodes: list[Node]) -> list[Node]:
     """Return the ops that lack the shape of their first result, or of one that is read."""
-    read = {value for node in nodes for value in node.inputs}
-    return [
-        node
+    read = {value for node in nodes for value in node.inputs if value and value.port}
+    lacking = {
+        node: None
         for node in nodes
-        if node.kind is NodeKind.OP
-        and any(v.shape is None and (not v.port or v in read) for v in node.outputs)
-    ]
+        for value in node.outputs
+        if value.shape is None and (not value.port or value in read)
+    }
+    return [node for node in lacking if node.kind is NodeKind.OP]
 
 
 def _blame_inputs(graph: Graph) -> str:
