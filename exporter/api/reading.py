@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Unpack
 
+from exporter import limits
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.errors import UsageError
 from exporter.ir import Graph
@@ -57,10 +58,16 @@ def as_graph(
                 f"A Graph has been read already, so {next(iter(options))!r} cannot apply to it. "
                 "Pass that where the model is first read."
             )
-        return model
+        return _within_limits(model)
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(
             f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
         )
     request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
-    return read_model(model, request, format)
+    return _within_limits(read_model(model, request, format))
+
+
+def _within_limits(graph: Graph) -> Graph:
+    """Refuse deep scopes here too, because a graph may be made without a `GraphBuilder`."""
+    limits.NESTING.check(max([len(node.scope) for node in graph.walk()], default=0))
+    return graph

@@ -10,12 +10,17 @@ from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.reading import as_graph
 from exporter.errors import ExportWarning, UsageError
 from exporter.ir.allocation import many_objects
+from exporter.passes.inline import LOOP_OPS
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
     from exporter.writers.summary.result import Summary
 
 _LARGEST_SIZE = (1 << 63) - 1
+_OPENED_LOOP = (
+    "This part was cut out with its loops opened, so each loop's body counts once. "
+    "For all their trips, summarise the whole model."
+)
 
 
 @takes_read_options
@@ -59,6 +64,8 @@ def summary(
             costs = count_costs(graph, sizes)
         if left_out := omissions(costs, ("parameters", "macs")):
             warn(ExportWarning("\n".join(left_out)))
+        if any(node.op in LOOP_OPS for node in graph.nodes):
+            warn(ExportWarning(_OPENED_LOOP))
     return Summary(costs, depth)
 
 

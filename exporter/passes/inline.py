@@ -12,6 +12,9 @@ from exporter.errors import DamagedModelError
 from exporter.ir import Binding, Body, BodyKind, Category, Graph, Node, NodeKind, Value
 from exporter.ir.copying import copy_node
 
+LOOP_OPS = ("LoopVariable", "LoopSlice", "LoopState")
+"""The ops that a loop's formal inputs become."""
+
 _LABELS = {
     BodyKind.TRUE: "then",
     BodyKind.FALSE: "else",
