@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import sys
 import traceback
-from importlib.metadata import version
-from typing import Annotated
 
-import typer
+import click
 
 from exporter.cli.diff import diff
 from exporter.cli.draw import draw
@@ -16,34 +14,27 @@ from exporter.cli.summary import summary
 from exporter.cli.terminal import report_error, showing_warnings
 from exporter.errors import ExportError
 
-_app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (export, draw, summary, diff):
-    _app.command()(_command)
+_INTERRUPTED = 130
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"tbexport {version('tbexport')}")
-        raise typer.Exit
-
-
-@_app.callback()
-def _root(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
+@click.group(commands=[export, draw, summary, diff], context_settings={"max_content_width": 100})
+@click.version_option(package_name="tbexport", message="%(prog)s %(version)s")
+def _tbexport() -> None:
     """See any neural network in TensorBoard."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's error is one message on stderr and exit status 2."""
+    # Status 1, which Python and click give for any failure, is how `diff` says "different".
     try:
         with showing_warnings():
-            _app(arguments, prog_name="tbexport")
+            sys.exit(_tbexport(arguments, prog_name="tbexport", standalone_mode=False) or 0)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+    except click.ClickException as error:
+        error.show()
     except ExportError as error:
         report_error(error)
-        sys.exit(2)
-    except Exception:  # A fault of ours. Python's own status, 1, is how `diff` says "different".
+    except Exception:  # A fault of ours.
         traceback.print_exc()
-        sys.exit(2)
+    sys.exit(2)

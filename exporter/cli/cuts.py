@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-import typer
 
 from exporter.api.cutting import subgraph
+from exporter.cli.flags import gathered, under
 from exporter.ir import Graph
-
-
-def _flag(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Cutting out a part")
-
-
-Feeds = Annotated[list[str] | None, _flag("--feed", "TENSOR", "Leave out what computes this.")]
-Fetches = Annotated[list[str] | None, _flag("--fetch", "TENSOR", "Keep what this tensor needs.")]
-Targets = Annotated[list[str] | None, _flag("--target", "NODE", "Keep what this node needs.")]
-Scope = Annotated[str | None, _flag("--scope", "SCOPE", "Keep one scope, with its boundary.")]
-Around = Annotated[str | None, _flag("--around", "NODE", "Keep the neighbours of this node.")]
-Hops = Annotated[int, _flag("--hops", "N", "How many edges --around reaches.")]
 
 
 @dataclass(frozen=True, slots=True)
 class CutFlags:
     """The flags that say which part of a graph to keep."""
 
-    feeds: list[str] | None
-    fetches: list[str] | None
-    targets: list[str] | None
+    feeds: Sequence[str]
+    fetches: Sequence[str]
+    targets: Sequence[str]
     scope: str | None
     around: str | None
     hops: int
@@ -40,10 +27,23 @@ class CutFlags:
             return graph
         return subgraph(
             graph,
-            feeds=self.feeds or (),
-            fetches=self.fetches or (),
-            targets=self.targets or (),
+            feeds=self.feeds,
+            fetches=self.fetches,
+            targets=self.targets,
             scope=self.scope,
             around=self.around,
             hops=self.hops,
         )
+
+
+_flag = under("Cutting out a part")
+cut_flags = gathered(
+    "cut",
+    CutFlags,
+    _flag("--feed", "feeds", multiple=True, metavar="TENSOR", help="Leave out what computes this."),
+    _flag("--fetch", "fetches", multiple=True, metavar="TENSOR", help="Keep what this needs."),
+    _flag("--target", "targets", multiple=True, metavar="NODE", help="Keep what this node needs."),
+    _flag("--scope", metavar="SCOPE", help="Keep one scope, with its boundary."),
+    _flag("--around", metavar="NODE", help="Keep the neighbours of this node."),
+    _flag("--hops", default=2, show_default=True, help="How many edges --around reaches."),
+)

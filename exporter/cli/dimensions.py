@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from exporter.errors import UsageError
 
 _DIM = re.compile(r"(?P<name>.+)=(?P<size>[0-9]{1,18})")
 
-Dims = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--dim",
-        metavar="NAME=SIZE",
-        help="The size of a symbolic dimension in the costs, such as batch=8. Repeat for each.",
-    ),
-]
+dim_flag = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=SIZE",
+    help="The size of a symbolic dimension in the costs, such as batch=8. Repeat for each.",
+)
 
 
-def parse(texts: list[str] | None) -> dict[str, int]:
+def parse(texts: Sequence[str]) -> dict[str, int]:
     """Return the size that each `--dim` gives its name."""
-    return dict(map(_parse_dim, texts or ()))
+    return dict(map(_parse_dim, texts))
 
 
 def _parse_dim(text: str) -> tuple[str, int]:

@@ -2,72 +2,79 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from collections.abc import Sequence
 
-import typer
+import click
 
 from exporter.api import drawing
 from exporter.cli import cuts, dimensions, models
+from exporter.cli.flags import Command, Decorator, under
 from exporter.cli.terminal import say, working
 from exporter.errors import UsageError
 
-_PANEL = "Appearance"
+_appearance = under("Appearance")
 
 
-def _attr_option(flag: str, subject: str) -> Any:
-    return typer.Option(
-        flag,
+def _attr_flag(part: str, subject: str) -> Decorator:
+    return _appearance(
+        f"--{part}-attr",
+        f"{part}_attrs",
+        multiple=True,
         metavar="NAME=VALUE",
         help=f"A Graphviz attribute of {subject}. Repeat for each.",
-        rich_help_panel=_PANEL,
     )
 
 
+@click.command(cls=Command, epilog=models.MODEL_HELP)
+@click.argument("model")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    metavar="FILE",
+    help="The .svg, .png, .pdf, .dot or .gv to write.",
+)
+@click.option(
+    "--style",
+    default="compact",
+    show_default=True,
+    help="compact to print, ports to debug, or variables for programs.",
+)
+@click.option(
+    "--depth",
+    type=click.IntRange(min=0),
+    help="Levels of scopes to show. By default, compact fits a page.",
+)
+@click.option(
+    "--cost", help="Show and colour by macs, parameters, weight_bytes or activation_bytes."
+)
+@dimensions.dim_flag
+@_appearance("--direction", default="TB", help="TB (top to bottom, the default), LR, BT or RL.")
+@_appearance("--edge-labels/--no-edge-labels", default=True, help="Label the edges, or do not.")
+@_attr_flag("graph", "the graph")
+@_attr_flag("node", "every node")
+@_attr_flag("edge", "every edge")
+@models.read_flags
+@cuts.cut_flags
 def draw(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=models.MODEL_HELP)],
-    output: Annotated[
-        str,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="The .svg, .png, .pdf, .dot or .gv to write."
-        ),
-    ],
-    style: Annotated[
-        str, typer.Option(help="compact to print, ports to debug, or variables for programs.")
-    ] = "compact",
-    depth: Annotated[
-        int | None,
-        typer.Option(min=0, help="Levels of scopes to show. By default, compact fits a page."),
-    ] = None,
-    cost: Annotated[
-        str | None,
-        typer.Option(help="Show and colour by macs, parameters, weight_bytes or activation_bytes."),
-    ] = None,
-    dims: dimensions.Dims = None,
-    direction: Annotated[
-        str, typer.Option(help="TB (top to bottom), LR, BT or RL.", rich_help_panel=_PANEL)
-    ] = "TB",
-    edge_labels: Annotated[
-        bool, typer.Option(help="Label the edges.", rich_help_panel=_PANEL)
-    ] = True,
-    graph_attrs: Annotated[list[str] | None, _attr_option("--graph-attr", "the graph")] = None,
-    node_attrs: Annotated[list[str] | None, _attr_option("--node-attr", "every node")] = None,
-    edge_attrs: Annotated[list[str] | None, _attr_option("--edge-attr", "every edge")] = None,
-    inputs: models.Inputs = None,
-    format: models.Format = None,
-    options: models.Options = None,
-    strict: models.Strict = False,
-    feeds: cuts.Feeds = None,
-    fetches: cuts.Fetches = None,
-    targets: cuts.Targets = None,
-    scope: cuts.Scope = None,
-    around: cuts.Around = None,
-    hops: cuts.Hops = 2,
+    model: str,
+    output: str,
+    style: str,
+    depth: int | None,
+    cost: str | None,
+    dims: Sequence[str],
+    direction: str,
+    edge_labels: bool,
+    graph_attrs: Sequence[str],
+    node_attrs: Sequence[str],
+    edge_attrs: Sequence[str],
+    flags: models.ReadFlags,
+    cut: cuts.CutFlags,
 ) -> None:
     """Draw a model with Graphviz."""
     drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     sizes = dimensions.parse(dims)
-    graph = models.read_argument(model, models.ReadFlags(inputs, format, options, strict))
-    graph = cuts.CutFlags(feeds, fetches, targets, scope, around, hops).apply(graph)
+    graph = cut.apply(models.read_argument(model, flags))
     with working(f"Drawing {output}"):
         drawing.draw(
             graph,
@@ -85,9 +92,9 @@ def draw(
     say(f"Drew {model} in {output}")
 
 
-def _parse_attrs(texts: list[str] | None) -> dict[str, str]:
+def _parse_attrs(texts: Sequence[str]) -> dict[str, str]:
     attrs = {}
-    for text in texts or ():
+    for text in texts:
         name, has_value, attrs[name] = text.partition("=")
         if not (name and has_value):
             raise UsageError(f"Cannot read the attribute {text!r}. Write it like fontname=Times.")

@@ -6,56 +6,53 @@ import os
 import posixpath
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import PurePath
-from typing import Annotated
 
-import typer
+import click
 
 from exporter.api.exporting import export_to_tensorboard
 from exporter.cli import cuts, models
 from exporter.cli.code import code_reference
+from exporter.cli.flags import Command
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
 from exporter.errors import ModelRunError
 from exporter.writers.files import missing_folders, remove_folders, remove_quietly
 
 
+@click.command(cls=Command, epilog=models.MODEL_HELP)
+@click.argument("model", nargs=-1, required=True)
+@click.option(
+    "--logdir",
+    default="runs",
+    show_default=True,
+    help="Where to write. Several models become several runs in it.",
+)
+@click.option("--name", help="Keep the run's other graphs, and list this one under Tag.")
+@click.option("--profile", is_flag=True, help="Run the model and record time and memory.")
+@click.option("--image", is_flag=True, help="Also log a drawing, for the Images tab.")
+@click.option("--serve", is_flag=True, help="Then start TensorBoard on localhost.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="For --serve. By default, the first free from 6006.",
+)
+@models.read_flags
+@cuts.cut_flags
 def export(
-    model: Annotated[list[str], typer.Argument(metavar="MODEL...", help=models.MODEL_HELP)],
-    logdir: Annotated[
-        str, typer.Option(help="Where to write. Several models become several runs in it.")
-    ] = "runs",
-    name: Annotated[
-        str | None, typer.Option(help="Keep the run's other graphs, and list this one under Tag.")
-    ] = None,
-    profile: Annotated[
-        bool, typer.Option("--profile", help="Run the model and record time and memory.")
-    ] = False,
-    image: Annotated[
-        bool, typer.Option("--image", help="Also log a drawing, for the Images tab.")
-    ] = False,
-    serve: Annotated[
-        bool, typer.Option("--serve", help="Then start TensorBoard on localhost.")
-    ] = False,
-    port: Annotated[
-        int | None,
-        typer.Option(min=0, max=65535, help="For --serve. By default, the first free from 6006."),
-    ] = None,
-    inputs: models.Inputs = None,
-    format: models.Format = None,
-    options: models.Options = None,
-    strict: models.Strict = False,
-    feeds: cuts.Feeds = None,
-    fetches: cuts.Fetches = None,
-    targets: cuts.Targets = None,
-    scope: cuts.Scope = None,
-    around: cuts.Around = None,
-    hops: cuts.Hops = 2,
+    model: Sequence[str],
+    logdir: str,
+    name: str | None,
+    profile: bool,
+    image: bool,
+    serve: bool,
+    port: int | None,
+    flags: models.ReadFlags,
+    cut: cuts.CutFlags,
 ) -> None:
     """Write models' graphs for TensorBoard."""
-    flags = models.ReadFlags(inputs, format, options, strict)
-    cut = cuts.CutFlags(feeds, fetches, targets, scope, around, hops)
     runs = [posixpath.join(logdir, run) for run in _run_names(model)] if model[1:] else [logdir]
     measure = {"profile": True} if profile else {}
     graphs = []
@@ -72,7 +69,9 @@ def export(
         for graph, run in zip(graphs, runs, strict=True):
             undo.callback(remove_folders, missing_folders(run))
             with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
-                written = export_to_tensorboard(graph, run, name=name, image=image, strict=strict)
+                written = export_to_tensorboard(
+                    graph, run, name=name, image=image, strict=flags.strict
+                )
             undo.callback(remove_quietly, written)
         undo.pop_all()
     for argument, run in zip(model, runs, strict=True):
@@ -83,7 +82,7 @@ def export(
         say(f"See it with: tensorboard --logdir {shlex.quote(logdir)}")
 
 
-def _run_names(arguments: list[str]) -> list[str]:
+def _run_names(arguments: Sequence[str]) -> list[str]:
     """Name each run by the first of its candidates that no other model has."""
     candidates = [_candidates(argument) for argument in arguments]
     counts = Counter(name.casefold() for names in candidates for name in set(names))

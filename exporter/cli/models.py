@@ -4,47 +4,21 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from exporter.api.reading import read
 from exporter.cli.code import code_reference, loaded
+from exporter.cli.flags import gathered, under
 from exporter.cli.terminal import working
 from exporter.errors import UsageError
 from exporter.ir import Graph
 from exporter.readers.toolkit.calls import InputSpec
 
-MODEL_HELP = "A model's file, directory or URL, or Python code as package.module:callable."
-_PANEL = "Reading the model"
-
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--input",
-        metavar="[NAME=]SHAPE[:DTYPE]",
-        help="An example input for Python code, such as 1x3x224x224:float32. Repeat for each.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Format = Annotated[
-    str | None,
-    typer.Option(help="The reader to use, if the model is not recognised.", rich_help_panel=_PANEL),
-]
-Options = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--option",
-        metavar="NAME[=VALUE]",
-        help="An option of the model's own format, such as signature=serving_default.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Strict = Annotated[
-    bool, typer.Option("--strict", help="Treat warnings as errors.", rich_help_panel=_PANEL)
-]
+MODEL_IS = "a model's file, directory or URL, or Python code as package.module:callable"
+MODEL_HELP = f"MODEL is {MODEL_IS}."
 
 _INPUT = re.compile(
     r"((?P<name>\w+)=)?(?P<shape>scalar|\d{1,12}([x,]\d{1,12})*)(:(?P<dtype>\w+))?", re.IGNORECASE
@@ -56,16 +30,39 @@ _FLAG_VALUES = {"true": True, "false": False}
 class ReadFlags:
     """The flags that say how to read a model."""
 
-    inputs: list[str] | None
+    inputs: Sequence[str]
     format: str | None
-    options: list[str] | None
+    options: Sequence[str]
     strict: bool
+
+
+_flag = under("Reading the model")
+read_flags = gathered(
+    "flags",
+    ReadFlags,
+    _flag(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]SHAPE[:DTYPE]",
+        help="An example input for Python code, such as 1x3x224x224:float32. Repeat for each.",
+    ),
+    _flag("--format", help="The reader to use, if the model is not recognised."),
+    _flag(
+        "--option",
+        "options",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="An option of the model's own format, such as signature=serving_default.",
+    ),
+    _flag("--strict", is_flag=True, help="Treat warnings as errors."),
+)
 
 
 def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
     """Return the graph of one `MODEL` argument."""
-    inputs, kwargs = _parse_inputs(flags.inputs or [])
-    options.update(map(_parse_option, flags.options or []))
+    inputs, kwargs = _parse_inputs(flags.inputs)
+    options.update(map(_parse_option, flags.options))
     reference = code_reference(argument)
     with (
         working(f"Reading {argument}"),
@@ -88,7 +85,7 @@ def _comes_with_inputs(built: Any) -> bool:
     return is_short_tuple and type(built[0]) is not type(built[1])
 
 
-def _parse_inputs(texts: list[str]) -> tuple[Any, dict[str, InputSpec]]:
+def _parse_inputs(texts: Sequence[str]) -> tuple[Any, dict[str, InputSpec]]:
     positional, named = [], {}
     for text in texts:
         match = _INPUT.fullmatch(text)

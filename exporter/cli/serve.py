@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import ModuleType
 
 from exporter.cli.terminal import say, working
-from exporter.errors import OutputError
+from exporter.errors import MissingDependencyError, OutputError
 
 
 def serve_logdir(logdir: str, port: int | None) -> None:
@@ -26,9 +26,17 @@ def serve_logdir(logdir: str, port: int | None) -> None:
 def _launch(logdir: str, port: int | None) -> str:
     # TensorBoard's own switch for leaving TensorFlow unimported, which saves many seconds.
     sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
-    from tensorboard import program
+    try:
+        from tensorboard import program
 
-    server = program.TensorBoard()
+        server = program.TensorBoard()
+    except ModuleNotFoundError as error:
+        if error.name != "pkg_resources":
+            raise
+        raise MissingDependencyError(
+            "The graph is exported, but TensorBoard before 2.21 does not start without an older "
+            "setuptools. Run: pip install 'setuptools<81'"
+        ) from error
     server.configure(logdir=logdir, host="localhost", port=port)
     try:
         return str(server.launch())

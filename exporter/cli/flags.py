@@ -1,0 +1,53 @@
+"""Sets of flags that sub-commands share, each under its own heading in the help."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+class Flag(click.Option):
+    """An option that the help lists under a heading."""
+
+    def __init__(self, *args: Any, heading: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.heading = heading
+
+
+class Command(click.Command):
+    """A sub-command whose help has those headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the command's own options, then each heading's."""
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "heading", "Options"), []).append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+def under(heading: str) -> Callable[..., Decorator]:
+    """Return a `click.option` for the flags under one heading."""
+    return functools.partial(click.option, cls=Flag, heading=heading)
+
+
+def gathered(argument: str, record: type, *flags: Decorator) -> Decorator:
+    """Return a decorator that adds flags to a command, and passes them as one dataclass."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(record)}
+            command(**values, **{argument: record(**fields)})
+
+        return functools.reduce(lambda result, flag: flag(result), reversed(flags), run)
+
+    return decorate
