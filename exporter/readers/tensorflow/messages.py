@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
@@ -13,6 +13,7 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from exporter.readers.tensorflow.recognise import Container
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.long_literals import text_without_long_literals
+from exporter.readers.toolkit.schemas import class_of
 from exporter.readers.toolkit.text_messages import parse_text_message
 from exporter.readers.toolkit.wire import Buffer, parse_without_weights
 
@@ -58,4 +59,4 @@ def _saved_model_class() -> Any:
         type_name=f".{meta.full_name}",
     )
     declared = meta.file.pool.AddSerializedFile(file.SerializeToString())
-    return message_factory.GetMessageClass(declared.message_types_by_name["SavedModel"])
+    return class_of(declared.message_types_by_name["SavedModel"])

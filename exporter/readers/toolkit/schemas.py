@@ -14,7 +14,15 @@ SCHEMA_FILE = "schema.binpb"
 @cache
 def message_class(package: str, full_name: str) -> Any:
     """Return a message class from the schema shipped in a reader's package."""
-    return message_factory.GetMessageClass(_pool(package).FindMessageTypeByName(full_name))
+    return class_of(_pool(package).FindMessageTypeByName(full_name))
+
+
+def class_of(descriptor: Any) -> Any:
+    """Return the class of a message that was declared at run time."""
+    factory: Any = message_factory
+    if hasattr(factory, "GetMessageClass"):
+        return factory.GetMessageClass(descriptor)
+    return factory.MessageFactory(descriptor.file.pool).GetPrototype(descriptor)  # Before 4.22.
 
 
 @cache
