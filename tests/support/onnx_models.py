@@ -1,7 +1,11 @@
 """Small ONNX models for tests, and onnxruntime as the judge of their shapes."""
 
+import re
+
 import numpy as np
 import onnx
+from google.protobuf import text_format
+from packaging.version import Version
 
 from exporter.ir import NodeKind
 from tests.support.graphs import only
@@ -13,6 +17,12 @@ ENCODINGS = {
     "textproto": lambda model: serialize(model, "textproto"),
     "json": lambda model: serialize(model, "json"),
 }
+_QUOTED = re.compile(
+    r"""(?P<kept> [=:] \s* (\{ \s*)? "[^"]*" | [=:] \s* \[ [^]]* \] )
+    | (?<=\s) \[ (?P<node> "[^"]*" | [a-zA-Z]\w* ) \] (?= \s* \w+ \s* [,=])
+    | (?P<name> "[^"]*" )""",
+    re.VERBOSE,
+)
 
 MODEL = """
 net (float[batch, 2] x, bool c) => (float[batch, 2] y) <float[2] bias = {1, 2}> {
@@ -57,7 +67,28 @@ def serialize(model, form):
 
 def parse(text, opset=17):
     imports = f'"" : {opset}, "local" : 1, "custom" : 1, "com.microsoft" : 1'
-    return onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]>\n{text}")
+    text = f"<ir_version: 9, opset_import: [{imports}]>\n{text}"
+    return onnx.parser.parse_model(text) if has_onnx("1.18") else _parse_without_quotes(text)
+
+
+def has_onnx(version):
+    return Version(onnx.__version__) >= Version(version)
+
+
+def _parse_without_quotes(text):
+    """Parse for an onnx that knows neither quoted names nor the names of nodes."""
+    names = []
+
+    def plain(match):
+        if match["kept"]:
+            return match[0]
+        names.append((match["node"] or match["name"]).strip('"'))
+        return f"NODE, QUOTED{len(names) - 1}_," if match["node"] else f"QUOTED{len(names) - 1}_"
+
+    spelled = str(onnx.parser.parse_model(_QUOTED.sub(plain, text)))
+    spelled = re.sub(r'output: "NODE"\s*output:', "name:", spelled)
+    spelled = re.sub(r"QUOTED(\d+)_", lambda match: names[int(match[1])], spelled)
+    return text_format.Parse(spelled, onnx.ModelProto())
 
 
 def value(graph, name):
@@ -67,9 +98,12 @@ def value(graph, name):
 def contradicts(stated, array, symbols=None):
     """Tell whether a value's dtype or shape is not that of an array. Symbols are evaluated."""
     array = np.asarray(array)
-    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    if stated.dtype not in (None, array.dtype.name, onnx.TensorProto.DataType.Name(code).lower()):
-        return True
+    # Before 1.19, onnx keeps the dtypes that NumPy lacks in arrays of other dtypes.
+    if has_onnx("1.19") or not re.match(r"bfloat|float[48]e|u?int4$", stated.dtype or ""):
+        code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        names = array.dtype.name, onnx.TensorProto.DataType.Name(code).lower()
+        if stated.dtype not in (None, *names):
+            return True
     if stated.shape is None:
         return False
     sizes = [eval(dim, {}, symbols) if isinstance(dim, str) else dim for dim in stated.shape]

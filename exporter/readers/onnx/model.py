@@ -9,7 +9,7 @@ from onnx import ModelProto
 from exporter import limits
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph
-from exporter.readers.onnx import protos
+from exporter.readers.onnx import compat, protos
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
 from exporter.readers.onnx.profiling import profile
@@ -46,11 +46,11 @@ def graph_of(model: ModelProto, request: Request) -> Graph:
         raise
     classify_initializers(conversion.graph)
     assign_scopes(conversion.graph, conversion.origins)
-    _warn(conversion, request)
+    _warn(conversion, opsets.get("", 0), request)
     return conversion.graph
 
 
-def _warn(conversion: Conversion, request: Request) -> None:
+def _warn(conversion: Conversion, opset: int, request: Request) -> None:
     graph = conversion.graph
     if undefined := [node.path for node in graph.walk() if node.op == UNDEFINED]:
         request.warn(
@@ -67,7 +67,7 @@ def _warn(conversion: Conversion, request: Request) -> None:
         if node in conversion.unsolved and (each is graph or "domain" in node.attrs)
         if any(value.name and value.shape is None for value in node.outputs)
     ]
-    remedy = (
+    remedy = compat.upgrade_advice(opset) or (
         "ONNX does not define such an op, or its operands do not fit it. "
         "Declare its outputs in the model's value_info."
     )

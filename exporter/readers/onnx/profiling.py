@@ -127,7 +127,8 @@ def _run(model: ModelProto, folder: str | None, feeds: dict[str, Any]) -> list[d
             cause = printable(" ".join(str(error).split()))
             raise ModelRunError(
                 f"onnxruntime could not run the model: {cause} Check the inputs, and "
-                "that external data lies beside a local model file. Or export without profiling."
+                "that external data lies beside a local model file, which needs onnxruntime 1.21. "
+                "Or export without profiling."
             ) from error
         return list(json.loads(Path(session.end_profiling()).read_bytes()))
 

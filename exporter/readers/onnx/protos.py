@@ -14,13 +14,12 @@ from onnx import (
     TensorProto,
     TypeProto,
     defs,
-    numpy_helper,
 )
 
 from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
-from exporter.readers.onnx import dims
+from exporter.readers.onnx import compat, dims
 from exporter.readers.onnx.facts import MOST_VALUES, Fact, dtype_name, from_type
 
 _DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "stash_type"})
@@ -48,7 +47,7 @@ def tensor_fact(proto: TensorProto | SparseTensorProto) -> Fact:
     if count is None or count > most or proto.data_location == TensorProto.EXTERNAL:
         return Fact(proto.data_type, shape)
     try:
-        values = tuple(numpy_helper.to_array(proto).ravel().tolist())
+        values = compat.elements(proto)
     except (KeyError, TypeError, ValueError):  # An unknown dtype, or data of another length.
         return Fact(proto.data_type, shape)
     return Fact(proto.data_type, shape, values)

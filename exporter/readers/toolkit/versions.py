@@ -7,12 +7,15 @@ import re
 from exporter.errors import MissingDependencyError
 
 
-def require_version(package_name: str, installed: str, floor: str) -> None:
+def require_version(
+    package_name: str, installed: str, floor: str, *, for_files: bool = False
+) -> None:
     """Refuse a package that is older than `floor`. Previews and local builds of `floor` pass."""
     if (release := _release(installed)) and release < _release(floor):
+        otherwise = "" if for_files else ", or save the model to a file and export that"
         raise MissingDependencyError(
             f"{package_name} {installed} is installed, and tbexport needs {package_name} {floor} "
-            f"or later. Upgrade {package_name}, or save the model to a file and export that."
+            f"or later. Upgrade {package_name}{otherwise}."
         )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from exporter.ir import validate
 from exporter.passes.inline import inline
@@ -19,7 +19,7 @@ from tests.support.onnx_models import contradicts
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        found = load_model_tests(kind="node")
+        found = collect_testcases(None)
     assert len(found) > 1000
     return found
 

@@ -5,7 +5,7 @@ import pytest
 import exporter
 from tests.support.costs import figures, macs, reasons
 from tests.support.needs import require
-from tests.support.onnx_models import LAYERS, parse
+from tests.support.onnx_models import LAYERS, has_onnx, parse
 
 # The inputs, the op, and the count by reasoning.
 OPS = [
@@ -21,10 +21,11 @@ OPS = [
         'y = LSTM <hidden_size=5, direction="bidirectional"> (a, w, r)',
         7 * 2 * 2 * 20 * (3 + 5),
     ),
-    (
+    pytest.param(
         "float[2,4,3,8] q, float[2,2,5,8] k, float[2,2,5,6] v, float[2,2,9,8] a, float[2,2,9,6] b",
         'y, k2, v2 = Attention (q, k, v, "", a, b)',
         2 * 4 * 3 * 14 * (8 + 6),
+        marks=pytest.mark.skipif(not has_onnx("1.18"), reason="Attention is newer"),
     ),
     (
         "float[2,5,8] a, float[8,24] w, float[24] b",

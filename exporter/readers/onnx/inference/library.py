@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 import onnx
 from onnx import NodeProto, TensorProto, defs, helper
 
+from exporter.readers.onnx.compat import infer_node_outputs
 from exporter.readers.onnx.facts import UNKNOWN, Fact, dtype_name, from_type, to_type
 from exporter.readers.onnx.inference.hazards import is_hazardous
 from exporter.readers.onnx.inference.op import Op
@@ -99,7 +100,7 @@ def _infer(
             if (tensor := _tensor(fact)) is not None:
                 data[name] = tensor
     try:
-        found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
+        found = infer_node_outputs(schema, node, types, data)
     except _REFUSALS:
         return None
     facts = [
