@@ -6,11 +6,10 @@ import struct
 from collections import deque
 from typing import Any, NamedTuple
 
-import tflite
-
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, UsageError
 from exporter.ir import Binding, Body, Graph, GraphBuilder, Node, NodeKind, Scope
+from exporter.readers.tflite.compat import tflite
 from exporter.readers.tflite.ops import LOOPS, ROLES, op_name
 from exporter.readers.tflite.scopes import settle_scopes
 from exporter.readers.tflite.subgraphs import SubgraphReader, Weights

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import tflite
+from flatbuffers.number_types import Int32Flags
 
 from exporter.ir import BodyKind, Category
+from exporter.readers.tflite.compat import tflite
 from exporter.readers.tflite.vectors import Vectors, enum_names
 
 _NAMES = {209: "STABLEHLO_CASE", **enum_names(tflite.BuiltinOperator)}  # Newer than the package.
+_BUILTIN_CODE = 10
+"""The offset of that field in the table of an `OperatorCode`."""
 
 _OWN_CATEGORIES = {
     Category.MATMUL: "STABLEHLO_DOT_GENERAL",
@@ -62,6 +65,7 @@ ROLES = {
 
 def op_name(code: Any, vectors: Vectors) -> str:
     """Return the name in an `OperatorCode`. A code that we do not know shows by its number."""
-    number = code.BuiltinCode()
+    # The code is in either of two fields. The package's `BuiltinCode` ignores a small new one.
+    number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags))
     custom = vectors.text(code.CustomCode()) if _NAMES.get(number) == "CUSTOM" else ""
     return custom or _NAMES.get(number, f"BUILTIN_{number}")

@@ -8,10 +8,10 @@ import struct
 from functools import cache
 from typing import Any
 
-import tflite
 from flatbuffers import flexbuffers
 
 from exporter.ir import Attr, DTypeAttr
+from exporter.readers.tflite.compat import tflite
 from exporter.readers.tflite.tensors import dtype_name
 from exporter.readers.tflite.vectors import Vectors, enum_names
 

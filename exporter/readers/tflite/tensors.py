@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import tflite
-
 from exporter.ir import Attr, Shape, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, shape_of
+from exporter.readers.tflite.compat import tflite
 from exporter.readers.tflite.vectors import Vectors, enum_names, pick
 from exporter.readers.toolkit.literals import packed_tensor
 

@@ -7,6 +7,7 @@ import exporter
 from exporter.errors import UsageError
 from exporter.ir import NodeKind
 from exporter.passes.inline import inline
+from tests.support import tflite_models
 from tests.support.graphs import ancestors, only, read, with_op
 from tests.support.needs import manifest, require, shared, shared_module
 
@@ -112,3 +113,15 @@ def test_custom_options_and_omitted_inputs():
     inputs = only(with_op(graph, "UNIDIRECTIONAL_SEQUENCE_LSTM")).inputs
     assert inputs[9:12] == [None] * 3  # The peephole weights.
     assert [value.producer.kind for value in inputs[18:20]] == [NodeKind.BUFFER] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "op"), [(0, 19, "RELU"), (19, 0, "RELU"), (127, 150, "GELU"), (0, 150, "GELU")]
+)
+def test_the_larger_of_an_ops_two_codes_is_the_op(tmp_path, old, new, op):
+    model = tflite_models.model()
+    tanh = model["Subgraphs"][2]["Operators"][0]["OpcodeIndex"]
+    model["OperatorCodes"][tanh] |= {"DeprecatedBuiltinCode": old, "BuiltinCode": new}
+    (tmp_path / "model").write_bytes(tflite_models.as_flatbuffer(model))
+    ops = {node.op for node in read(tmp_path / "model").walk()}
+    assert ops & {op, "ADD", "TANH"} == {op}
