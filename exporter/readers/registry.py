@@ -7,6 +7,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
 
@@ -94,14 +95,15 @@ def _of_format(available: list[Reader], format: str) -> list[Reader]:
 def _read_file(
     location: str | os.PathLike[str], request: Request, available: list[FileReader], forced: bool
 ) -> Graph:
-    with ModelFile(location) as file, many_objects():
+    runs_model = request.options.get("profile")
+    with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
         reader = _file_reader(file, available, forced)
         try:
             with limited_nesting():
                 graph = _run(reader, file, request)
         except (MalformedError, DecodeError) as error:
             raise file.damaged(reader.description or f"a {reader.format} model", error) from error
-    if (request.inputs is not None or request.kwargs) and not request.options.get("profile"):
+    if (request.inputs is not None or request.kwargs) and not runs_model:
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))
     return graph
