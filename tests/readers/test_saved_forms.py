@@ -1,15 +1,21 @@
 """Every format, as people really name it, save it and half download it."""
 
+import io
+import json
+import zipfile
+
 import pytest
 
 import exporter
 from exporter.readers import FileReader, ModelFile
 from exporter.readers.registry import _built_in
 from tests.support.graphs import read
-from tests.support.seeds import SEEDS
+from tests.support.seeds import SEEDS, as_zip
 from tests.support.stored import spelled
 
 TEXT_SEEDS = [name for name, seed in SEEDS.items() if seed.is_text]
+JSON_SEEDS = [name for name in SEEDS if name.endswith(("json", ".pt2", ".keras"))]
+ORDERS = {"sorted": sorted, "reversed": reversed}
 SAVINGS = {
     "windows": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-8 mark": lambda text: text.encode("utf-8-sig"),
@@ -26,6 +32,8 @@ def graph_of(tmp_path):
         (tmp_path / name).write_bytes(data)
         graph = read(tmp_path / name)
         graph.name = ""  # Where a format stores none, it is the file's.
+        for node in graph.walk():
+            node.attrs = dict(sorted(node.attrs.items()))
         return spelled(graph)
 
     return graph_of
@@ -61,6 +69,24 @@ def test_text_reads_the_same_however_it_was_saved(graph_of, name, saving):
     comments = f'{seed.comment} Zoë\'s "model" {{ (\n\n  {seed.comment}\n' if seed.comment else ""
     for variant in {text, comments + text}:
         assert graph_of(SAVINGS[saving](variant), "model") == expected
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("name", JSON_SEEDS)
+def test_the_order_of_json_keys_does_not_matter(graph_of, name, order):
+    def reordered(data, **first):
+        parsed = json.loads(data, object_pairs_hook=lambda pairs: dict(ORDERS[order](pairs)))
+        return json.dumps(first | parsed).encode()
+
+    data = SEEDS[name].data
+    if SEEDS[name].is_text:
+        changed = reordered(data, note="Longer than any look at the start of a file. " * 2000)
+    else:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {each: archive.read(each) for each in archive.namelist()}
+        texts = {key: reordered(each) for key, each in members.items() if key.endswith(".json")}
+        changed = as_zip(members | texts)
+    assert graph_of(changed, "model") == graph_of(data, "model")
 
 
 @pytest.mark.parametrize("name", SEEDS)

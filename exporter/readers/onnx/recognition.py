@@ -7,6 +7,7 @@ from typing import Literal
 
 from exporter.readers.toolkit import wire
 from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.json_members import has_member
 from exporter.readers.toolkit.reader import Request
 
 Encoding = Literal["binary", "syntax", "textproto", "json"]
@@ -21,9 +22,6 @@ _TEXT_FORMS: dict[Encoding, str] = {
         | [\w"][^\s(]* \s* \( [^=]* (=[^=>]*)* => \s* \(
     """,
     "textproto": r"(?=\w+\s*[:{]) (.*\n)*? (ir_version \s*:\s* \d | opset_import \s*:?\s* \{)",
-    "json": r"""
-        \{ (?=[\s\S]* "graph" \s*:\s* \{) [\s\S]* ("ir_?[vV]ersion" \s*:\s* "?\d+\b[^.] | "opType")
-    """,
 }
 
 
@@ -42,6 +40,10 @@ def encoding_of(file: ModelFile) -> Encoding | None:
     """Return the form in which a file holds an ONNX model."""
     if _is_binary(file):
         return "binary"
+    if has_member(file, "graph", r"\{") and (
+        has_member(file, "ir_?[vV]ersion", r'"?\d+\b[^.]') or has_member(file, "opType")
+    ):
+        return "json"
     head = COMMENT_LINE.sub("", file.head).lstrip()
     matching = (form for form, start in _TEXT_FORMS.items() if re.match(start, head, re.VERBOSE))
     return next(matching, None)

@@ -121,4 +121,4 @@ def _plain(data: Any) -> Attr:
         return tuple(map(_plain, data))
     if isinstance(data, int) and abs(data) > 2 * _LARGEST_INTEGER + 1:
         return str(data)
-    return data if isinstance(data, int | float | str) else json.dumps(data)
+    return data if isinstance(data, int | float | str) else json.dumps(data, sort_keys=True)

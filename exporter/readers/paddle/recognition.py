@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 
 from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.json_members import has_member
 from exporter.readers.toolkit.objects import example_leaves, is_instance
 from exporter.readers.toolkit.reader import Request
 
 # A first block whose index is 0 and whose parent is -1.
 _PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10\xff{9}\x01")
-_PIR = re.compile(r'\s*\{\s*"base_code"\s*:\s*\{[^{}]*"magic"\s*:\s*"pir"')
 
 # Two versions and a count of levels, all zero, then the size and start of a tensor's description.
 _SAVED_TENSORS = re.compile(rb"\0{16}[\x02-\xff]\0{3}\x08[\x00-\x26]")
@@ -33,7 +33,7 @@ def is_program_desc(file: ModelFile) -> bool:
 
 def is_pir(file: ModelFile) -> bool:
     """Recognise a PIR program."""
-    return bool(_PIR.match(file.head))
+    return has_member(file, "magic", '"pir"')
 
 
 def is_weights(file: ModelFile) -> bool:

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from enum import Enum, auto
 
 from exporter.readers.toolkit.archives import is_zip, member_names
 from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.json_members import has_member
 from exporter.readers.toolkit.reader import lazy
 
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"
 
 _logged_config = lazy(f"{__package__}.logs:logged_config")
-_CONFIG_KEYS = (
-    r"\A\s*\{",
-    r'"class_name"\s*:',
-    r'"config"\s*:\s*[\[{]',
-    r'"(keras_version|inbound_nodes|registered_name|Sequential|Functional|Model)"',
-)
 
 
 class Container(Enum):
@@ -49,7 +43,14 @@ def container_of(file: ModelFile) -> Container | None:
 
 
 def _is_config(file: ModelFile) -> bool:
-    return all(re.search(pattern, file.head) for pattern in _CONFIG_KEYS)
+    return (
+        has_member(file, "class_name")
+        and has_member(file, "config", r"[\[{]")
+        and (
+            has_member(file, "class_name", '"(Sequential|Functional|Model)"')
+            or has_member(file, "keras_version|inbound_nodes|registered_name")
+        )
+    )
 
 
 def _is_archive(file: ModelFile) -> bool:

@@ -39,7 +39,7 @@ def read(file: ModelFile, request: Request) -> Graph:
             weights = re.sub(r"models/(.*)\.json$", r"data/weights/\1_weights_config.json", member)
             has_config = weights != member and weights in archive.namelist()
             config = _load(archive, weights, file)["config"] if has_config else {}
-            places = {name: json.dumps(entry) for name, entry in config.items()}
+            places = {name: json.dumps(entry, sort_keys=True) for name, entry in config.items()}
             graph: Graph = _convert(program["graph_module"], places, {})
     except (*BROKEN_ZIP, *_BROKEN_PROGRAM) as error:
         raise file.damaged("a program of torch.export", repr(error)) from error
