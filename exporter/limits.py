@@ -27,6 +27,9 @@ _EXPORT_A_PART = "Export one part of the model at a time."
 
 NODES = Limit(2_000_000, "nodes, counting a function once for each call", _EXPORT_A_PART)
 NESTING = Limit(200, "levels of scopes, bodies or calls", _EXPORT_A_PART)
+PROTOBUF_NESTING = Limit(
+    100, "levels of messages that protobuf parses (about 32 nested bodies)", _EXPORT_A_PART
+)
 FILE_BYTES = Limit(64 * 1024 * _MIB, "bytes in one file", "Save the weights apart from the graph.")
 TEXT_BYTES = Limit(1024 * _MIB, "bytes of text", "Save the model in a binary format, or in parts.")
 UNPACKED_BYTES = Limit(

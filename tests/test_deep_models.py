@@ -2,6 +2,7 @@
 
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper
 
 import exporter
@@ -75,6 +76,17 @@ def test_control_flow_100_deep_works_in_memory_and_is_refused_in_a_file(use, op,
     path.write_bytes(model.SerializeToString())  # Each level is three messages.
     with pytest.raises(LimitError, match="200 levels"):
         use(path, tmp_path)
+
+
+def test_a_file_too_deep_for_protobuf_is_not_called_damaged(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(nested_onnx("If", 40).SerializeToString())
+    with pytest.raises(DecodeError) as refusal:
+        onnx.load(path)
+    if "MaxDepth" not in str(refusal.value):
+        pytest.skip("This protobuf does not say why it refuses a message.")
+    with pytest.raises(LimitError, match="100 levels of messages"):
+        exporter.read(path)
 
 
 def test_a_summary_of_a_cut_out_loop_says_that_it_counts_one_trip():

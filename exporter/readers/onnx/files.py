@@ -73,6 +73,8 @@ def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.Mod
             case _:
                 return wire.parse_without_weights(onnx.ModelProto, file.data, payloads)
     except _PARSE_ERRORS as error:
+        if "DecodeOptions_MaxDepth" in str(error):
+            limits.PROTOBUF_NESTING.check(limits.PROTOBUF_NESTING.most + 1, str(file))
         raise _damaged(file, error) from error
 
 
