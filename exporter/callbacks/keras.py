@@ -1,4 +1,4 @@
-"""The callback for Keras 3's `fit`, on any backend."""
+"""The callback for the `fit` of Keras 2, `tf_keras` and, on any backend, Keras 3."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ import keras
 
 from exporter.api.reading import as_graph
 from exporter.callbacks.graph_log import GraphLog, fellow_callbacks, is_first_process
+from exporter.errors import ExportError
 from exporter.ir import Graph
+from exporter.readers.keras.compat import PACKAGES, Keras, Keras2Callback, keras_of
+from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import Warn
 
 
-class GraphCallback(keras.callbacks.Callback):
+class GraphCallback(Keras2Callback, keras.callbacks.Callback):
     """Logs the model's graph, with the shapes of the first batch of each fit, in `logdir/graph`.
 
     Args:
@@ -38,9 +41,13 @@ class GraphCallback(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         """Let the first process wait for the first batch."""
-        boards = [x for x in fellow_callbacks(self) if isinstance(x, keras.callbacks.TensorBoard)]
+        boards = [x for x in fellow_callbacks(self) if _is_tensorboard(x)]
         self._default = boards[0].log_dir if boards else "logs"
-        self._is_due, self._inputs = _is_chief(self.model), None
+        self._is_due, self._inputs = False, None
+        try:
+            self._is_due = _is_chief(self.model)
+        except ExportError as error:  # This Keras is too old.
+            self._log.fail(error)
 
     # To override `on_train_batch_end` would make Keras wait for the device after every batch.
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -56,24 +63,24 @@ class GraphCallback(keras.callbacks.Callback):
         self._write()
 
     def _watch(self, model: Any) -> None:
-        train = model.train_function
+        train, own = model.train_function, keras_of(model)
 
         def train_once(*args: Any) -> Any:
             model.train_function = train
             *state, data = args
-            if keras.backend.backend() == "jax":  # The step itself begins by taking this batch.
+            if own.backend == "jax":  # The step itself begins by taking this batch.
                 first = next(data)
-                self._note(lambda: _first_of_jax(first, model.steps_per_execution))
+                self._note(lambda: _first_of_jax(own, first, model.steps_per_execution))
                 data = itertools.chain([first], data)
             else:
-                self._note(lambda: _first_of(data))
+                self._note(lambda: _first_of(own, data))
             return train(*state, data)
 
         model.train_function = train_once
 
     def _note(self, batch: Callable[[], Any]) -> None:
         try:
-            self._inputs = keras.utils.unpack_x_y_sample_weight(batch())[0]
+            self._inputs = keras_of(self.model).keras.utils.unpack_x_y_sample_weight(batch())[0]
         except Exception as error:
             self._log.fail(error)
 
@@ -89,33 +96,37 @@ class GraphCallback(keras.callbacks.Callback):
             self._log.write(read, lambda: self._default)
 
 
+def _is_tensorboard(callback: Any) -> bool:
+    return any(is_instance(callback, package, "TensorBoard") for package in PACKAGES)
+
+
 def _is_chief(model: Any) -> bool:
-    if keras.backend.backend() == "jax":
+    if keras_of(model).backend == "jax":
         import jax
 
         return bool(jax.process_index() == 0)
-    if keras.backend.backend() == "tensorflow":
+    if keras_of(model).backend == "tensorflow":
         return bool(model.distribute_strategy.extended.should_save_summary)
     return is_first_process()
 
 
-def _first_of(data: Any) -> Any:
+def _first_of(own: Keras, data: Any) -> Any:
     """Describe a batch of PyTorch's list or of TensorFlow's iterator, without taking one."""
-    return _described(data[0] if isinstance(data, list) else data.element_spec)
+    return _described(own, data[0] if isinstance(data, list) else data.element_spec)
 
 
-def _first_of_jax(data: Any, steps: int) -> Any:
+def _first_of_jax(own: Keras, data: Any, steps: int) -> Any:
     """Describe a batch. For several steps at once, Keras stacks the batches or else lists them."""
     if type(data).__name__ == "PartialBatchList":
-        return _described(data[0])
-    return _described(data, axes_to_skip=int(steps > 1))
+        return _described(own, data[0])
+    return _described(own, data, axes_to_skip=int(steps > 1))
 
 
-def _described(batch: Any, axes_to_skip: int = 0) -> Any:
+def _described(own: Keras, batch: Any, axes_to_skip: int = 0) -> Any:
     def describe(item: Any) -> Any:
         item = getattr(item, "_value_specs", [item])[0]  # That of one of TensorFlow's replicas.
         if not hasattr(item, "shape"):
             return None
-        return keras.KerasTensor(tuple(item.shape)[axes_to_skip:], item.dtype)
+        return own.symbolic(tuple(item.shape)[axes_to_skip:], item.dtype)
 
-    return keras.tree.map_structure(describe, batch)
+    return own.tree.map_structure(describe, batch)

@@ -1,4 +1,4 @@
-"""Keras: live Keras 3 models on any backend, and the files of Keras 1, 2 and 3."""
+"""Keras: live models of Keras 2 and, on any backend, Keras 3; files of Keras 1, 2 and 3."""
 
 from exporter.readers.keras.files.containers import container_of
 from exporter.readers.toolkit.objects import is_instance
@@ -20,7 +20,7 @@ READERS = (
         recognises=lambda model, _: (
             is_instance(model, "keras", "Layer") or is_instance(model, "tf_keras", "Layer")
         ),
-        read=lazy("exporter.readers.keras.live:read_model"),
+        read=lazy("exporter.readers.keras.live.convert:read"),
         priority=10,
     ),
 )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from exporter.ir import Attr, Category, Graph, GraphBuilder, Node, Scope, Value
+from exporter.ir import Attr, Category, Graph, GraphBuilder, Node, Scope, Tensor, Value
 from exporter.readers.keras.grouping import group_by_prefix
 from exporter.readers.keras.settings import category_of, snake_case
 
@@ -31,6 +31,9 @@ class Assembly:
 
     def __init__(self, name: str) -> None:
         self.builder = GraphBuilder(name)
+        self.body = self.builder
+        """Where calls and constants go. Weights always go to the main graph."""
+        self._depth = 0
         self.weights: dict[Hashable, tuple[Weight, Value]] = {}
         self._calls: Counter[tuple[Scope, Hashable]] = Counter()
         self._namesakes: Counter[Scope] = Counter()
@@ -48,6 +51,14 @@ class Assembly:
             path = (*scope, f"{first[-1]}_{self._namesakes[first] + 1}")
         self._chosen[path] = chosen
         return path
+
+    def enter(self, body: GraphBuilder, scope: Scope) -> None:
+        """Add what follows to a body that opens as this scope. Paths are still given in full."""
+        self.body, self._depth = body, len(scope)
+
+    def constant(self, tensor: Tensor, scope: Scope) -> Value:
+        """Add a literal."""
+        return self.body.constant("", tensor, scope[self._depth :])
 
     def weight(self, key: Hashable, weight: Weight, scope: Scope) -> Value:
         """Return a variable's value, adding it to this scope unless it is already somewhere."""
@@ -74,10 +85,10 @@ class Assembly:
         held = [(each.name, self.weight(key, each, path)) for key, each in weights.items()]
         scope, name = (path, op) if held else (path[:-1], path[-1])
         operands = [*operands, *held]
-        node = self.builder.node(
+        node = self.body.node(
             op,
             name,
-            scope,
+            scope[self._depth :],
             [value for _, value in operands],
             category=category or category_of(op),
             attrs=attrs,

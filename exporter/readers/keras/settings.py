@@ -36,6 +36,7 @@ _NOT_SETTINGS = re.compile(
     r"name|dtype|trainable|autocast|seed|module|node_def|batch_(input_)?shape|(.*_)?init"
     r"|.*(initializer|regularizer|constraint)|(function|output_shape|output_mask)_(type|module)"
 )
+TF_OP_LAYERS = ("TFOpLambda", "TensorFlowOpLayer", "SlicingOpLambda")
 _WRAPPED = ("layer", "cell")
 _LONGEST_TEXT = 200
 
@@ -43,6 +44,11 @@ _LONGEST_TEXT = 200
 def category_of(op: str) -> Category:
     """Return the category of a layer's or operation's class."""
     return categorise(op, _CATEGORIES)
+
+
+def layer_category(op: str, config: Mapping[str, Any]) -> Category:
+    """Return the category of one of Keras's own layers, which may wrap a TensorFlow function."""
+    return category_of(str(config.get("function")).rpartition(".")[2] if op in TF_OP_LAYERS else op)
 
 
 def snake_case(class_name: str) -> str:

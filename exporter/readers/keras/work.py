@@ -20,6 +20,7 @@ from exporter.readers.toolkit.work.kinds import (
     whole,
 )
 from exporter.readers.toolkit.work.rules import Rules, is_unfamiliar, table
+from exporter.readers.toolkit.work.trips import counted_trips
 
 _KERNEL = re.compile(r"(.*\.)?(\w*kernel|[WU](_[a-z])?)")
 _DECORATION = re.compile(r"^attention_(?=output)|_dense(?=\.)")
@@ -31,6 +32,8 @@ _WEIGHTED_SUM = "out0 * in1[1]"
 
 def _key(node: Node) -> str:
     """Return a class without its rank. A user's class may be named like a standard one."""
+    if node.bodies:
+        return ""
     if node.op in ("TFOpLambda", "TensorFlowOpLayer"):
         return str(node.attrs.get("function")).rpartition(".")[2]
     is_users = node.category is Category.OTHER and category_of(node.op) is not Category.OTHER
@@ -120,6 +123,17 @@ def _traced_product(node: Node) -> Formula:
     return dense()
 
 
+def _trips(holder: Node) -> Formula | None:
+    """Return a loop's length, or that of the axis that it slices, or what its counter says."""
+    if "length" in holder.attrs:
+        return str(whole(holder.attrs["length"]))
+    sliced = [each.operand for body in holder.bodies for each in body.bindings if each.sliced]
+    if sliced:
+        return f"in{sliced[0]}[{whole(holder.attrs['axis'])}]"
+    counted, most = counted_trips(holder), holder.attrs.get("maximum_iterations")
+    return str(min(int(counted), whole(most))) if counted and most is not None else counted
+
+
 _PER_POSITION = table(
     {
         "Dense TimeDistributedDense": dense(),
@@ -138,7 +152,9 @@ _RULES = _PER_POSITION | table(
         "EinsumDense": lambda node: einsum(
             node, node.attrs["equation"], [0, int(_kernels(node)[0].removeprefix("in"))]
         ),
-        "Einsum einsum": lambda node: einsum(node, node.attrs["subscripts"]),
+        "Einsum einsum": lambda node: einsum(
+            node, node.attrs.get("subscripts") or node.attrs["equation"]
+        ),
         "ReversibleEmbedding": lambda node: dense() if node.attrs.get("reverse") else FREE,
         f"{' '.join(_CELLS)} RNN Bidirectional": _recurrent,
         "SimpleRNNCell GRUCell LSTMCell": lambda node: recurrent("in0[0]", _kernels(node)),
@@ -159,4 +175,4 @@ _RULES = _PER_POSITION | table(
     }
 )
 
-add_work = Rules(_RULES, _is_foreign, key=_key).apply
+add_work = Rules(_RULES, _is_foreign, key=_key, trips=_trips).apply

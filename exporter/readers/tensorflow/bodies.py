@@ -35,7 +35,7 @@ _CAPTURES = "other_arguments:"
 
 _GENERATED_NAME = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 _DECORATION = re.compile(r"^__(inference|forward)_|(_layer_call_\w+)?_\d+$")
-_BYSTANDERS = ("Identity", "NoOp", "ReadVariableOp")
+_PASS_THROUGHS = ("Identity", "NoOp", "ReadVariableOp")
 
 
 def called_functions(node: Node) -> list[str]:
@@ -110,7 +110,7 @@ def is_call(node: Node) -> bool:
 def _computes(node: Node) -> bool:
     """Tell an op that does work from one that passes a value on, or makes a table's handle."""
     makes_handle = bool(node.outputs) and all(each.dtype == "resource" for each in node.outputs)
-    return node.kind is NodeKind.OP and node.op not in _BYSTANDERS and not makes_handle
+    return node.kind is NodeKind.OP and node.op not in _PASS_THROUGHS and not makes_handle
 
 
 def _functions(node: Node) -> Iterator[tuple[str, str]]:

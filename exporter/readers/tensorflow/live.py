@@ -15,11 +15,11 @@ from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
 from exporter.readers.tensorflow.graphs import convert
 from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.nodes import source_name
-from exporter.readers.tensorflow.presenting import add_output, present, rename
-from exporter.readers.tensorflow.reach import reachable
 from exporter.readers.tensorflow.recognise import Container
+from exporter.readers.tensorflow.simplify import add_output, rename, simplify
 from exporter.readers.tensorflow.stored import mark_trainable, read_graph_def
 from exporter.readers.tensorflow.tracing import Trace, trace
+from exporter.readers.tensorflow.variable_paths import reachable
 from exporter.readers.toolkit.reader import Request
 
 
@@ -47,7 +47,7 @@ def _read_function(traced: Trace, request: Request) -> Graph:
         name = names[index] if len(names) == len(function.outputs) else ""
         output = add_output(graph, name or node.name, node.outputs[tensor.value_index])
         output.original_name = tensor.op.name if name else None
-    present(graph)
+    simplify(graph)
     return graph
 
 
@@ -79,7 +79,7 @@ def _name_inputs(function: Any, nodes: dict[str, Node]) -> None:
 def _name_captures(traced: Trace, nodes: dict[str, Node]) -> None:
     function = traced.function
     variables = {handle: each for each in function.variables for handle in _handles(each)}
-    held = reachable(traced.holder)
+    held = reachable(traced.owner)
     paths = {handle: path for path, item, _ in held for handle in _handles(item)}
     found: dict[Node, Scope] = {}
     captures = function.captured_inputs

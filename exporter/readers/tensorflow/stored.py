@@ -16,8 +16,8 @@ from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
 from exporter.readers.tensorflow.graphs import convert
 from exporter.readers.tensorflow.nodes import damaged, source_name
 from exporter.readers.tensorflow.objects import add_signature, captured_objects, saved_functions
-from exporter.readers.tensorflow.presenting import add_output, choose_signature, present, rename
 from exporter.readers.tensorflow.shapes import complete_shapes
+from exporter.readers.tensorflow.simplify import add_output, choose_signature, rename, simplify
 from exporter.readers.toolkit.reader import Request
 
 _INTERNAL_SIGNATURE = "__saved_model_"
@@ -105,7 +105,7 @@ def _read_signature(metas: list[Any], request: Request) -> Graph:
         output = add_output(graph, key, value)
         output.attrs.update(signature=name, signatures=tuple(sorted(available)))
     _prune(graph, fed)
-    present(graph)
+    simplify(graph)
     complete_shapes(graph, meta.graph_def, request, is_whole=False)
     return graph
 

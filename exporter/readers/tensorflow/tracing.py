@@ -12,9 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from exporter.errors import ModelRunError, UnsupportedModelError, UsageError
-from exporter.readers.tensorflow.copying import StandIn, holds_modules
-from exporter.readers.tensorflow.presenting import choose_signature
-from exporter.readers.tensorflow.reach import Function, python_function
+from exporter.readers.tensorflow.compat import Function
+from exporter.readers.tensorflow.model_copy import ModelCopy, holds_modules
+from exporter.readers.tensorflow.simplify import choose_signature
+from exporter.readers.tensorflow.variable_paths import python_function
 from exporter.readers.toolkit.calls import (
     InputSpec,
     call_arguments,
@@ -30,7 +31,7 @@ class Trace(NamedTuple):
     """A concrete function, which refers to its variables weakly, and what holds them."""
 
     function: Any
-    holder: Any
+    owner: Any
 
 
 class _UnbuiltError(UsageError):
@@ -56,22 +57,22 @@ def trace(model: Any, request: Request) -> Trace:
     arguments = call_arguments(function, request.inputs, request.kwargs)
     args, kwargs = tf.nest.map_structure(_argument, arguments)
 
-    def attempt(stand_in: StandIn | None) -> Trace:
-        own = stand_in.function if stand_in else function
-        with _failures_named(name, stand_in):
+    def attempt(model_copy: ModelCopy | None) -> Trace:
+        own = model_copy.function if model_copy else function
+        with _failures_named(name, model_copy):
             fresh = tf.function(own, input_signature=signature, autograph=autograph)
-            return Trace(fresh.get_concrete_function(*args, **kwargs), own if stand_in else model)
+            return Trace(fresh.get_concrete_function(*args, **kwargs), own if model_copy else model)
 
     with _random_state_kept():
-        if holds_modules(function) and (stand_in := _stand_in(function)):
-            traced = attempt(stand_in)
-            if stand_in.has_built or stand_in.is_faithful:
+        if holds_modules(function) and (model_copy := _copy_of(function)):
+            traced = attempt(model_copy)
+            if model_copy.has_built or model_copy.is_faithful:
                 return traced
         try:
             return attempt(None)
         except _UnbuiltError:
             with contextlib.suppress(ModelRunError):  # The refusal may be what broke it.
-                return attempt(_stand_in(function))
+                return attempt(_copy_of(function))
             raise
 
 
@@ -110,9 +111,9 @@ def _traces(function: Any) -> list[Any]:
     return []
 
 
-def _stand_in(function: Any) -> StandIn | None:
+def _copy_of(function: Any) -> ModelCopy | None:
     with contextlib.suppress(Exception):  # Without a copy, making a variable is refused.
-        return StandIn(function)
+        return ModelCopy(function)
     return None
 
 
@@ -137,13 +138,13 @@ def _random_state_kept() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _failures_named(name: str, stand_in: StandIn | None) -> Iterator[None]:
+def _failures_named(name: str, model_copy: ModelCopy | None) -> Iterator[None]:
     """Report what tracing raises, and stop it from adding variables to the user's model."""
     refusals: list[UsageError] = []
 
     def create(next_creator: Any, **settings: Any) -> Any:
-        if stand_in and stand_in.is_building():
-            stand_in.has_built = True
+        if model_copy and model_copy.is_building():
+            model_copy.has_built = True
             return next_creator(**settings)
         message = (
             f"{name} makes variables when it is first called, in an object that cannot be copied, "

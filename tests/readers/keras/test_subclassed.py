@@ -132,15 +132,6 @@ def test_each_output_keeps_its_port():
     assert [node.inputs[0] for node in graph.outputs] == at(graph, "rnn/LSTM").outputs
 
 
-def test_a_branch_is_one_node_and_says_so():
-    model = Around(lambda m, x: ops.cond(ops.sum(x) > 0, lambda: m.a(x), lambda: x))
-    model.a.build(X.shape)
-    model(X)
-    with pytest.warns(errors.IncompleteGraphWarning, match="are not shown"):
-        graph = read(model, X)
-    assert {"x", "kernel"} <= {node.name.rpartition(".")[2] for node in ancestors(result(graph))}
-
-
 def test_an_error_in_the_model_is_reported():
     with pytest.raises(errors.ModelRunError, match="ZeroDivisionError"):
         read(Around(lambda m, x: 1 / 0), X)

@@ -76,11 +76,11 @@ def test_a_subclassed_model_counts_its_operations():
     assert macs(Mixer(), keras.ops.ones((2, 5, 6))) == 10 * 6 * 4 + 10 * 4 * 4 + 4 * 4 * 2
 
 
-def test_a_users_layer_is_left_out_whatever_its_name():
+def test_a_users_layer_is_counted_by_what_it_does_whatever_its_name():
     class Dense(layers.Layer):
         def call(self, x):
             return x
 
     model = keras.Sequential([keras.Input((3,)), Dense(), layers.Dense(2)])
     found = figures(model)
-    assert (found["macs"], reasons(found)) == (6, ["what Dense computes is unknown"])
+    assert (found["macs"], reasons(found)) == (6, [])

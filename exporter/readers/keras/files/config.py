@@ -15,6 +15,7 @@ from exporter.ir.tensors import is_small
 from exporter.readers.keras.arguments import leaves
 from exporter.readers.keras.files.legacy import modernise
 from exporter.readers.keras.files.signatures import LAYERS, OPERATIONS, name_arguments
+from exporter.readers.keras.settings import TF_OP_LAYERS
 
 Sizes = tuple[int | None, ...]
 
@@ -79,7 +80,6 @@ class Network:
         ]
 
 
-TF_OP_LAYERS = ("TFOpLambda", "TensorFlowOpLayer", "SlicingOpLambda")
 """The layers in which Keras 2 wraps a bare TensorFlow op."""
 _WRAPPERS = ("TimeDistributed", "SpectralNormalization")
 _PACKAGES = ("keras", "tf_keras", "tensorflow")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from exporter.ir import Category
-from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer
+from exporter.readers.keras.files.config import Layer
 from exporter.readers.keras.files.shapes import is_standard
 from exporter.readers.keras.files.weights import has_rule, quantisation
-from exporter.readers.keras.settings import category_of
+from exporter.readers.keras.settings import TF_OP_LAYERS, category_of
 
 _CHANGES_DTYPE = re.compile(r"equal|less|greater|logical|cast|argm|lambda$", re.IGNORECASE)
 _INDICES = re.compile(r"TextVectorization|IntegerLookup|StringLookup|Hashing|Discretization")

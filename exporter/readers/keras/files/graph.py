@@ -14,14 +14,14 @@ from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Category, Graph, Node, NodeKind, Scope, Tensor, Value
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
-from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer, Network, Reference, sizes
+from exporter.readers.keras.files.config import Layer, Network, Reference, sizes
 from exporter.readers.keras.files.dtypes import output_dtype, policy, weight_dtype
 from exporter.readers.keras.files.recorded import Records
 from exporter.readers.keras.files.shapes import is_standard, output_shapes
 from exporter.readers.keras.files.sharing import Original, Sharing
 from exporter.readers.keras.files.stored import POWER_VECTOR, Stored
 from exporter.readers.keras.files.weights import expected_weights, has_rule
-from exporter.readers.keras.settings import category_of, settings
+from exporter.readers.keras.settings import TF_OP_LAYERS, layer_category, settings
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
@@ -230,9 +230,8 @@ def _weights(
 
 
 def _category(layer: Layer) -> Category:
-    if layer.op in TF_OP_LAYERS:
-        return category_of(str(layer.config.get("function")).rpartition(".")[2])
-    return Category.OTHER if layer.is_custom else category_of(layer.op)
+    is_custom = layer.is_custom and layer.op not in TF_OP_LAYERS
+    return Category.OTHER if is_custom else layer_category(layer.op, layer.config)
 
 
 def _add_ports(node: Node, uses: Sequence[Reference]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from exporter.readers.keras.files.config import TF_OP_LAYERS, Layer, Sizes, parse_layer, sizes
+from exporter.readers.keras.files.config import Layer, Sizes, parse_layer, sizes
 from exporter.readers.keras.files.geometry import (
     RULE_FAULTS,
     Config,
@@ -21,6 +21,7 @@ from exporter.readers.keras.files.geometry import (
     split_channels,
 )
 from exporter.readers.keras.files.operations import operation_shape
+from exporter.readers.keras.settings import TF_OP_LAYERS
 
 _Shapes = Sequence[Any]
 """The shapes of operands or outputs. `None`, an unknown rank, makes most rules fail."""

@@ -3,20 +3,42 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _NEEDS_VALUES = re.compile(
     r"^(OperatorNotAllowedInGraph|Concretization|Tracer|NonConcrete|DataDependent|GuardOnData)"
     r"|no attribute '?(numpy|item|tolist)\b|[sS]ymbolic (tf\.)?[tT]ensor|not 'SymbolicTensor'"
     r"|meta tensor|traced array|[aA]bstract tracer|concrete value|must be concrete"
 )
+_AFTER_STACK = re.compile(r"\n\n +\w+(?:Error|Exception): ")
 
 
-def gist(error: Exception) -> str:
-    """Return the cause from an error that Keras has wrapped, in bold, in advice of its own."""
-    text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
-    return " ".join(text.split())[:400].rstrip(".") + "."
+class ModelError(Exception):
+    """The model's code, or Keras on its behalf, raised an error. Ours are never wrapped so."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(_described(error))
+        self.needs_values = needs_values(error)
+
+
+@contextmanager
+def model_code() -> Iterator[None]:
+    """Raise `ModelError` for whatever the model raises. Keep our own code out of the block."""
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(error) from error
 
 
 def needs_values(error: Exception) -> bool:
     """Tell whether the code failed only because its tensors have shapes and no values."""
-    return bool(_NEEDS_VALUES.search(f"{type(error).__name__}: {gist(error)}"))
+    return bool(_NEEDS_VALUES.search(_described(error)))
+
+
+def _described(error: Exception) -> str:
+    """Return the cause alone: Keras 3 sets it in bold amid advice, and AutoGraph after a stack."""
+    text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
+    text = text.partition("Call arguments received by")[0]
+    cause = _AFTER_STACK.split(text)[-1] if "in user code:" in text else text
+    return f"{type(error).__name__}: {' '.join(cause.split())[:400].rstrip('.')}."

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import keras
-
 from exporter.errors import UsageError
 from exporter.readers.keras.arguments import leaves
+from exporter.readers.keras.compat import Keras, Network, Remembered, keras_of
+from exporter.readers.keras.live.layers import sizes_of
 from exporter.readers.toolkit.calls import (
     InputSpec,
     call_arguments,
@@ -34,28 +34,26 @@ def example_call(model: Any, request: Request) -> Call:
         elif not args and required_arguments(model.call)[0] not in kwargs:
             named = {name: each for name, each in kwargs.items() if _is_array(each)}
             args, kwargs = (named,), {name: kwargs[name] for name in kwargs if name not in named}
-    symbolic: Call = keras.tree.map_structure(_symbolic, (args, kwargs))
+    keras = keras_of(model)
+    symbolic: Call = keras.tree.map_structure(lambda x: _symbolic(keras, x), (args, kwargs))
     return symbolic
 
 
-def remembered_call(model: Any, request: Request) -> Call:
-    """Return the arguments that a model was built for. Keras keeps their shapes, not dtypes."""
-    config = (model.get_build_config() if model.built else None) or {}
-    shapes = list(config.get("shapes_dict", config).values())
-    if not shapes or None in shapes or len(shapes) != len(required_arguments(model.call)):
+def remembered_arguments(model: Any) -> Remembered:
+    """Return the arguments that a model was built for."""
+    remembered = keras_of(model).remembered(model)
+    if not remembered.args or len(remembered.args) < len(required_arguments(model.call)):
         raise missing_inputs(type(model).__name__, model.call)
-    args = tuple(keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes)
-    return args, dict(request.kwargs or {})
+    return remembered
 
 
-def network_inputs(network: Any, request: Request) -> list[Any]:
+def network_inputs(model: Any, network: Network, request: Request) -> list[Any]:
     """Return a Functional model's own inputs, with the sizes of the examples if there are any."""
-    declared = list(network.inputs)
+    labels, declared = map(list, zip(*leaves(network.inputs), strict=True))
     if not has_examples(request):
         return declared
-    args, kwargs = example_call(network, request)
+    args, kwargs = example_call(model, request)
     given = args[0] if args else kwargs["inputs"]
-    labels = [label for label, _ in leaves(network._inputs_struct)]
     for keys in (labels, [input_name(each) for each in declared]):
         if isinstance(given, Mapping) and given.keys() >= set(keys):
             given = [given[key] for key in keys]
@@ -63,27 +61,29 @@ def network_inputs(network: Any, request: Request) -> list[Any]:
     if len(examples) != len(declared):
         names = ", ".join(map(input_name, declared))
         raise UsageError(
-            f"{network.name} takes {len(declared)} inputs ({names}), but got {len(examples)}. "
+            f"{model.name} takes {len(declared)} inputs ({names}), but got {len(examples)}. "
             "Pass one for each, or leave the inputs out."
         )
-    return [_sized(own, example) for own, example in zip(declared, examples, strict=True)]
+    keras = keras_of(model)
+    return [_sized(keras, own, example) for own, example in zip(declared, examples, strict=True)]
 
 
 def input_name(tensor: Any) -> str:
     """Return the name of the layer behind a Functional model's input, as its summary shows."""
-    return str(getattr(tensor._keras_history.operation, "name", tensor.name))
+    return str(getattr(tensor._keras_history[0], "name", tensor.name))
 
 
-def _sized(declared: Any, example: Any) -> Any:
-    if example is None:  # An optional input.
+def _sized(keras: Keras, declared: Any, example: Any) -> Any:
+    if example is None or not keras.is_dense(declared):  # The input is optional, or has no sizes.
         return declared
-    shape = tuple(example.shape)
-    # Keras adds or drops a last axis of size one.
+    shape, own = tuple(example.shape), sizes_of(declared)
+    # Keras adds or drops a last axis of size one, and takes a batch of any size.
     for candidate in (shape, (*shape, 1), shape[:-1] if shape[-1:] == (1,) else shape):
-        pairs = list(zip(declared.shape, candidate, strict=False))
-        if len(candidate) == len(declared.shape) and all(None in p or p[0] == p[1] for p in pairs):
-            sizes = [given if own is None else own for own, given in pairs]
-            return keras.KerasTensor(sizes, declared.dtype)
+        fixed = (None,) * len(candidate) if own is None else own
+        pairs = list(zip(fixed, candidate, strict=False))
+        if len(candidate) == len(fixed) and all(None in p or p[0] == p[1] for p in pairs[1:]):
+            sizes = [size if given is None else given for size, given in pairs]
+            return keras.symbolic(sizes, declared.dtype)
     raise UsageError(
         f"The input {input_name(declared)!r} has the shape {declared.shape}, but the example has "
         f"{shape}. Include the batch axis, or leave the inputs out."
@@ -94,14 +94,14 @@ def _is_array(thing: Any) -> bool:
     return isinstance(thing, InputSpec) or (hasattr(thing, "shape") and hasattr(thing, "dtype"))
 
 
-def _symbolic(thing: Any) -> Any:
+def _symbolic(keras: Keras, thing: Any) -> Any:
     if not _is_array(thing):
         return thing
     try:
         is_text = getattr(thing.dtype, "kind", None) in ("U", "S", "O")
-        dtype = "string" if is_text else keras.backend.standardize_dtype(thing.dtype)
+        dtype = "string" if is_text else keras.dtype_name(thing.dtype)
     except ValueError as error:
         raise UsageError(f"Keras has no dtype {thing.dtype}. Use one such as float32.") from error
     # NumPy's default dtype says nothing of the model, which casts it on entry.
-    dtype = keras.config.floatx() if dtype == "float64" else dtype
-    return keras.KerasTensor(tuple(thing.shape), dtype)
+    dtype = keras.keras.backend.floatx() if dtype == "float64" else dtype
+    return keras.symbolic(tuple(thing.shape), dtype)

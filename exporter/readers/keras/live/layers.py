@@ -6,60 +6,104 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import keras
-
 from exporter.ir import Attr, Category, Node, Scope
 from exporter.readers.keras.arguments import by_name
 from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
-from exporter.readers.keras.settings import settings
+from exporter.readers.keras.compat import CONTROL_FLOW, PACKAGES, Network, keras_of
+from exporter.readers.keras.live.failures import ModelError, model_code
+from exporter.readers.keras.settings import category_of, layer_category, settings, snake_case
 from exporter.readers.toolkit.calls import argument_names
 
 _LEARNED = ("kernel", "embeddings")
 """These stay parameters when quantisation replaces them by variables that cannot be trained."""
 _MOST_PARAMETERS = 32
 """How far into a signature to look for the place of an argument that is passed by keyword."""
+_WRAPPERS = ("Lambda", "Pipeline", "SpectralNormalization", "RematWrapper")
+"""Keras's own layers that do little but run the user's function or layers."""
+_RECURRENT = ("RNN", "StackedRNNCells", "Bidirectional")
+_WHOLE_SEQUENCES = (Category.OTHER, Category.RECURRENT, Category.ATTENTION, Category.EINSUM)
 
 
-def network_of(layer: Any) -> Any:
-    """Return the Functional model that is all that a layer does, if there is one."""
-    if not (isinstance(layer, keras.Model) and _is_standard(layer)):
+def sizes_of(tensor: Any) -> tuple[int | None, ...] | None:
+    """Return a tensor's shape in plain numbers, if its rank is known."""
+    if getattr(tensor.shape, "rank", 0) is None:
         return None
-    return layer if isinstance(layer, keras.Function) else getattr(layer, "_functional", None)
+    return tuple(None if size is None else int(size) for size in tensor.shape)
 
 
-def is_composite(layer: Any) -> bool:
-    """Tell whether a layer opens as a scope: a model, or a user's layer made of layers."""
-    has_parts = isinstance(layer, keras.Layer) and bool(layer._layers)
-    return isinstance(layer, keras.Model) or (has_parts and not _is_standard(layer))
+def network_of(layer: Any) -> Network | None:
+    """Return the Functional model that is all that a layer does, if there is one."""
+    keras = keras_of(layer)
+    is_plain_model = isinstance(layer, keras.keras.Model) and _is_standard(layer)
+    return keras.network(layer) if is_plain_model else None
+
+
+def opens(layer: Any) -> bool:
+    """Tell whether a layer shows what its `call` does: all but Keras's own building blocks."""
+    keras, op = keras_of(layer), _op_of(layer)
+    if not isinstance(layer, keras.layers.Layer):
+        return control_operation(layer) is not None
+    if isinstance(layer, keras.keras.Model) or not _is_standard(layer) or op in _WRAPPERS:
+        return True
+    inside = keras.sublayers(layer)
+    if op == "TimeDistributed":
+        return any(opens(x) or category_of(_op_of(x)) in _WHOLE_SEQUENCES for x in inside)
+    return op in _RECURRENT and any(opens(x) or _op_of(x).startswith("Conv") for x in inside)
+
+
+def control_operation(operation: Any) -> str | None:
+    """Return the function of `keras.ops` behind a Functional model's loop or branch."""
+    name = snake_case(type(operation).__name__)
+    is_layer = isinstance(operation, keras_of(operation).layers.Layer)
+    return name if name in CONTROL_FLOW and not is_layer else None
+
+
+def has_sublayers(layer: Any) -> bool:
+    """Tell whether a layer that stays closed hides other layers."""
+    keras = keras_of(layer)
+    return isinstance(layer, keras.keras.Model) or bool(keras.sublayers(layer))
 
 
 def declares_shape(layer: Any) -> bool:
     """Tell whether a layer says what shape it gives without being called."""
-    default = keras.Layer.compute_output_shape
-    return isinstance(layer, keras.Layer) and type(layer).compute_output_shape is not default
+    base = keras_of(layer).layers.Layer
+    return (
+        isinstance(layer, base)
+        and type(layer).compute_output_shape is not base.compute_output_shape
+    )
+
+
+def _is_from_keras(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in PACKAGES
 
 
 def _is_standard(layer: Any) -> bool:
-    return str(getattr(type(layer).call, "__module__", "")).startswith("keras.")
+    return _is_from_keras(type(layer).call)
+
+
+def _op_of(layer: Any) -> str:
+    """Return a layer's class or, if that only inherits its `call`, the class of Keras above it."""
+    classes = filter(_is_from_keras, type(layer).__mro__) if _is_standard(layer) else [type(layer)]
+    return next(iter(classes)).__name__
 
 
 def variables(layer: Any) -> Iterator[tuple[Scope, Any, Weight]]:
     """Yield each weight of a layer once, with the names of the sublayers that lead to it."""
-    pending: list[tuple[Scope, Any]] = [((), layer)] if isinstance(layer, keras.Layer) else []
+    keras = keras_of(layer)
+    pending: list[tuple[Scope, Any]] = [((), layer)]
     seen: set[int] = set()
     while pending:
         path, owner = pending.pop()
         if id(owner) in seen:
             continue
         seen.add(id(owner))
-        state = {id(each) for each in owner._non_trainable_variables}
-        for each in (*owner._trainable_variables, *owner._non_trainable_variables):
+        for each, name, is_state, trainable in keras.own_variables(owner):
             if id(each) not in seen:
                 seen.add(id(each))
-                is_buffer = id(each) in state and each.name not in _LEARNED
-                shape = tuple(map(int, each.shape))
-                yield path, each, Weight(each.name, shape, each.dtype, is_buffer, each.trainable)
-        pending += [((*path, inner.name), inner) for inner in reversed(owner._layers)]
+                is_buffer = is_state and name not in _LEARNED
+                dtype = keras.dtype_name(each.dtype)
+                yield path, each, Weight(name, sizes_of(each), dtype, is_buffer, trainable)
+        pending += [((*path, inner.name), inner) for inner in reversed(keras.sublayers(owner))]
 
 
 def call_arguments_of(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,13 +123,17 @@ def add_call(
         id(variable): replace(weight, name=name)
         for name, (_, variable, weight) in zip(names, found, strict=True)
     }
-    category = None if _is_standard(layer) else Category.OTHER
-    op = type(layer).__name__
-    return assembly.call(op, path, operands, _settings(layer) | attrs, weights, category)
+    op, attrs = _op_of(layer), _settings(layer) | attrs
+    if op != type(layer).__name__:
+        attrs["subclass"] = type(layer).__name__
+    category = layer_category(op, attrs) if _is_standard(layer) else Category.OTHER
+    return assembly.call(op, path, operands, attrs, weights, category)
 
 
 def _settings(layer: Any) -> dict[str, Attr]:
     try:
-        return settings(layer.get_config())
-    except Exception:  # A user's layer need not be serialisable.
+        with model_code():
+            config = layer.get_config()
+    except ModelError:  # A user's layer need not be serialisable.
         return {}
+    return settings(config) if isinstance(config, Mapping) else {}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import keras
-
 from exporter.ir import Shape, Value
 from exporter.readers.keras.arguments import leaves
-from exporter.readers.keras.live.layers import call_arguments_of
+from exporter.readers.keras.compat import keras_of
+from exporter.readers.keras.live.failures import ModelError
+from exporter.readers.keras.live.layers import call_arguments_of, sizes_of
 from exporter.readers.keras.live.tapes import Slot
 from exporter.readers.keras.live.tracing import trace
 
@@ -22,21 +22,21 @@ class Result(NamedTuple):
     shape: Shape = None
 
 
-def sizes_of(tensor: Any) -> tuple[int | None, ...]:
-    """Return a tensor's shape in plain numbers."""
-    return tuple(None if size is None else int(size) for size in tensor.shape)
-
-
 def results_of(
     layer: Any, args: Any, kwargs: Any, operands: Sequence[Value], declared: Any
 ) -> list[Result]:
     """Return the declared outputs of a call or, where those are in doubt, the traced ones."""
-    results = [Result(key, x.dtype, sizes_of(x)) for key, x in leaves(declared) if x is not None]
-    if not isinstance(layer, keras.Layer) or not operands:
+    keras = keras_of(layer)
+    results = [
+        Result(key, keras.dtype_name(x.dtype), sizes_of(x))
+        for key, x in leaves(declared)
+        if keras.is_symbolic(x)
+    ]
+    if not (keras.guesses_outputs and isinstance(layer, keras.layers.Layer) and operands):
         return results
     has_scores = call_arguments_of(layer, args, kwargs).get("return_attention_scores") is True
     first = operands[0].dtype
-    may_not_cast = not layer.weights and not (first and keras.backend.is_float_dtype(first))
+    may_not_cast = not layer.weights and "float" not in str(first)
     if not (has_scores or may_not_cast or hasattr(layer, "output_mode")):
         return results
     traced = _traced(layer, args, kwargs) if first or has_scores else []
@@ -51,7 +51,7 @@ def results_of(
 def _traced(layer: Any, args: Any, kwargs: Any) -> list[Slot]:
     try:
         return [slot for _, slot in trace(layer, args, kwargs).outputs]
-    except Exception:  # The layer needs real values, or the backend has no strings.
+    except ModelError:  # The layer needs real values, or the backend has no strings.
         return []
 
 

@@ -8,11 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import keras
-from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
-from keras.src.utils.tracking import Tracker
-
-_HOLDERS = (keras.Operation, Tracker, list, tuple, set, dict)
+from exporter.readers.keras.compat import keras_of
 
 
 @contextmanager
@@ -22,9 +18,11 @@ def preserved(model: Any) -> Iterator[None]:
     Keras cannot copy a model without serialising it, which many subclassed models do not allow.
     """
     seeds = random.getstate()
-    saved = list(_contents([model, vars(GLOBAL_STATE_TRACKER)]))
+    keras = keras_of(model)
+    saved = list(_contents([model, *keras.global_state()], keras.stateful_types))
+    keras.fork_seeds()
     try:
-        with _torch_state(model) if keras.config.backend() == "torch" else nullcontext():
+        with _torch_state(model) if keras.backend == "torch" else nullcontext():
             yield
     finally:
         random.setstate(seeds)
@@ -46,12 +44,12 @@ def _torch_state(model: Any) -> Iterator[None]:
             buffer.data.copy_(content)
 
 
-def _contents(pending: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+def _contents(pending: list[Any], kinds: tuple[type, ...]) -> Iterator[tuple[Any, list[Any]]]:
     """Yield each container that the layers hold, their attribute dictionaries included."""
     seen: set[int] = set()
     while pending:
         item = pending.pop()
-        if not isinstance(item, _HOLDERS) or id(item) in seen:
+        if not isinstance(item, (*kinds, list, tuple, set, dict)) or id(item) in seen:
             continue
         seen.add(id(item))
         if isinstance(item, list | set | dict):
@@ -66,7 +64,7 @@ def _items(container: Any) -> list[Any]:
     """Return the content as one flat list, with keys and values in turn."""
     if isinstance(container, dict):
         return [each for pair in container.items() for each in pair]
-    return list(container)
+    return list.copy(container) if isinstance(container, list) else list(container)
 
 
 def _refill(container: Any, content: list[Any]) -> None:
@@ -79,6 +77,9 @@ def _refill(container: Any, content: list[Any]) -> None:
     elif isinstance(container, set):
         set.clear(container)
         set.update(container, content)
+    elif not issubclass(type(container), dict):  # TensorFlow's proxy, which tracks a dictionary.
+        _refill(container.__wrapped__, content)
+        container._update_snapshot()
     else:
         plain: Any = OrderedDict if isinstance(container, OrderedDict) else dict
         plain.clear(container)

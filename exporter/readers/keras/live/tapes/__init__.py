@@ -5,15 +5,17 @@ A module here is named after its backend and has a class `BackendTape`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from exporter.ir import Attr, Shape
+from exporter.ir import Attr, Binding, BodyKind, Shape
 from exporter.ir.tensors import Scalar, is_small
 
 Spec = tuple[tuple[int, ...], str]
 """A shape and a dtype."""
+_CLOCK = itertools.count()
 
 
 @dataclass(slots=True, eq=False)
@@ -29,10 +31,34 @@ class Slot:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Frame:
-    """One call of a layer that opens."""
+    """One call of a layer that opens, or one body of a loop or branch."""
 
     layer: Any
     parent: Frame | None
+    body: TracedBody | None = None
+
+    def bodies(self) -> list[Frame]:
+        """Return the frames of the bodies that this is or lies in, outermost first."""
+        outer = self.parent.bodies() if self.parent else []
+        return [*outer, self] if self.body else outer
+
+
+@dataclass(slots=True, eq=False)
+class TracedBody:
+    """One run of a function that a loop or branch was given."""
+
+    holder: Step
+    kind: BodyKind
+    label: str
+    formals: list[tuple[str, Slot, Binding]]
+    results: list[Slot] = field(default_factory=list)
+    markers: list[Slot] = field(default_factory=list)
+    """Tensors made just before and just after it, which tell its ops on the backend's tape."""
+
+    def has_made(self, step: Step) -> bool:
+        """Tell whether an op of the backend ran within this body."""
+        start, end = (each.origin.time if each.origin else 0 for each in self.markers)
+        return start < step.time < end
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +71,8 @@ class Step:
     attrs: dict[str, Attr] = field(default_factory=dict)
     layer: Any = None
     frame: Frame | None = None
+    bodies: list[Frame] = field(default_factory=list)
+    time: int = field(default_factory=_CLOCK.__next__)
 
     def slots(self) -> list[Slot]:
         """Return the operands and then the outputs."""
@@ -67,11 +95,19 @@ class Tape(Protocol):
         """Tell whether we are outside every body that the backend traces on its own."""
 
 
-def link(op: str, operands: Sequence[Slot], outputs: Sequence[Slot]) -> None:
-    """Note that an op of the backend made these outputs."""
-    step = Step(op, [(str(place), slot) for place, slot in enumerate(operands)], list(outputs))
+def link(
+    op: str,
+    operands: Sequence[Slot],
+    outputs: Sequence[Slot],
+    attrs: Mapping[str, Attr] | None = None,
+    labels: Sequence[str] = (),
+) -> Step:
+    """Note that an op of the backend made these outputs. Call it in the order in which they ran."""
+    labelled = list(zip(labels or map(str, itertools.count()), operands, strict=False))
+    step = Step(op, labelled, list(outputs), dict(attrs or {}))
     for slot in outputs:
         slot.origin = step
+    return step
 
 
 def literal(array: Any) -> Slot:

@@ -7,32 +7,54 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from keras.src.utils import backend_utils
 
+from exporter.ir import Attr
 from exporter.ir.tensors import is_small
+from exporter.readers.keras.compat import Keras, graph_tests
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
 from exporter.readers.toolkit.patching import intercept
+
+_LABELS = dict.fromkeys(("Conv2D", "Conv3D"), ("inputs", "kernel"))
+_SETTINGS = {"equation": "subscripts"}
+"""Keras's words for operands and attributes, so that an op is counted like its `keras.ops` twin."""
+
+
+def _settings(op: Any) -> dict[str, Attr]:
+    """Return the flags, numbers and texts among an op's attributes."""
+    found: dict[str, Attr] = {}
+    for name, attr in sorted(op.node_def.attr.items()):
+        if (kind := attr.WhichOneof("value")) in ("b", "i", "f", "s") and name[0] != "_":
+            value = attr.s.decode(errors="replace") if kind == "s" else getattr(attr, kind)
+            found[_SETTINGS.get(name, name)] = value
+    return found
 
 
 def _never(*_: Any) -> bool:
     return False
 
 
+def _described(tensor: Any) -> Slot:
+    shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+    return Slot(tensor.dtype.name, shape)
+
+
 class BackendTape:
     """See `Tape`."""
 
-    def __init__(self) -> None:
+    def __init__(self, keras: Keras) -> None:
+        self._keras = keras
         self._graph = tf.__internal__.FuncGraph("trace")
         self._slots: dict[int, tuple[Any, Slot]] = {}
 
     def run(self, function: Callable[[list[Any]], None], specs: Sequence[Spec]) -> None:
         """Build the function's graph."""
         # A preprocessing layer that finds itself in a graph casts its input, as for `tf.data`.
-        with self._graph.as_default(), intercept([(backend_utils, "in_tf_graph")], _never):
+        with self._graph.as_default(), intercept(graph_tests(self._keras), _never):
             function([tf.compat.v1.placeholder(dtype, shape) for shape, dtype in specs])
         for op in self._graph.get_operations():
-            if op.type not in ("Const", "Placeholder"):
-                link(op.type, [*map(self.slot, op.inputs)], [*map(self.slot, op.outputs)])
+            if op.type not in ("Const", "Placeholder", "ReadVariableOp"):
+                operands, outputs = [*map(self.slot, op.inputs)], [*map(self.slot, op.outputs)]
+                link(op.type, operands, outputs, _settings(op), _LABELS.get(op.type, ()))
             elif op.type == "Const" and is_small((slot := self.slot(op.outputs[0])).shape):
                 slot.values = literal(np.asarray(tf.get_static_value(op.outputs[0]))).values
 
@@ -40,11 +62,18 @@ class BackendTape:
         """Return a tensor's slot."""
         if isinstance(tensor, np.ndarray):
             return literal(tensor)
+        if tf.is_symbolic_tensor(tensor) and tensor.op.type == "ReadVariableOp":
+            self._slots.setdefault(id(handle := tensor.op.inputs[0]), (handle, _described(tensor)))
+            tensor = handle
         if id(tensor) not in self._slots:
-            shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
-            slot = Slot(tensor.dtype.name, shape)
+            slot = _described(tensor)
             self._slots[id(tensor)] = tensor, slot
-            if isinstance(tensor, tf.SparseTensor | tf.RaggedTensor):
+            if isinstance(tensor, tf.Variable):  # Its ops read a handle, one for each device.
+                variable = getattr(tensor, "_variable", tensor)  # Under one that casts itself.
+                for part in getattr(variable, "values", [variable]):
+                    handle = self._graph.capture(part.handle)
+                    self._slots[id(handle)] = handle, slot
+            elif isinstance(tensor, tf.SparseTensor | tf.RaggedTensor):
                 parts = tf.nest.flatten(tensor, expand_composites=True)
                 link(type(tensor).__name__, [*map(self.slot, parts)], [slot])
         return self._slots[id(tensor)][1]

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from exporter.readers.keras.compat import Keras
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
 
 
 class BackendTape(torch.overrides.TorchFunctionMode):
     """See `Tape`. A write in place gives a tensor, and each view of its memory, a new slot."""
 
-    def __init__(self) -> None:
+    def __init__(self, _: Keras) -> None:
         super().__init__()
         self._slots: dict[int, tuple[Any, int, Slot]] = {}
         self._writes: dict[int, Slot] = {}

@@ -1,4 +1,4 @@
-"""A stand-in for a model that makes its variables on its first call, so that it stays unbuilt."""
+"""A copy of a model that makes its variables on its first call, so that it stays unbuilt."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from exporter.readers.tensorflow.reach import (
+from exporter.readers.tensorflow.compat import is_keras
+from exporter.readers.tensorflow.variable_paths import (
     closure,
     global_names,
-    is_keras,
     reachable,
     unbuilt_optimizer,
 )
@@ -24,7 +24,7 @@ def holds_modules(function: Any) -> bool:
     return any(isinstance(item, tf.Module | MethodType) or is_keras(item) for item in opened)
 
 
-class StandIn:
+class ModelCopy:
     """A copy of a function and of the modules, containers and functions that it reaches.
 
     All else is shared, variables and built layers included. Raises whatever copying does.

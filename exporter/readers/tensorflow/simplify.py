@@ -52,7 +52,7 @@ def add_output(graph: Graph, name: str, value: Value) -> Node:
     return node
 
 
-def present(graph: Graph) -> None:
+def simplify(graph: Graph) -> None:
     """Drop wrappers and unread constants, and move variables to the layers that read them."""
     for each in graph.graphs():
         _drop_wrappers(each)

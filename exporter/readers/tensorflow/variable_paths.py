@@ -7,12 +7,9 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-import tensorflow as tf
-
 from exporter.ir import Scope
+from exporter.readers.tensorflow.compat import Function, is_built, is_keras
 from exporter.readers.toolkit.objects import is_instance
-
-Function = tf.types.experimental.PolymorphicFunction
 
 _LIBRARIES = ("tensorflow", "keras", "tf_keras", "numpy")
 
@@ -43,15 +40,10 @@ def python_function(function: Any) -> Any:
     return inner
 
 
-def is_keras(item: Any) -> bool:
-    """Tell a Keras layer, optimizer or metric, which knows how to copy itself."""
-    return is_instance(item, "keras", "KerasSaveable", "Layer")
-
-
 def unbuilt_optimizer(item: Any) -> bool:
     """Tell a built Keras model that is compiled, but has not been trained."""
     optimizer = vars(item).get("optimizer") if is_keras(item) else None
-    return not getattr(optimizer, "built", True) and getattr(item, "built", False)
+    return not is_built(optimizer) and is_built(item)
 
 
 def global_names(function: FunctionType) -> list[str]:
@@ -88,7 +80,7 @@ def _parts(item: Any, is_model: bool) -> Iterable[tuple[Any, Any]] | None:
     if is_keras(item):
         if unbuilt_optimizer(item):
             return [("optimizer", item.optimizer)]
-        return None if getattr(item, "built", True) else ()
+        return None if is_built(item) else ()
     if is_instance(item, "tensorflow", "AutoTrackable") or (is_model and not inspect.isclass(item)):
         attributes = getattr(item, "__dict__", {}).items()
         return [(name, part) for name, part in attributes if not name.startswith("_self_")]

@@ -1,0 +1,407 @@
+"""All that differs between Keras 2, which `tf_keras` continues, and the releases of Keras 3.
+
+Both can be loaded in one process, so each model leads to its own: `keras_of(model)`.
+"""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any, NamedTuple
+
+from exporter.readers.toolkit.versions import require_version
+
+PACKAGES = ("keras", "tf_keras")
+CONTROL_FLOW = ("cond", "switch", "scan", "map", "vectorized_map", "while_loop", "fori_loop")
+"""The functions of `keras.ops` that open as bodies."""
+_OLDEST = "2.15"
+
+Target = tuple[Any, str]
+"""A class or module, and the name of one of its functions."""
+
+
+class Network(NamedTuple):
+    """The graph of a Functional model."""
+
+    inputs: Any
+    outputs: Any
+    nodes_by_depth: dict[int, list[Any]]
+
+
+class Call(NamedTuple):
+    """One call of a layer in a Functional model."""
+
+    layer: Any
+    args: Any
+    kwargs: Any
+    outputs: Any
+
+
+class Variable(NamedTuple):
+    """A variable that a layer holds itself."""
+
+    variable: Any
+    name: str
+    is_state: bool
+    trainable: bool
+
+
+class Remembered(NamedTuple):
+    """The positional arguments that a model was built for."""
+
+    args: tuple[Any, ...]
+    has_dtypes: bool
+
+
+def keras_of(layer: Any) -> Keras:
+    """Return the Keras that a layer, model or operation belongs to."""
+    packages = (cls.__module__.partition(".")[0] for cls in type(layer).__mro__)
+    return _load(next(each for each in packages if each in PACKAGES))
+
+
+@cache
+def _load(package: str) -> Keras:
+    keras = importlib.import_module(package)
+    require_version("Keras", keras.__version__, _OLDEST)
+    return _Keras3(keras) if hasattr(keras, "Operation") else _Keras2(keras)
+
+
+class Keras(ABC):
+    """One installed Keras."""
+
+    backend: str
+    ops: Any
+    """Has `zeros`, `repeat`, `expand_dims` and `convert_to_tensor`."""
+    tree: Any
+    """Has `flatten` and `map_structure`."""
+    symbolic_type: type
+    variable_type: type
+    operation_type: type
+    """The class whose `__call__` every layer goes through."""
+    stateful_types: tuple[type, ...]
+    """The objects whose attributes building and calling may change."""
+    guesses_outputs: bool
+    """Whether a layer's symbolic outputs are declared, and not found by running it."""
+
+    def __init__(self, keras: Any) -> None:
+        self.keras = keras
+        self.layers = keras.layers
+
+    def _source(self, module: str) -> Any:
+        return importlib.import_module(f"{self.keras.__name__}.src.{module}")
+
+    def is_symbolic(self, thing: Any) -> bool:
+        """Tell a `KerasTensor`."""
+        return isinstance(thing, self.symbolic_type)
+
+    @abstractmethod
+    def symbolic(self, shape: Sequence[int | None] | None, dtype: str) -> Any:
+        """Return a new `KerasTensor`."""
+
+    @abstractmethod
+    def dtype_name(self, dtype: Any) -> str:
+        """Return the name of a dtype of any library, or raise `ValueError`."""
+
+    @abstractmethod
+    def is_tensor(self, thing: Any) -> bool:
+        """Tell a tensor of the backend."""
+
+    @abstractmethod
+    def is_dense(self, symbolic: Any) -> bool:
+        """Tell that a `KerasTensor` is neither sparse nor ragged."""
+
+    @abstractmethod
+    def to_numpy(self, tensor: Any) -> Any:
+        """Return the values of a tensor, variable or array."""
+
+    @abstractmethod
+    def network(self, model: Any) -> Network | None:
+        """Return the graph of a Functional model, or of a Sequential one that is built."""
+
+    @abstractmethod
+    def call_of(self, node: Any) -> Call:
+        """Return what a node of a network stands for."""
+
+    @abstractmethod
+    def fixes_inputs(self, model: Any) -> bool:
+        """Tell whether a network takes only the shapes that it was built with."""
+
+    @abstractmethod
+    def sublayers(self, layer: Any) -> list[Any]:
+        """Return the layers directly inside a layer."""
+
+    @abstractmethod
+    def own_variables(self, layer: Any) -> Iterator[Variable]:
+        """Yield the weights that belong to none of a layer's sublayers."""
+
+    @abstractmethod
+    def is_built(self, model: Any) -> bool:
+        """Tell whether a call would add no weights."""
+
+    @abstractmethod
+    def remembered(self, model: Any) -> Remembered:
+        """Return what a model knows of its arguments, which may be none of them."""
+
+    @abstractmethod
+    def output_spec(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        """Return a layer's symbolic outputs for symbolic arguments."""
+
+    @abstractmethod
+    def functions(self) -> Iterator[Target]:
+        """Yield the public functions that each show as one node."""
+
+    @abstractmethod
+    def control_flow(self) -> Iterator[tuple[Target, str]]:
+        """Yield Keras's own loops and branches, each with the `ControlFlow` method for it."""
+
+    @abstractmethod
+    def rehearsals(self) -> list[Target]:
+        """Return the methods that call layers a second time, only to learn about masks."""
+
+    @abstractmethod
+    def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Any:
+        """Return a context in which no variable changes. It gives what each one reads as."""
+
+    @abstractmethod
+    def global_state(self) -> list[Any]:
+        """Return what holds Keras's counters of default names, and its seeds."""
+
+    def fork_seeds(self) -> None:  # noqa: B027
+        """Draw seeds from a copy of Keras's generator, until `global_state` is restored."""
+
+
+class _Keras3(Keras):
+    guesses_outputs = True
+
+    def __init__(self, keras: Any) -> None:
+        super().__init__(keras)
+        self.backend = keras.config.backend()
+        self.ops = keras.ops
+        self.tree = getattr(keras, "tree", None) or importlib.import_module("tree")
+        self.symbolic_type, self.variable_type = keras.KerasTensor, keras.Variable
+        self.operation_type = keras.Operation
+        self.stateful_types = (keras.Operation, self._source("utils.tracking").Tracker)
+        self._is_tensor = keras.ops.is_tensor  # Kept, so that our own calls are not intercepted.
+
+    def symbolic(self, shape: Sequence[int | None] | None, dtype: str) -> Any:
+        return self.keras.KerasTensor(shape, dtype)
+
+    def dtype_name(self, dtype: Any) -> str:
+        return str(self.keras.backend.standardize_dtype(dtype))
+
+    def is_tensor(self, thing: Any) -> bool:
+        return bool(self._is_tensor(thing))
+
+    def is_dense(self, symbolic: Any) -> bool:
+        return not (symbolic.sparse or getattr(symbolic, "ragged", False))
+
+    def to_numpy(self, tensor: Any) -> Any:
+        return self.ops.convert_to_numpy(tensor)
+
+    def network(self, model: Any) -> Network | None:
+        is_function = isinstance(model, self.keras.Function)
+        found = model if is_function else getattr(model, "_functional", None)
+        if found is None:
+            return None
+        return Network(found._inputs_struct, found._outputs_struct, found._nodes_by_depth)
+
+    def call_of(self, node: Any) -> Call:
+        return Call(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)
+
+    def fixes_inputs(self, model: Any) -> bool:
+        return True
+
+    def sublayers(self, layer: Any) -> list[Any]:
+        return list(layer._layers) if isinstance(layer, self.layers.Layer) else []
+
+    def own_variables(self, layer: Any) -> Iterator[Variable]:
+        if isinstance(layer, self.layers.Layer):
+            yield from (Variable(x, x.name, False, x.trainable) for x in layer._trainable_variables)
+            for each in layer._non_trainable_variables:
+                yield Variable(each, each.name, True, each.trainable)
+
+    def is_built(self, model: Any) -> bool:
+        return bool(model._called) or all(layer.built for layer in model._flatten_layers())
+
+    def remembered(self, model: Any) -> Remembered:
+        config = (model.get_build_config() if model.built else None) or {}
+        shapes = list(config.get("shapes_dict", config).values())
+        args = () if None in shapes else tuple(_from_shapes(self, each) for each in shapes)
+        return Remembered(args, False)
+
+    def output_spec(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        return layer.compute_output_spec(*args, **kwargs)
+
+    def functions(self) -> Iterator[Target]:
+        inner = [getattr(self.ops, name, None) for name in ("numpy", "nn", "image", "linalg")]
+        for module in filter(None, (self.ops, *inner, self.keras.activations, self.keras.random)):
+            yield from ((module, name) for name, x in vars(module).items() if inspect.isfunction(x))
+
+    def control_flow(self) -> Iterator[tuple[Target, str]]:
+        for name in CONTROL_FLOW:
+            if hasattr(self.ops, name):
+                yield (self.ops, name), name
+        yield (self.layers.TimeDistributed, "call"), "time_distributed"
+        yield (self.layers.RNN, "inner_loop"), "cell_loop"
+
+    def rehearsals(self) -> list[Target]:
+        name = "_maybe_config_dropout_masks"
+        return [(self.layers.RNN, name)] if hasattr(self.layers.RNN, name) else []
+
+    @contextmanager
+    def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Iterator[list[Any]]:
+        state = list(zip(variables, tensors, strict=True))
+        symbolic_scope = getattr(self.keras, "SymbolicScope", nullcontext)
+        with self.keras.StatelessScope(state, initialize_variables=False) as scope:
+            current = [scope.get_current_value(each) for each in variables]
+            with symbolic_scope():
+                yield current
+
+    def global_state(self) -> list[Any]:
+        return [vars(self._source("backend.common.global_state").GLOBAL_STATE_TRACKER)]
+
+
+class _Keras2(Keras):
+    backend = "tensorflow"
+    guesses_outputs = False
+
+    def __init__(self, keras: Any) -> None:
+        import tensorflow as tf
+        from tensorflow.python.util.object_identity import ObjectIdentityDictionary
+
+        super().__init__(keras)
+        self.ops, self.tree = tf, tf.nest
+        self._internals = self._source("backend")
+        self.symbolic_type = self._source("engine.keras_tensor").KerasTensor
+        self.variable_type, self.operation_type = tf.Variable, keras.layers.Layer
+        self.stateful_types = (
+            tf.Module,
+            keras.initializers.Initializer,
+            self._internals.RandomGenerator,
+            self._source("utils.object_identity").ObjectIdentityDictionary,
+            ObjectIdentityDictionary,
+            threading.local,
+        )
+
+    def symbolic(self, shape: Sequence[int | None] | None, dtype: str) -> Any:
+        return self.symbolic_type(self.ops.TensorSpec(shape, dtype))
+
+    def dtype_name(self, dtype: Any) -> str:
+        try:
+            return str(self.ops.as_dtype(dtype).name)
+        except TypeError as error:  # TensorFlow's answer to a name that it does not know.
+            raise ValueError(str(error)) from error
+
+    def is_tensor(self, thing: Any) -> bool:
+        return isinstance(thing, self.ops.Tensor | self.ops.SparseTensor | self.ops.RaggedTensor)
+
+    def is_dense(self, symbolic: Any) -> bool:
+        return isinstance(symbolic.type_spec, self.ops.TensorSpec)
+
+    def to_numpy(self, tensor: Any) -> Any:
+        return self.ops.convert_to_tensor(tensor).numpy()
+
+    def network(self, model: Any) -> Network | None:
+        if not model._is_graph_network or getattr(model, "_use_legacy_deferred_behavior", False):
+            return None
+        return Network(model._nested_inputs, model._nested_outputs, model._nodes_by_depth)
+
+    def call_of(self, node: Any) -> Call:
+        return Call(node.layer, tuple(node.call_args), node.call_kwargs, node.outputs)
+
+    def fixes_inputs(self, model: Any) -> bool:
+        return bool(getattr(model, "_has_explicit_input_shape", True))
+
+    def sublayers(self, layer: Any) -> list[Any]:
+        inside = layer._flatten_layers(include_self=False, recursive=False)
+        return [each for each in inside if not isinstance(each, self.keras.metrics.Metric)]
+
+    def own_variables(self, layer: Any) -> Iterator[Variable]:
+        held = [(each, False) for each in layer._trainable_weights]
+        held += [(each, True) for each in layer._non_trainable_weights]
+        for module in layer._flatten_modules(include_self=False, recursive=False):
+            if not isinstance(module, self.layers.Layer):
+                held += [(each, not each.trainable) for each in module.variables]
+        for each, is_state in held:
+            if isinstance(each, self.variable_type):  # A lookup table is listed too.
+                name = each.name.rpartition("/")[2].partition(":")[0]
+                yield Variable(each, name, is_state, bool(each.trainable and layer.trainable))
+
+    def is_built(self, model: Any) -> bool:
+        return all(layer.built for layer in model._flatten_layers())
+
+    def remembered(self, model: Any) -> Remembered:
+        if saved := model._get_save_spec(dynamic_batch=False, inputs_only=False):
+            return Remembered(self.tree.map_structure(self.symbolic_type, tuple(saved[0])), True)
+        shape = model._build_input_shape
+        return Remembered(() if shape is None else (_from_shapes(self, shape),), False)
+
+    def output_spec(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        return layer(*args, **kwargs)
+
+    def functions(self) -> Iterator[Target]:
+        return iter(())
+
+    def control_flow(self) -> Iterator[tuple[Target, str]]:
+        yield (self.layers.TimeDistributed, "call"), "time_distributed"
+        yield (self._internals, "rnn"), "rnn"
+
+    def rehearsals(self) -> list[Target]:
+        return [(self.layers.Layer, "_set_mask_metadata")]
+
+    def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Any:
+        return nullcontext(variables)  # An assignment is an op of a graph that never runs.
+
+    def global_state(self) -> list[Any]:
+        internals = self._internals
+        names = internals.get_default_graph_uid_map()
+        return [names, internals.OBSERVED_NAMES, internals._SEED_GENERATOR]
+
+    def fork_seeds(self) -> None:
+        seeds = self._internals._SEED_GENERATOR
+        seeds.generator = copy.copy(getattr(seeds, "generator", None))
+
+
+class Keras2Callback:
+    """What Keras 2's `fit` asks of a callback, which a callback of Keras 3 lacks."""
+
+    _supports_tf_logs = True  # Or Keras would wait for the device after every batch.
+
+    def _implements_train_batch_hooks(self) -> bool:
+        return True
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return False
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False
+
+
+def graph_tests(keras: Keras) -> list[Target]:
+    """Return the functions by which preprocessing layers tell that they are in `tf.data`."""
+    is_new = isinstance(keras, _Keras3)
+    return [(keras._source("utils.backend_utils"), "in_tf_graph")] if is_new else []
+
+
+def jax_trace_state() -> Any:
+    """Return something that differs inside each body or transform that JAX traces."""
+    import jax.extend.core
+
+    module = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
+    return module.get_opaque_trace_state(convention="flax")
+
+
+def _from_shapes(keras: Keras, shapes: Any) -> Any:
+    """Return a `KerasTensor` of the default dtype in place of each shape in nested containers."""
+    if isinstance(shapes, dict):
+        return {key: _from_shapes(keras, each) for key, each in shapes.items()}
+    if shapes and any(not isinstance(each, int | None) for each in shapes):
+        parts = [_from_shapes(keras, each) for each in shapes]
+        return tuple(parts) if isinstance(shapes, tuple) else parts
+    return keras.symbolic(tuple(shapes), keras.keras.backend.floatx())

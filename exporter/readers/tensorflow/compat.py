@@ -1,0 +1,33 @@
+"""All that differs between versions of TensorFlow. Importing it refuses one that is too old."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.versions import require_version
+
+require_version("TensorFlow", tf.__version__, "2.15")
+
+Function = tf.types.experimental.PolymorphicFunction
+"""The type of a `tf.function`."""
+
+_KERAS_3 = ("KerasSaveable", "Layer", "BaseOptimizer", "Metric")
+
+
+def is_keras(item: Any) -> bool:
+    """Tell a Keras layer, optimizer or metric, which knows how to copy itself."""
+    return is_instance(item, "keras", *_KERAS_3, "_BaseOptimizer") or is_instance(
+        item, "tf_keras", "Layer", "_BaseOptimizer"
+    )
+
+
+def is_built(item: Any) -> bool:
+    """Tell whether a Keras object has its variables. An optimizer of Keras 2 says so privately."""
+    if is_instance(item, "keras", "_BaseOptimizer") or is_instance(
+        item, "tf_keras", "_BaseOptimizer"
+    ):
+        return bool(getattr(item, "_built", False))
+    return bool(getattr(item, "built", True))
