@@ -11,10 +11,12 @@ import pytest
 from exporter import ExportError, ExportWarning
 from exporter.ir import NodeKind
 from tests.support.contract import logged
+from tests.support.keras_versions import is_keras_3, needs_keras, ops_of
 from tests.support.needs import ROOT, missing, require
 from tests.support.runs import graph_in, weights_in
 
-keras = require("keras")
+PACKAGE = os.environ.get("KERAS_PACKAGE", "keras")
+keras = require(PACKAGE)
 GraphCallback = require("exporter.callbacks.keras").GraphCallback
 BACKEND = keras.backend.backend()
 
@@ -29,7 +31,7 @@ class Tagger(keras.Model):
         self.head = keras.layers.Dense(1, name="head")
 
     def call(self, inputs, training=False):
-        x = keras.ops.mean(self.embed(inputs["words"]), axis=1) * inputs["scale"]
+        x = ops_of(keras).mean(self.embed(inputs["words"]), axis=1) * inputs["scale"]
         return self.head(self.drop(x, training=training))
 
 
@@ -47,7 +49,7 @@ def stream():
 
 
 def fit(make, callbacks, steps_per_execution=1, batch_size=5):
-    keras.backend.clear_session(free_memory=False)
+    keras.backend.clear_session()
     keras.utils.set_random_seed(0)
     model = make()
     model.compile("sgd", "mse", steps_per_execution=steps_per_execution)
@@ -56,7 +58,7 @@ def fit(make, callbacks, steps_per_execution=1, batch_size=5):
         history = model.fit(stream(), steps_per_epoch=2, shuffle=False, **options)
     else:
         history = model.fit(np.random.rand(10, 3), np.random.rand(10), batch_size, **options)
-    state = [keras.ops.convert_to_numpy(each).tolist() for each in model.variables]
+    state = [each.numpy().tolist() for each in model.variables]
     return history.history, state, np.random.rand(), keras.layers.Dense(1).name
 
 
@@ -70,7 +72,8 @@ def test_a_subclassed_model_is_logged_without_taking_a_batch(tmp_path, steps_per
     callback = GraphCallback(tmp_path, strict=True)
     assert fit(Tagger, [callback], steps_per_execution) == fit(Tagger, [], steps_per_execution)
     graph = graph_in(tmp_path)
-    assert inputs_of(graph) == [("float32", (1,)), ("int32", (3,))]
+    sizes = (1, 3) if is_keras_3(keras) else (None, None)  # Keras 2 keeps no size of a generator.
+    assert inputs_of(graph) == [("float32", sizes[:1]), ("int32", sizes[1:])]
     assert weights_in(graph) == {
         "embed/embeddings": (9, 4),
         "head/kernel": (4, 1),
@@ -87,7 +90,7 @@ def test_the_default_logdir_is_logs(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="Keras would import TensorFlow")
 def test_the_graph_goes_beside_kerass_own_logs(tmp_path):
-    fit(sequential, [GraphCallback(), keras.callbacks.TensorBoard(tmp_path, write_graph=True)])
+    fit(sequential, [GraphCallback(), keras.callbacks.TensorBoard(str(tmp_path), write_graph=True)])
     graph_in(tmp_path)
     assert [each.step for each in logged(tmp_path / "train").Tensors("epoch_loss")] == [0, 1]
 
@@ -102,11 +105,21 @@ def test_a_failure_warns_once_or_if_strict_stops_the_fit(tmp_path):
         fit(sequential, [GraphCallback(blocked, strict=True)])
 
 
+def run_the_rest(**settings):
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not test_on_"]
+    environment = os.environ | settings
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tf_keras"), reason="tf_keras is not installed")
+def test_on_tf_keras_beside_keras_3():
+    run_the_rest(KERAS_PACKAGE="tf_keras")
+
+
+@needs_keras((3, 0), "other backends")
 @pytest.mark.parametrize("backend", sorted({"jax", "tensorflow", "torch"} - {BACKEND}))
 def test_on_the_other_backends(backend):
     if not importlib.util.find_spec(backend):
         missing(f"the package {backend}")
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not other_backends"]
-    environment = os.environ | {"KERAS_BACKEND": backend}
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    run_the_rest(KERAS_BACKEND=backend)

@@ -80,8 +80,8 @@ class Keras(ABC):
     """Has `zeros`, `repeat`, `expand_dims` and `convert_to_tensor`."""
     tree: Any
     """Has `flatten` and `map_structure`."""
-    symbolic_type: type
-    variable_type: type
+    symbolic_type: Any
+    variable_type: Any
     operation_type: type
     """The class whose `__call__` every layer goes through."""
     stateful_types: tuple[type, ...]
@@ -184,7 +184,9 @@ class _Keras3(Keras):
         self.backend = keras.config.backend()
         self.ops = keras.ops
         self.tree = getattr(keras, "tree", None) or importlib.import_module("tree")
-        self.symbolic_type, self.variable_type = keras.KerasTensor, keras.Variable
+        self.symbolic_type = keras.KerasTensor
+        variables = self._source("backend.common.variables")  # Weights were no `keras.Variable`.
+        self.variable_type = getattr(variables, "KerasVariable", None) or variables.Variable
         self.operation_type = keras.Operation
         self.stateful_types = (keras.Operation, self._source("utils.tracking").Tracker)
         self._is_tensor = keras.ops.is_tensor  # Kept, so that our own calls are not intercepted.
@@ -334,7 +336,8 @@ class _Keras2(Keras):
                 yield Variable(each, name, is_state, bool(each.trainable and layer.trainable))
 
     def is_built(self, model: Any) -> bool:
-        return all(layer.built for layer in model._flatten_layers())
+        was_called = model._saved_model_inputs_spec is not None
+        return was_called or all(layer.built for layer in model._flatten_layers())
 
     def remembered(self, model: Any) -> Remembered:
         if saved := model._get_save_spec(dynamic_batch=False, inputs_only=False):

@@ -78,7 +78,7 @@ def binary_container(data: Buffer) -> Container | None:
     whole = Field(0, BYTES, 0, len(data))
     if _is_graph(data, whole):
         return Container.GRAPH
-    if _is_meta_graph(data, whole):
+    if data[:1] != _SCHEMA_VERSION_1[:1] and _is_meta_graph(data, whole):  # No number comes first.
         return Container.META_GRAPH
     if data[:2] == _SCHEMA_VERSION_1 and _is_meta_graph(data, _nested(data, whole, 2)):
         return Container.SAVED_MODEL

@@ -8,15 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.keras_versions import needs_keras
 from tests.support.needs import missing
 
 
+@needs_keras((3, 0), "other backends")
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_subclassed_models(backend):
     if not all(map(importlib.util.find_spec, ("keras", backend))):
         missing(f"the packages keras and {backend}")
-    tests = Path(__file__).with_name("test_subclassed.py")
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", tests]
+    tests = [Path(__file__).with_name(f"test_{x}.py") for x in ("subclassed", "opened_layers")]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
     environment = os.environ | {"KERAS_BACKEND": backend}
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stdout

@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.graphs import only, read
+from tests.support.keras_versions import described, is_keras_3, layers_of, ops_of
 from tests.support.needs import require
 
 keras = require("keras")
-L, ops = keras.layers, keras.ops
+L, ops = layers_of(keras), ops_of(keras)
 
 ROW, LINE, IMAGE, VOLUME = (6,), (11, 4), (11, 9, 4), (7, 8, 9, 4)
 FIRST = {"data_format": "channels_first"}
@@ -119,6 +120,17 @@ def build(layer, shapes):
     return keras.Model(inputs, layer(inputs))
 
 
+def lacking(layer):
+    if not isinstance(layer, keras.layers.Layer):
+        return None if is_keras_3(keras) else "has no keras.ops, or not this layer"
+    if getattr(layer, "output_padding", None) and "output_padding" not in layer.get_config():
+        return "does not store output_padding"
+    is_early = is_keras_3(keras) and int(keras.__version__.split(".")[1]) < 7
+    if is_early and type(layer).__name__ == "MultiHeadAttention":
+        return "takes no value that is wider than the query"
+    return None
+
+
 def weights_of(graph):
     return [node for node in graph.nodes if node.op in ("Parameter", "Buffer")]
 
@@ -126,18 +138,21 @@ def weights_of(graph):
 @pytest.mark.parametrize(("layer", "shapes"), CASES, ids=lambda x: type(x).__name__)
 def test_a_config_alone_gives_what_keras_gives(layer, shapes, tmp_path):
     # The layer is last, and Keras records the shapes only of what other layers read.
+    if reason := lacking(layer):
+        pytest.skip(f"this Keras {reason}")
     model = build(layer, shapes)
     path = tmp_path / "model.json"
     path.write_text(model.to_json())
     graph = read(path)
     results = [node.inputs[0] for node in graph.outputs]
-    assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in model.outputs]
+    assert [(x.shape, x.dtype) for x in results] == [*map(described, model.outputs)]
     weights = weights_of(graph)
     assert [x.outputs[0].shape for x in weights] == [tuple(x.shape) for x in model.weights]
     assert [x.attrs.get("trainable", False) for x in weights] == [
         x.trainable for x in model.weights
     ]
-    assert all(a.name.endswith(b.name) for a, b in zip(weights, model.weights, strict=True))
+    names = [each.name.rpartition("/")[2].removesuffix(":0") for each in model.weights]
+    assert all(a.name.endswith(b) for a, b in zip(weights, names, strict=True))
 
 
 def test_operands_keep_their_order_around_a_number(tmp_path):

@@ -11,7 +11,7 @@ from exporter import errors
 from exporter.ir import BodyKind
 from exporter.passes.inline import inline
 from tests.support.graphs import ancestors, at, only, read, with_op
-from tests.support.keras_versions import PACKAGES, is_keras_3, needs_keras
+from tests.support.keras_versions import PACKAGES, is_keras_3, needs_keras, ops_of
 from tests.support.needs import require
 
 X = np.ones((2, 5, 4), "float32")
@@ -20,10 +20,6 @@ X = np.ones((2, 5, 4), "float32")
 @pytest.fixture(params=PACKAGES)
 def keras(request):
     return require(request.param)
-
-
-def ops_of(keras):
-    return keras.ops if is_keras_3(keras) else require("tensorflow")
 
 
 def project(keras, **options):
@@ -114,6 +110,10 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_what_a_layer_runs_is_counted(keras, name, monkeypatch):
+    if (name, keras.__name__) == ("spectral", "tf_keras") and is_keras_3(
+        require("tensorflow").keras
+    ):
+        pytest.skip("tf_keras builds this layer only where it is tf.keras")
     build, expected = LAYERS[name]
     monkeypatch.setitem(keras.utils.get_custom_objects(), "Cell", type(cell(keras)))
     model = keras.Sequential([keras.Input((5, 4)), build(keras)])
@@ -167,7 +167,7 @@ def scan(keras, step, initial, xs):
 # Each loop, and how often it runs a 4 by 4 layer on 5 rows.
 LOOPS = {
     "scan": (lambda k, m, x: scan(k, lambda state, row: m.a(state + row), x[0], x), 2),
-    "map": (lambda k, m, x: (k.ops.map if is_keras_3(k) else ops_of(k).map_fn)(m.a, x), 2),
+    "map": (lambda k, m, x: ops_of(k).map(m.a, x), 2),
     "while": (
         lambda k, m, x: ops_of(k).while_loop(
             lambda i, _: i < 3, lambda i, h: (i + 1, m.a(h)), (0, x[0])
@@ -227,7 +227,11 @@ def test_an_unbuilt_model_trains_as_if_it_had_not_been_exported(keras):
         model = Lazy()
         if export:
             assert len(with_op(read(model, X), "Parameter")) == 5
-            assert not (model.built or model.inner.built or model.parts["own"].weights)
+            assert [model.built, model.inner.built, model.parts["own"].weights] == [
+                False,
+                False,
+                [],
+            ]
         model(X)
         return [each.tolist() for each in model.get_weights()], random.random()
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import only, read, with_op
+from tests.support.keras_versions import needs_keras, ops_of
 from tests.support.needs import require
 
 keras = require("keras")
-require("tensorflow")
-L, ops = keras.layers, keras.ops
+tf = require("tensorflow")
+L, ops = keras.layers, ops_of(keras)
 
 FILES = ["keras", "h5", "json"]
 everywhere = pytest.mark.parametrize("form", ["live", *FILES])
@@ -35,7 +36,7 @@ def tensor(*shape, dtype="float32"):
 def real(model):
     arrays = [np.full(x.shape, "a" if x.dtype == "string" else 1) for x in model.inputs]
     batch = [ops.convert_to_tensor(a, x.dtype) for a, x in zip(arrays, model.inputs, strict=True)]
-    results = keras.tree.flatten(model(batch if len(batch) > 1 else batch[0]))
+    results = tf.nest.flatten(model(batch if len(batch) > 1 else batch[0]))
     return [(tuple(x.shape), x.dtype.name) for x in results]
 
 
@@ -124,6 +125,7 @@ def test_wrapped_namesakes_are_not_shared(given):
     assert (shown(graph), count(graph)) == (real(model), model.count_params())
 
 
+@needs_keras((3, 1), "quantize")
 @everywhere
 def test_quantised_weights(given):
     model = keras.Sequential([tensor(4), L.Dense(8)])
@@ -147,7 +149,6 @@ def test_the_log_of_the_callback(tmp_path):
     for path in (tmp_path, tmp_path / "train", only((tmp_path / "train").glob("*tfevents*"))):
         graph = read(path)
         assert (shown(graph), count(graph)) == (real(model), model.count_params())
-    tf = require("tensorflow")
     with tf.summary.create_file_writer(str(tmp_path / "train"), filename_suffix=".b").as_default():
         tf.summary.graph(tf.function(tf.sin).get_concrete_function(tf.ones(2)).graph)
         tf.summary.flush()

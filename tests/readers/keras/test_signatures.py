@@ -1,10 +1,12 @@
 import pytest
 
 import exporter
+from tests.support.keras_versions import needs_keras
 from tests.support.needs import require
 
 keras = require("keras")
-layers, ops = keras.layers, keras.ops
+layers, ops = keras.layers, getattr(keras, "ops", None)
+pytestmark = needs_keras((3, 0), "keras.ops, nor the signatures that name a file's operands")
 
 CALLS = {
     "lstm": lambda a, b: layers.LSTM(4)(a + b),

@@ -9,11 +9,13 @@ import pytest
 
 from exporter import errors
 from tests.support.graphs import ancestors, at, only, read, with_op
+from tests.support.keras_versions import is_keras_3, ops_of
 from tests.support.needs import require
 
 keras = require("keras")
-L, ops = keras.layers, keras.ops
-BACKEND = keras.config.backend()
+L, ops = keras.layers, ops_of(keras)
+BACKEND = keras.backend.backend()
+PRODUCT, RANGE = ("Matmul", "Arange") if is_keras_3(keras) else ("BatchMatMulV2", "Range")
 X = np.zeros((2, 4), "float32")
 
 
@@ -37,7 +39,7 @@ class Language(keras.Model):
         self.tokens = L.Embedding(50, 8, name="tokens")
         self.positions = L.Embedding(20, 8, name="positions")
         self.block = Block(name="block")
-        self.gain = self.add_weight((8,), "ones", name="gain")
+        self.gain = self.add_weight(shape=(8,), initializer="ones", name="gain")
 
     def call(self, ids):
         x = self.tokens(ids) + self.positions(ops.arange(ops.shape(ids)[1]))
@@ -67,9 +69,9 @@ def test_a_model_opens_with_its_real_edges():
     model, ids = Language(), np.zeros((2, 5), "int32")
     graph = read(model, ids)
     assert (only(graph.inputs).name, only(graph.outputs).name) == ("ids", "logits")
-    assert (result(graph).op, result(graph).outputs[0].shape) == ("Matmul", (2, 5, 50))
+    assert (result(graph).op, result(graph).outputs[0].shape) == (PRODUCT, (2, 5, 50))
     assert only(with_op(graph, "Transpose")).inputs[0].producer.path == "tokens/embeddings"
-    assert next(at(graph, "positions/Embedding").producers()).op == "Arange"
+    assert next(at(graph, "positions/Embedding").producers()).op == RANGE
     norm = at(graph, "block/norm/LayerNormalization")
     residual = norm.inputs[0].producer
     skipped = at(graph, "block/attend/MultiHeadAttention").inputs[0]
@@ -89,23 +91,23 @@ def test_nothing_changes():
     read(model, ids)
     assert random.getstate() == seeds
     assert not model.built
-    assert len(model.weights) == 1
+    assert not any(layer.weights for layer in (model.tokens, model.block.norm))
     assert not hasattr(model.block, "last_attended")
     assert int(L.Dense(1).name.partition("_")[2]) == int(name.partition("_")[2] or 0) + 1
     model(ids)
-    before, attended = [*map(ops.convert_to_numpy, model.variables)], model.block.last_attended
+    before, attended = [each.numpy() for each in model.variables], model.block.last_attended
     read(model, ids, kwargs={"training": True})
     assert model.block.last_attended is attended
-    np.testing.assert_equal([*map(ops.convert_to_numpy, model.variables)], before)
+    np.testing.assert_equal([each.numpy() for each in model.variables], before)
 
 
-def test_a_built_model_needs_no_inputs_but_their_dtype_is_unknown():
+def test_a_built_model_needs_no_inputs_but_keras_3_forgets_their_dtype():
     model = Around(lambda m, x: m.a(x))
     with pytest.raises(errors.MissingInputsError):
         read(model)
     model(X)
     source = only(read(model).inputs).outputs[0]
-    assert (source.shape, source.dtype) == ((2, 4), None)
+    assert (source.shape, source.dtype) == ((2, 4), None if is_keras_3(keras) else "float32")
 
 
 def test_a_custom_layer_opens_inside_a_functional_model_with_unknown_sizes():
@@ -158,7 +160,9 @@ def test_a_wrapped_module_keeps_its_statistics():
 
 class Choosy(L.Layer):
     def call(self, x):
-        return x * 2 if ops.sum(x) > 0 else x
+        if is_keras_3(keras):
+            return x * 2 if ops.sum(x) > 0 else x
+        return x * x.numpy().sum()  # AutoGraph would turn that `if` into a branch.
 
 
 class Declared(Choosy):

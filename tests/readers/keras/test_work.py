@@ -1,11 +1,14 @@
+import math
+
 import pytest
 
 import exporter
 from tests.support.costs import figures, macs, reasons
+from tests.support.keras_versions import layers_of, ops_of
 from tests.support.needs import require
 
 keras = require("keras")
-layers = keras.layers
+layers, ops = layers_of(keras), ops_of(keras)
 
 IMAGE, SEQUENCE, MEMORY = (8, 10, 6), (5, 6), (7, 4)
 
@@ -38,7 +41,7 @@ LAYERS = {
     ),
     "attention": (lambda: lambda *x: layers.Attention()(list(x)), [(5, 4), MEMORY], 2 * 5 * 7 * 4),
     "dot": (lambda: lambda *x: layers.Dot(2)(list(x)), [(5, 4), MEMORY], 5 * 7 * 4),
-    "matmul": (lambda: keras.ops.matmul, [(5, 7), MEMORY], 5 * 7 * 4),
+    "matmul": (lambda: ops.matmul, [(5, 7), MEMORY], 5 * 7 * 4),
 }
 
 
@@ -58,7 +61,7 @@ def test_resnet_50_is_counted_per_example_and_says_so():
     found = exporter.summary(model)
     assert found.macs == pytest.approx(3.86e9, rel=0.002)
     assert found.parameters + found.to_dict()["buffers"] == model.count_params()
-    assert found.parameters == sum(keras.ops.size(each) for each in model.trainable_weights)
+    assert found.parameters == sum(math.prod(each.shape) for each in model.trainable_weights)
     assert "per example, with batch=1" in str(found)
 
 
@@ -68,12 +71,12 @@ class Mixer(keras.Model):
         self.inner = layers.Dense(4)
 
     def call(self, x):
-        rows = self.inner(keras.ops.reshape(x, (-1, 6)))
-        return keras.ops.einsum("ab,ac->bc", rows, rows) @ keras.ops.ones((4, 2))
+        rows = self.inner(ops.reshape(x, (-1, 6)))
+        return ops.einsum("ab,ac->bc", rows, rows) @ ops.ones((4, 2))
 
 
 def test_a_subclassed_model_counts_its_operations():
-    assert macs(Mixer(), keras.ops.ones((2, 5, 6))) == 10 * 6 * 4 + 10 * 4 * 4 + 4 * 4 * 2
+    assert macs(Mixer(), ops.ones((2, 5, 6))) == 10 * 6 * 4 + 10 * 4 * 4 + 4 * 4 * 2
 
 
 def test_a_users_layer_is_counted_by_what_it_does_whatever_its_name():

@@ -73,7 +73,7 @@ def test_weights_stay_out_of_the_log(tmp_path):
 
 def test_a_missing_producer_is_named():
     broken = graph_def()
-    broken.node.add(name="lost", op="Neg", input=["x:3"], attr={"_output_shapes": {}})
+    broken.node.add(name="lost", op="Neg", input=["x:3"]).attr.get_or_create("_output_shapes")
     with pytest.warns(IncompleteGraphWarning, match="lost <- x:3"):
         assert at(read(broken), "lost").inputs == [None]
 
@@ -91,7 +91,7 @@ def test_our_own_graphs_read_back():
 
 def test_a_log_gives_its_latest_whole_graph(tmp_path):
     later, last = graph_def(), tmp_path / "a.tfevents"
-    later.node.add(name="new", op="Neg", input=["x"], attr={"_output_shapes": {}})
+    later.node.add(name="new", op="Neg", input=["x"]).attr.get_or_create("_output_shapes")
     for time, graph, path in ((1, graph_def(), tmp_path / "b.tfevents"), (2, later, last)):
         with path.open("wb") as file:
             event = Event(wall_time=time, graph_def=graph.SerializeToString())

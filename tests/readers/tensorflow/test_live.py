@@ -78,7 +78,9 @@ def test_the_table_of_ops_is_current():
     registered = require("scripts.list_tensorflow_ops").registered().op
     public = [op for op in registered if hasattr(tf.raw_ops, op.name)]
     assert len(public) > 1000
-    assert [op.name for op in public if shipped.get(op.name) != op] == []
+    stale = [op.name for op in public if shipped.get(op.name) != op]
+    # The table is of the newest TensorFlow, where this op has a type attribute that 2.15 lacks.
+    assert stale == (["TensorListGetItem"] if tf.__version__.startswith("2.15.") else [])
 
 
 def test_module_function_and_trace_read_alike():

@@ -72,13 +72,17 @@ def test_a_training_step_leaves_the_optimizer_unbuilt():
     def step(x):
         with tf.GradientTape() as tape:
             y = model(x)
-        model.optimizer.apply(tape.gradient(y, model.weights), model.weights)
+        gradients = tape.gradient(y, model.weights)
+        model.optimizer.apply_gradients(zip(gradients, model.weights, strict=True))
         return y
 
+    before = len(model.optimizer.variables)
     found = weights(step)
-    assert not model.optimizer.built
+    assert len(model.optimizer.variables) == before
     step(tf.ones(SPEC.shape))
     expected = [tuple(each.shape) for each in (*model.weights, *model.optimizer.variables)]
+    if not hasattr(keras, "ops"):  # Keras 2 does not list the learning rate.
+        expected.append(())
     assert sorted(found.values()) == sorted(expected)
 
 

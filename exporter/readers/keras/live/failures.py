@@ -11,7 +11,7 @@ _NEEDS_VALUES = re.compile(
     r"|no attribute '?(numpy|item|tolist)\b|[sS]ymbolic (tf\.)?[tT]ensor|not 'SymbolicTensor'"
     r"|meta tensor|traced array|[aA]bstract tracer|concrete value|must be concrete"
 )
-_AFTER_STACK = re.compile(r"\n\n +\w+(?:Error|Exception): ")
+_AFTER_STACK = re.compile(r"in user code:.*\n\n +(\w+): (.*)", re.DOTALL)
 
 
 class ModelError(Exception):
@@ -40,5 +40,6 @@ def _described(error: Exception) -> str:
     """Return the cause alone: Keras 3 sets it in bold amid advice, and AutoGraph after a stack."""
     text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
     text = text.partition("Call arguments received by")[0]
-    cause = _AFTER_STACK.split(text)[-1] if "in user code:" in text else text
-    return f"{type(error).__name__}: {' '.join(cause.split())[:400].rstrip('.')}."
+    found = _AFTER_STACK.search(text)
+    kind, cause = found.groups() if found else (type(error).__name__, text)
+    return f"{kind}: {' '.join(cause.split())[:400].rstrip('.')}."

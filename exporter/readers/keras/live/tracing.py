@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -66,10 +66,13 @@ def trace(layer: Any, args: Any, kwargs: Any) -> Trace:
         _keep_what_agrees(first, second)
         return first
 
-    try:
+    with suppress(ModelError):  # The layer may hold a table with fewer positions than that.
         return with_sizes(_STAND_INS[0])
-    except ModelError:  # The layer may hold a table with fewer positions than that.
+    if keras.backend != "tensorflow":
         return with_sizes(_STAND_INS[1])
+    with suppress(ModelError):
+        return with_sizes(_STAND_INS[1])
+    return Recorder(layer).run(args, kwargs, None)  # TensorFlow can leave them unknown.
 
 
 def _keep_what_agrees(first: Trace, second: Trace) -> None:
@@ -105,7 +108,7 @@ class Recorder:
         self._own_error: Exception | None = None
         """A fault of ours. On its way out through the model, it would pass for the model's."""
 
-    def run(self, args: Any, kwargs: Any, size: int) -> Trace:
+    def run(self, args: Any, kwargs: Any, size: int | None) -> Trace:
         """Call the layer, with `size` for each size that is not known."""
         keras = self.keras
         symbolic = {id(x): x for _, x in leaves([args, kwargs]) if keras.is_symbolic(x)}

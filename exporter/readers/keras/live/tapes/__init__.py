@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from exporter.ir import Attr, Binding, BodyKind, Shape
 from exporter.ir.tensors import Scalar, is_small
 
-Spec = tuple[tuple[int, ...], str]
-"""A shape and a dtype."""
+Spec = tuple[tuple[int | None, ...], str]
+"""A shape and a dtype. Only TensorFlow takes a size that is unknown."""
 _CLOCK = itertools.count()
 
 

@@ -18,8 +18,9 @@ from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
 class BackendTape(torch.overrides.TorchFunctionMode):
     """See `Tape`. A write in place gives a tensor, and each view of its memory, a new slot."""
 
-    def __init__(self, _: Keras) -> None:
+    def __init__(self, own: Keras) -> None:
         super().__init__()
+        self._variable_type = own.variable_type
         self._slots: dict[int, tuple[Any, int, Slot]] = {}
         self._writes: dict[int, Slot] = {}
         """The latest write to each base tensor or a view of it."""
@@ -41,7 +42,7 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         if name == "empty_like" and sys._getframe(1).f_code.co_name == "convert_to_tensor":
             # This is how Keras converts a meta tensor. On any other device it is a cast.
             name, function, kwargs = "to", torch.Tensor.to, {"dtype": kwargs["dtype"]}
-        given = tree_map(_unwrapped, (args, kwargs or {}))
+        given = tree_map(self._unwrapped, (args, kwargs or {}))
         tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
         if name == "__get__" and not isinstance(result := function(*given[0]), torch.Tensor):
             return result
@@ -83,9 +84,8 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         self._slots[id(tensor)] = tensor, tensor._version, slot
         return slot
 
-
-def _unwrapped(thing: Any) -> Any:
-    return thing.value if isinstance(thing, keras.Variable) else thing
+    def _unwrapped(self, thing: Any) -> Any:
+        return thing.value if isinstance(thing, self._variable_type) else thing
 
 
 def _on_meta(thing: Any) -> Any:
