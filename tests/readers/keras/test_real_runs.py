@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import only, read, with_op
-from tests.support.keras_versions import needs_keras, ops_of
+from tests.support.keras_versions import is_keras_3, needs_keras, ops_of
 from tests.support.needs import require
 
 keras = require("keras")
@@ -73,6 +73,8 @@ def test_integers_stay_integers(given):
 
 @everywhere
 def test_a_lookup_gives_no_floats(given, form):
+    if form == "h5" and not is_keras_3(keras):
+        pytest.skip("Keras 2 records no shapes in HDF5")
     word = tensor(1, dtype="string")
     coded = L.StringLookup(vocabulary=["a"], output_mode="one_hot")(word)
     model = keras.Model(word, [coded, L.Flatten()(coded), L.Dense(3)(coded)])
@@ -81,6 +83,7 @@ def test_a_lookup_gives_no_floats(given, form):
     assert shown(read(given(model))) == [*expected, last]
 
 
+@needs_keras((3, 0), "keras.ops")
 @everywhere
 def test_operations_at_the_end(given):
     x = tensor(4, 6)
@@ -135,7 +138,9 @@ def test_quantised_weights(given):
 
 
 @pytest.mark.parametrize("form", FILES)
-def test_recurrent_weights_have_their_live_names(given):
+def test_recurrent_weights_have_their_live_names(given, form):
+    if form == "keras" and not is_keras_3(keras):
+        pytest.skip("Keras 2 stores weights by attribute, and no layer's name")
     both = L.Bidirectional(L.LSTM(3, return_sequences=True))
     model = keras.Sequential([tensor(5, 4), both, L.RNN([L.GRUCell(3), L.LSTMCell(2)])])
     assert [x.path for x in weights(read(given(model)))] == [x.path for x in weights(read(model))]
