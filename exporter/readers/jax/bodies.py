@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from exporter.ir import Binding, BodyKind
+from exporter.readers.jax.compat import traced_function
 from exporter.readers.jax.primitives import is_jax_code
 
 _WORTH_OPENING = ("dot_general", "conv_general_dilated", "shard_map")
@@ -58,10 +59,10 @@ def called_name(equation: Any) -> str:
     if equation.primitive.name in ("remat2", "checkpoint"):
         return "remat"
     (body,) = nested(equation)
-    function = opened(body.jaxpr).debug_info
-    if is_jax_code(function.func_filename) and function.func_filename.endswith(f"{os.sep}pmap.py"):
+    function = traced_function(opened(body.jaxpr))
+    if is_jax_code(function.filename) and function.filename.endswith(f"{os.sep}pmap.py"):
         return "pmap"
-    name = equation.params.get("name") or function.func_name
+    name = equation.params.get("name") or function.name
     return str(name).strip("_<>") or str(equation.primitive.name)
 
 
@@ -70,7 +71,7 @@ def is_small_call(equation: Any) -> bool:
     if equation.primitive.name not in _CALLS:
         return False
     jaxpr = opened(nested(equation)[0].jaxpr)
-    return is_jax_code(jaxpr.debug_info.func_filename) and not any(
+    return is_jax_code(traced_function(jaxpr).filename) and not any(
         each.primitive.name in _WORTH_OPENING for each in _equations(jaxpr)
     )
 

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jax.extend.core import Literal
-
 from exporter import limits
 from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.readers.jax.bodies import Nested, called_name, is_small_call, nested, opened
-from exporter.readers.jax.idle import without_idle_work
-from exporter.readers.jax.leaves import Leaf
+from exporter.readers.jax.compat import Literal
+from exporter.readers.jax.dead_code import without_dead_code
 from exporter.readers.jax.modules import Modules
-from exporter.readers.jax.places import Place, Places, shared_owner
 from exporter.readers.jax.primitives import category_of, constant, provenance, settings, type_of
+from exporter.readers.jax.pytrees import Leaf
 from exporter.readers.jax.references import with_writes, written
+from exporter.readers.jax.scopes import Context, Scopes, shared_owner
 from exporter.readers.toolkit.scopes import scope_ops_by_weights
 
 
@@ -49,7 +48,7 @@ class _Frame:
 
     builder: GraphBuilder
     depth: int
-    """How much of a place's scope the holders around this graph supply."""
+    """How much of a context's scope the nodes around this graph supply."""
     source: str | None = None
 
 
@@ -61,7 +60,7 @@ def convert(program: Program) -> Graph:
 class _Converter:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._places = Places(program.modules)
+        self._scopes = Scopes(program.modules)
         self._weights: dict[Value, _Weight] = {}
         """Each weight, and each value that is one weight passed on, cast or reshaped."""
         self._count = 0
@@ -72,7 +71,7 @@ class _Converter:
             self._input(frame.builder, *each)
             for each in zip(program.inputs, variables, strict=True)
         ]
-        results = self._jaxpr(program.jaxpr, self._inputs, frame, Place(), is_whole=True)
+        results = self._jaxpr(program.jaxpr, self._inputs, frame, Context(), is_whole=True)
         for name, value in zip(program.outputs, results, strict=True):
             frame.builder.output(name, value)
         self._finish()
@@ -87,6 +86,10 @@ class _Converter:
         return value
 
     def _finish(self) -> None:
+        for weight in self._weights.values():
+            # Only another module read it, such as a `WeightNorm` around its own.
+            if weight.match < len(weight.owner) and (scope := self._scopes.of_module(weight.owner)):
+                weight.node.scope = scope
         read = {producer for node in self.graph.walk() for producer in node.producers()}
         pairs = zip(self._program.inputs, self._inputs, strict=True)
         unused = {value.producer for leaf, value in pairs if leaf.is_optional} - read
@@ -101,7 +104,7 @@ class _Converter:
         closed: Any,
         operands: Sequence[Value],
         frame: _Frame,
-        place: Place,
+        context: Context,
         is_whole: bool = False,
         changed: Sequence[Any] = (),
     ) -> list[Value]:
@@ -110,8 +113,8 @@ class _Converter:
         values = dict(zip(jaxpr.invars, operands, strict=True))
         constants = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False))
 
-        def value_of(variable: Any, where: Place) -> Value:
-            scope = where.scope[frame.depth :]
+        def value_of(variable: Any, inner: Context) -> Value:
+            scope = inner.scope[frame.depth :]
             if isinstance(variable, Literal):
                 return frame.builder.constant("", constant(variable, variable.val), scope)
             if variable not in values:
@@ -125,20 +128,22 @@ class _Converter:
             return values[variable]
 
         if is_whole and all(each.source_info.name_stack.stack for each in jaxpr.eqns):
-            self._places.silent = self._places.silent or self._places.sole_call(jaxpr.eqns)
+            self._scopes.root_call = self._scopes.root_call or self._scopes.sole_call(jaxpr.eqns)
         weights = {variable for variable, value in values.items() if value in self._weights}
-        for equation in without_idle_work(jaxpr, weights):
-            where = self._places.of(equation, place)
-            inputs = [value_of(variable, where) for variable in equation.invars]
+        for equation in without_dead_code(jaxpr, weights):
+            inner = self._scopes.of(equation, context)
+            inputs = [value_of(variable, inner) for variable in equation.invars]
             if is_whole and _is_wrapper(jaxpr) and not is_small_call(equation):
                 body = with_writes(nested(equation)[0], equation)
-                outputs = self._jaxpr(body.jaxpr, inputs, frame, where, is_whole, body.written)
+                outputs = self._jaxpr(body.jaxpr, inputs, frame, inner, is_whole, body.written)
             else:
-                outputs = self._equation(equation, inputs, frame, where).outputs
+                outputs = self._equation(equation, inputs, frame, inner).outputs
             values.update(zip((*equation.outvars, *written(equation)), outputs, strict=True))
-        return [value_of(variable, place) for variable in (*jaxpr.outvars, *changed)]
+        return [value_of(variable, context) for variable in (*jaxpr.outvars, *changed)]
 
-    def _equation(self, equation: Any, inputs: list[Value], frame: _Frame, place: Place) -> Node:
+    def _equation(
+        self, equation: Any, inputs: list[Value], frame: _Frame, context: Context
+    ) -> Node:
         self._count += 1
         limits.NODES.check(self._count)
         is_small = is_small_call(equation)
@@ -154,27 +159,27 @@ class _Converter:
         weights = [self._weights[value] for value in inputs if value in self._weights]
         if bodies:
             owners = [each.owner for each in weights if each.node.kind is NodeKind.PARAMETER]
-            place = replace(place, passed=shared_owner(owners))
+            context = replace(context, passed=shared_owner(owners))
             equations = [each for body in bodies for each in opened(body.jaxpr).eqns]
-            if call := self._places.sole_call(equations):  # As in `remat(Block)`.
-                place = self._places.enter(call, place, around_body=True)
-            node.name = self._places.unique(place.scope, called_name(equation) if is_call else op)
-            node.bodies = tuple(self._body(body, node, place) for body in bodies)
+            if call := self._scopes.sole_call(equations):  # As in `remat(Block)`.
+                context = self._scopes.enter(call, context, around_body=True)
+            node.name = self._scopes.unique(context.scope, called_name(equation) if is_call else op)
+            node.bodies = tuple(self._body(body, node, context) for body in bodies)
         else:
             for weight in weights:
-                _settle(weight, place)
+                _move_to_reader(weight, context)
             if len(inputs) == len(weights) == len(node.outputs) == 1:
                 self._weights[node.outputs[0]] = weights[0]
-        node.scope = place.scope[frame.depth :]
+        node.scope = context.scope[frame.depth :]
         return node
 
-    def _body(self, body: Nested, holder: Node, outer: Place) -> Body:
-        place = outer.inside(*filter(None, (holder.name, body.label)))
-        limits.NESTING.check(len(place.scope))
-        frame = _Frame(GraphBuilder(holder.name), len(place.scope), holder.source)
+    def _body(self, body: Nested, parent: Node, outer: Context) -> Body:
+        context = outer.inside(*filter(None, (parent.name, body.label)))
+        limits.NESTING.check(len(context.scope))
+        frame = _Frame(GraphBuilder(parent.name), len(context.scope), parent.source)
         formals = []
         for variable, binding in zip(opened(body.jaxpr).invars, body.bindings, strict=True):
-            operand = holder.inputs[binding.operand or 0]
+            operand = parent.inputs[binding.operand or 0]
             assert operand
             weight = self._weights.get(operand)
             formal = frame.builder.input(_formal_name(operand, binding, weight), *type_of(variable))
@@ -182,9 +187,9 @@ class _Converter:
             if weight:
                 self._weights[formal] = weight
                 if binding.sliced or binding.feedback is not None:  # It feeds the loop as a whole.
-                    _settle(weight, outer)
+                    _move_to_reader(weight, outer)
                     weight.match = math.inf
-        results = self._jaxpr(body.jaxpr, formals, frame, place, changed=body.written)
+        results = self._jaxpr(body.jaxpr, formals, frame, context, changed=body.written)
         for index, value in enumerate(results):
             frame.builder.output(f"result_{index}", value)
         return Body(body.kind, frame.builder.graph, tuple(body.bindings), body.label or None)
@@ -203,11 +208,11 @@ def _is_wrapper(jaxpr: Any) -> bool:
     return len(jaxpr.eqns) == 1 and jaxpr.eqns[0].primitive.name in ("jit", "pjit")
 
 
-def _settle(weight: _Weight, place: Place) -> None:
+def _move_to_reader(weight: _Weight, context: Context) -> None:
     """Move a weight to a reader that is nearer to its own module."""
-    home = place.home_of(weight.owner)
-    if home and home[0] > weight.match:
-        weight.match, weight.node.scope = home
+    found = context.weight_scope(weight.owner)
+    if found and found[0] > weight.match:
+        weight.match, weight.node.scope = found
 
 
 def _gather_constants(graph: Graph) -> None:

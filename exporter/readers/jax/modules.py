@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 from exporter.ir import Scope
-from exporter.readers.jax.leaves import Root, is_array, is_equinox, is_nnx, segments
+from exporter.readers.jax.compat import is_nnx
+from exporter.readers.jax.pytrees import Root, is_array, is_equinox, segments
 from exporter.readers.toolkit.patching import intercept
 
 _MARK = "module call "
@@ -37,8 +38,8 @@ class Modules:
         """The class at each path."""
         self._roots = roots
         self._calls: dict[str, Call] = {}
-        self._places: dict[int, tuple[Any, Scope, type | None]] = {}
-        self._stand_ins: dict[int, Any] = {}
+        self._paths: dict[int, tuple[Any, Scope, type | None]] = {}
+        self._copies: dict[int, Any] = {}
         self._by_arrays: dict[Hashable, Scope] = {}
 
     def call_of(self, name: str) -> Call | None:
@@ -52,10 +53,10 @@ class Modules:
             originals = dict(_submodules(root.value, [root.name] if root.name else []))
             for path, module in _submodules(copy, [root.name] if root.name else []):
                 self.classes[path] = type(module)
-                self._places[id(module)] = module, path, None
+                self._paths[id(module)] = module, path, None
                 if arrays := _arrays_of(module):
                     self._by_arrays.setdefault(arrays, path)
-                self._stand_ins[id(originals.get(path, module))] = module
+                self._copies[id(originals.get(path, module))] = module
         with ExitStack() as stack:
             stack.enter_context(intercept(_methods(set(self.classes.values())), self._on_method))
             if linen := sys.modules.get("flax.linen"):
@@ -64,13 +65,13 @@ class Modules:
             yield
 
     def _on_method(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        module = self._stand_ins.get(id(args[0]), args[0])
-        if id(module) not in self._places:
-            twin = self._by_arrays.get(_arrays_of(module))
-            kind = type(module) if twin is None else None
-            for path, each in _submodules(module, list(twin or ())):
-                self._places.setdefault(id(each), (each, path, kind))
-        _, path, copy_of = self._places[id(module)]
+        module = self._copies.get(id(args[0]), args[0])
+        if id(module) not in self._paths:
+            original = self._by_arrays.get(_arrays_of(module))
+            kind = type(module) if original is None else None
+            for path, each in _submodules(module, list(original or ())):
+                self._paths.setdefault(id(each), (each, path, kind))
+        _, path, copy_of = self._paths[id(module)]
         with self._marked(Call(path, type(module).__name__, method.__name__, copy_of)):
             return method(module, *args[1:], **kwargs)
 

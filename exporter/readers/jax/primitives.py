@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from exporter.ir import Attr, Category, DTypeAttr, Shape, Tensor
 from exporter.ir.tensors import is_small
+from exporter.readers.jax.compat import frames, is_symbolic_dim
 from exporter.readers.toolkit.categories import categorise
 
 _NAMES = {
@@ -94,13 +95,13 @@ def _attr(value: Any) -> Attr:
         case tuple() | list():
             items = tuple(map(_attr, value))
             return None if None in items else items
-    return str(value) if jax.export.is_symbolic_dim(value) else None
+    return str(value) if is_symbolic_dim(value) else None
 
 
 def provenance(equation: Any) -> tuple[str | None, str | None]:
     """Return the user's line that made an equation, and the helper it called, as `softmax`."""
     helper = None
-    for code, offset in _frames(equation):
+    for code, offset in frames(equation):
         filename = code.co_filename
         if filename.startswith(_HELPERS):
             helper = code.co_name.strip("_")
@@ -110,12 +111,6 @@ def provenance(equation: Any) -> tuple[str | None, str | None]:
             line = equation.source_info.traceback.code_addr2line(code, offset)
             return f"{filename}:{line}", helper
     return None, helper
-
-
-def _frames(equation: Any) -> Iterator[tuple[Any, int]]:
-    """Yield the code and the offset in it of each frame, innermost first."""
-    traceback = equation.source_info.traceback
-    return zip(*traceback.raw_frames(), strict=True) if traceback else iter(())
 
 
 @cache

@@ -6,13 +6,13 @@ import itertools
 from typing import Any
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from exporter.errors import ExportError, ModelRunError
 from exporter.ir import Graph, NodeKind
+from exporter.readers.jax.compat import argument_names, set_xla_metadata
 from exporter.readers.jax.conversion import Program, convert
-from exporter.readers.jax.leaves import Leaf, abstract, is_array, label_of
 from exporter.readers.jax.modules import Modules
+from exporter.readers.jax.pytrees import Leaf, abstract, is_array, label_of
 from exporter.readers.jax.recognition import is_jaxpr
 from exporter.readers.jax.targets import Target, find_target
 from exporter.readers.toolkit.calls import missing_inputs
@@ -47,8 +47,7 @@ def _given(model: Any) -> Program:
     """Describe a jaxpr, open or closed, or the result of `jax.jit(f).trace(...)`."""
     closed = model if hasattr(model, "eqns") else model.jaxpr
     jaxpr = getattr(closed, "jaxpr", closed)
-    names = jaxpr.debug_info.arg_names or [""] * len(jaxpr.invars)
-    inputs = [Leaf(NodeKind.INPUT, (), name or "input") for name in names]
+    inputs = [Leaf(NodeKind.INPUT, (), name or "input") for name in argument_names(jaxpr)]
     count = len(jaxpr.outvars)
     outputs = ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
     return Program(closed, inputs, outputs, Modules([]))

@@ -7,6 +7,7 @@ from typing import Any
 
 from exporter.ir import Binding, BodyKind
 from exporter.readers.jax.bodies import Nested, opened
+from exporter.readers.jax.compat import written_operand
 
 _WRITES = ("WriteEffect", "AccumEffect")
 _LOOPS = ("scan", "while")
@@ -15,7 +16,7 @@ _LOOPS = ("scan", "while")
 def written(equation: Any) -> list[Any]:
     """Return the operands that an equation changes, itself or in its bodies."""
     changed = {
-        id(each.input if hasattr(each, "input") else equation.invars[each.input_index])
+        id(written_operand(each, equation))
         for each in equation.effects
         if type(each).__name__ in _WRITES
     }

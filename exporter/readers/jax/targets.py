@@ -9,12 +9,12 @@ from typing import Any
 
 import jax
 
-from exporter.readers.jax.leaves import (
+from exporter.readers.jax.compat import is_nnx
+from exporter.readers.jax.pytrees import (
     Root,
     abstract,
     holds_model,
     is_equinox,
-    is_nnx,
     is_variables,
 )
 from exporter.readers.jax.recognition import referents

@@ -58,7 +58,7 @@ def test_nothing_is_allocated():
 
 
 def test_symbolic_sizes():
-    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3"), "float32")
+    batch = jax.ShapeDtypeStruct(require("jax.export").symbolic_shape("batch, 3"), "float32")
     assert only(read(lambda x: x.T, batch).outputs).inputs[0].shape == (3, "batch")
 
 

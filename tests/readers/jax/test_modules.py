@@ -106,7 +106,7 @@ def test_a_linen_method_with_tied_and_partitioned_weights():
 class Nnx(nnx.Module):
     def __init__(self, wrap=lambda function: function):
         rngs = nnx.Rngs(0)
-        self.layers = nnx.List([nnx.Linear(4, 4, rngs=rngs) for _ in range(2)])
+        self.layers = getattr(nnx, "List", list)([nnx.Linear(4, 4, rngs=rngs) for _ in range(2)])
         self.norm = nnx.BatchNorm(4, rngs=rngs)
         self.drop = nnx.Dropout(0.5, rngs=rngs)
         self.tied = self.layers[0].kernel
@@ -202,3 +202,33 @@ def test_a_module_that_takes_any_arguments_still_asks_for_inputs():
 def test_a_linen_rnn_has_one_cell():
     graph = inline(read(nn.RNN(nn.LSTMCell(3)), X[None]))
     assert {node.scope[:3] for node in with_op(graph, "Parameter")} == {("cell", "scan", "body")}
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "options"), [(nn.WeightNorm, {}), (nn.SpectralNorm, {"update_stats": True})]
+)
+def test_a_linen_layer_in_a_wrapper_keeps_its_weights(wrapper, options):
+    class Wrapped(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return wrapper(nn.Dense(3, name="dense"), name="norm")(x, **options)
+
+    graph = read(Wrapped(), X)
+    assert {"norm/dense/kernel", "norm/dense/bias"} <= paths(graph, "Parameter")
+    assert {node.scope[0] for node in with_op(graph, "Parameter")} == {"norm"}
+    assert at(graph, "norm/dense/kernel") in ancestors(at(graph, "norm/dense/dot_general"))
+
+
+def test_an_equinox_layer_that_its_wrapper_copies_keeps_its_path():
+    layers = [eqx.nn.WeightNorm(eqx.nn.Linear(4, 4, key=KEY)) for _ in range(2)]
+    graph = read(eqx.nn.Sequential(layers), X[0])
+    for scope in ("layers.0/layer", "layers.1/layer"):
+        assert at(graph, f"{scope}/weight") in ancestors(at(graph, f"{scope}/dot_general"))
+
+
+@pytest.mark.skipif(not hasattr(nnx, "WeightNorm"), reason="this Flax has no such layer")
+def test_an_nnx_wrapper_names_its_own_weights_plainly():
+    rngs = nnx.Rngs(0)
+    graph = read(nnx.WeightNorm(nnx.Linear(4, 3, rngs=rngs), rngs=rngs), X)
+    weights = paths(graph, "Parameter") | paths(graph, "Buffer")
+    assert weights == {"layer_instance/kernel", "layer_instance/bias", "scales/kernel"}

@@ -15,8 +15,8 @@ _BACKWARD = "gradients"
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Where an equation is."""
+class Context:
+    """The scope and the running modules at an equation."""
 
     scope: Scope = ()
     """In the graph with every body opened."""
@@ -25,13 +25,13 @@ class Place:
     passed: Scope | None = None
     """The path that holds all the parameters passed to the enclosing body."""
 
-    def inside(self, *names: str) -> Place:
-        """Return a place further in. The innermost module's weights are read there."""
+    def inside(self, *names: str) -> Context:
+        """Return a context further in. The innermost module's weights are read there."""
         scope = (*self.scope, *names)
         innermost = [(path, scope) for path, _ in self.modules[-1:]]
         return replace(self, scope=scope, modules=(*self.modules[:-1], *innermost))
 
-    def home_of(self, owner: Scope) -> tuple[int, Scope] | None:
+    def weight_scope(self, owner: Scope) -> tuple[int, Scope] | None:
         """Return the scope for a weight that is read here, and how well the module matches."""
         for path, scope in reversed(self.modules):
             if owner[: len(path)] == path:
@@ -39,7 +39,7 @@ class Place:
         return None
 
 
-class Places:
+class Scopes:
     """Names scopes. A module's second call in a scope is `NAME_call2`."""
 
     def __init__(self, modules: Modules) -> None:
@@ -47,7 +47,9 @@ class Places:
         self._names: dict[Hashable, Scope] = {}
         self._bodies: Counter[Hashable] = Counter()
         self._uses: Counter[Scope] = Counter()
-        self.silent: Call | None = None
+        self._first_calls: dict[Scope, Scope] = {}
+        """For each module's path, the scope of its first call."""
+        self.root_call: Call | None = None
         """The call that is the whole model, and so needs no scope."""
 
     def unique(self, scope: Scope, name: str, suffix: str = "_") -> str:
@@ -56,14 +58,14 @@ class Places:
         count = self._uses[*scope, name]
         return name if count == 1 else f"{name}{suffix}{count}"
 
-    def of(self, equation: Any, place: Place) -> Place:
-        """Return the place of an equation, given that of its jaxpr."""
+    def of(self, equation: Any, context: Context) -> Context:
+        """Return the context of an equation, given that of its jaxpr."""
         for entry in self._entries(equation):
             if isinstance(entry, Call):
-                place = self.enter(entry, place)
+                context = self.enter(entry, context)
             else:
-                place = replace(place, scope=(*place.scope, *entry))
-        return place
+                context = replace(context, scope=(*context.scope, *entry))
+        return context
 
     def sole_call(self, equations: Sequence[Any]) -> Call | None:
         """Return the call within which all of a jaxpr's modules run, if there is one."""
@@ -71,40 +73,47 @@ class Places:
         (first,) = firsts if len(firsts) == 1 else [None]
         return first if isinstance(first, Call) else None
 
-    def enter(self, call: Call, place: Place, *, around_body: bool = False) -> Place:
-        """Return the place within a call. A module's calls of its own methods open nothing.
+    def enter(self, call: Call, context: Context, *, around_body: bool = False) -> Context:
+        """Return the context within a call. A module's calls of its own methods open nothing.
 
         JAX traces a body once and reuses it, so a call in one stands for a new call at each use.
         """
-        path = self._path(call, place)
-        running = place.modules[-1][0] if place.modules else None
+        path = self._path(call, context)
+        running = context.modules[-1][0] if context.modules else None
         if path == running:
-            return place
-        forward = tuple(name for name in place.scope if name != _BACKWARD)
+            return context
+        forward = tuple(name for name in context.scope if name != _BACKWARD)
         occasion = forward, call, path
         key = occasion, self._bodies[occasion] if around_body else 0
         self._bodies[occasion] += around_body
         if key not in self._names:
-            self._names[key] = () if call is self.silent else self._name(call, path, place)
-        scope = (*place.scope, *self._names[key])
-        return replace(place, scope=scope, modules=(*place.modules, (path, scope)))
+            self._names[key] = () if call is self.root_call else self._name(call, path, context)
+        scope = (*context.scope, *self._names[key])
+        self._first_calls.setdefault(path, scope)
+        return replace(context, scope=scope, modules=(*context.modules, (path, scope)))
 
-    def _name(self, call: Call, path: Scope, place: Place) -> Scope:
-        running = place.modules[-1][0] if place.modules else ()
+    def of_module(self, path: Scope) -> Scope | None:
+        """Return the scope of a module's first call, if it has been called."""
+        return self._first_calls.get(path)
+
+    def _name(self, call: Call, path: Scope, context: Context) -> Scope:
+        running = context.modules[-1][0] if context.modules else ()
         below = path[len(running) :] if path[: len(running)] == running else path[-1:]
         *outer, name = below or [call.class_name]
         name = name if call.method == "__call__" else f"{name}.{call.method}"
-        return (*outer, self.unique((*place.scope, *outer), name, "_call"))
+        return (*outer, self.unique((*context.scope, *outer), name, "_call"))
 
-    def _path(self, call: Call, place: Place) -> Scope:
-        """Return a module's path. A copy is known by its parameters, or as one of a kind."""
+    def _path(self, call: Call, context: Context) -> Scope:
+        """Return a module's path. A copy is known by its parameters, or as the one of its class."""
         if call.copy_of is None:
             return call.path
-        classes, passed = self._modules.classes, place.passed or ()
+        classes, passed = self._modules.classes, context.passed or ()
         found = [passed[:end] for end in range(len(passed), -1, -1)]
         found = [path for path in found if classes.get(path) is call.copy_of]
         if not found:
             found = [path for path, each in classes.items() if each is call.copy_of]
+            running = context.modules[-1][0] if context.modules else ()
+            found = [path for path in found if path[: len(running)] == running] or found
             found = found if len(found) == 1 else [(call.copy_of.__name__,)]
         return (*found[0], *call.path)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from jax.extend.core import Var
+from exporter.readers.jax.compat import Var
 
 
-def without_idle_work(jaxpr: Any, weights: Collection[Any]) -> list[Any]:
+def without_dead_code(jaxpr: Any, weights: Collection[Any]) -> list[Any]:
     """Return the equations, less those that neither follow from an input nor lead anywhere.
 
     Linen's `scan` leaves such a copy of its body's work on weights, and NNX counts its keys.

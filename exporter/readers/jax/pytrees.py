@@ -13,6 +13,7 @@ import numpy as np
 
 from exporter.errors import UsageError
 from exporter.ir import NodeKind, Scope
+from exporter.readers.jax.compat import is_nnx, key_name, variable_class
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.objects import is_instance
 
@@ -63,11 +64,11 @@ class Root:
         tree = jax.tree.map(lambda x: next(tracers) if is_array(x) else x, self._tree)
         return tree if self._graph is None else sys.modules["flax.nnx"].merge(self._graph, tree)
 
-    def _leaf(self, keys: list[str], holder: Any, array: Any) -> Leaf:
+    def _leaf(self, keys: list[str], container: Any, array: Any) -> Leaf:
         named = [self.name, *keys] if self.name else keys
-        if is_instance(holder, "flax", "Variable"):
-            return _weight(is_instance(holder, "flax", "Param"), named, named)
-        if is_equinox(holder) or self._graph is not None:
+        if kind := variable_class(container):
+            return _weight(issubclass(kind, sys.modules["flax.nnx"].Param), named, named)
+        if is_equinox(container) or self._graph is not None:
             is_float = jax.dtypes.issubdtype(abstract(array).dtype, np.inexact)
             return _weight(is_float and self._graph is None, named, named)
         if "params" in keys[:2]:
@@ -80,7 +81,7 @@ class Root:
 
 
 def _weight(is_learned: bool, keys: list[str], full: list[str]) -> Leaf:
-    *owner, name = [*segments(keys[:-1]), keys[-1]]
+    *owner, name = [*segments(keys[:-1]), keys[-1].replace("/", ".")]
     kind = NodeKind.PARAMETER if is_learned else NodeKind.BUFFER
     if name.isdigit() and owner:
         name = f"{owner[-1]}.{name}" if "." in owner[-1] else f"{owner.pop()}.{name}"
@@ -101,7 +102,7 @@ def label_of(path: Iterable[Any]) -> str:
 
 
 def _keys(path: Iterable[Any]) -> list[str]:
-    return [jax.tree_util.keystr([each], simple=True) for each in path]
+    return list(map(key_name, path))
 
 
 def is_array(thing: Any) -> bool:
@@ -117,11 +118,6 @@ def abstract(array: Any) -> Any:
         return jax.ShapeDtypeStruct(array.shape, jax.numpy.dtype(array.dtype))
     except TypeError as error:
         raise UsageError(f"JAX has no dtype {array.dtype!r}. Use one such as float32.") from error
-
-
-def is_nnx(thing: Any) -> bool:
-    """Tell whether this is an object of Flax NNX that holds state, such as a module."""
-    return is_instance(thing, "flax", "Pytree", "Object")
 
 
 def is_equinox(thing: Any) -> bool:
@@ -146,4 +142,4 @@ def _holds_weights(thing: Any) -> bool:
 
 def _is_box(thing: Any) -> bool:
     """Tell whether Flax has wrapped one array in this, to note its kind or its sharding."""
-    return is_instance(thing, "flax", "Variable", "AxisMetadata")
+    return bool(variable_class(thing)) or is_instance(thing, "flax", "AxisMetadata")

@@ -1,0 +1,89 @@
+"""What differs between releases of JAX and Flax."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.versions import require_version
+
+require_version("jax", jax.__version__, "0.4.35")
+
+# These come after the check, since an older JAX lacks some.
+from jax.experimental.xla_metadata import set_xla_metadata  # noqa: E402
+from jax.export import is_symbolic_dim  # noqa: E402
+from jax.extend.core import Literal, Var  # noqa: E402
+
+__all__ = ["Literal", "Var", "is_symbolic_dim", "set_xla_metadata"]
+
+_SOURCE_INFO = re.compile(r"(?P<name>.*?)( at (?P<file>.*):\d+)?")
+_KEY_FIELDS = ("key", "name", "idx")
+
+
+class Function(NamedTuple):
+    """The Python function that a jaxpr was traced from. What is unknown is empty."""
+
+    name: str = ""
+    filename: str = ""
+
+
+def traced_function(jaxpr: Any) -> Function:
+    """Return the function behind an open jaxpr."""
+    if jaxpr.debug_info is None:
+        return _function_on_stack(jaxpr)
+    found = _SOURCE_INFO.fullmatch(jaxpr.debug_info.func_src_info or "")
+    return Function(found["name"], found["file"] or "") if found else Function()
+
+
+def _function_on_stack(jaxpr: Any) -> Function:
+    """Before 0.5.1 only `jit` notes its function, but the stack of an equation shows any other."""
+    if not jaxpr.eqns:
+        return Function()
+    first, called = jaxpr.eqns[0], Function()
+    if len(jaxpr.eqns) == 1 and first.primitive.name == "pjit":  # As in `custom_jvp(jit(relu))`.
+        return traced_function(first.params["jaxpr"].jaxpr)
+    for code, _ in frames(first):
+        if code.co_name == "call_wrapped":  # How JAX calls a function that it traces.
+            return called
+        if not code.co_filename.endswith("traceback_util.py"):
+            called = Function(code.co_name, code.co_filename)
+    return Function()
+
+
+def frames(equation: Any) -> Iterator[tuple[Any, int]]:
+    """Yield the code and the offset in it of each frame, innermost first."""
+    traceback = equation.source_info.traceback
+    return zip(*traceback.raw_frames(), strict=True) if traceback else iter(())
+
+
+def argument_names(jaxpr: Any) -> list[str | None]:
+    """Return the name of each input of an open jaxpr, where it has one."""
+    names = jaxpr.debug_info and jaxpr.debug_info.arg_names
+    return list(names or [None] * len(jaxpr.invars))
+
+
+def key_name(key: Any) -> str:
+    """Spell one step of a pytree path, without the brackets."""
+    name = next((getattr(key, each) for each in _KEY_FIELDS if hasattr(key, each)), key)
+    return ".".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
+def is_nnx(thing: Any) -> bool:
+    """Tell whether this is an object of Flax NNX that holds state, such as a module."""
+    return is_instance(thing, "flax", "Pytree", "Object")
+
+
+def variable_class(thing: Any) -> type | None:
+    """Return the kind of an NNX variable. Before Flax 0.11, a state holds stand-ins for them."""
+    if is_instance(thing, "flax", "Variable"):
+        return type(thing)
+    return thing.type if is_instance(thing, "flax", "VariableState") else None
+
+
+def written_operand(effect: Any, equation: Any) -> Any:
+    """Return the mutable array that an effect is about."""
+    return effect.input if hasattr(effect, "input") else equation.invars[effect.input_index]
