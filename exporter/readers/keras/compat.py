@@ -77,7 +77,7 @@ class Keras(ABC):
 
     backend: str
     ops: Any
-    """Has `zeros`, `repeat`, `expand_dims` and `convert_to_tensor`."""
+    """Has `zeros`, `tile`, `expand_dims` and `convert_to_tensor`."""
     tree: Any
     """Has `flatten` and `map_structure`."""
     symbolic_type: Any
@@ -151,6 +151,10 @@ class Keras(ABC):
     @abstractmethod
     def output_spec(self, layer: Any, args: Any, kwargs: Any) -> Any:
         """Return a layer's symbolic outputs for symbolic arguments."""
+
+    def declared_outputs(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        """Return the same for a layer that defines `compute_output_shape`, without calling it."""
+        return self.output_spec(layer, args, kwargs)
 
     @abstractmethod
     def functions(self) -> Iterator[Target]:
@@ -347,6 +351,10 @@ class _Keras2(Keras):
 
     def output_spec(self, layer: Any, args: Any, kwargs: Any) -> Any:
         return layer(*args, **kwargs)
+
+    def declared_outputs(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        specs = self.tree.map_structure(lambda x: x.type_spec, args[0])
+        return layer.compute_output_signature(specs)
 
     def functions(self) -> Iterator[Target]:
         return iter(())

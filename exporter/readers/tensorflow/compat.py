@@ -24,6 +24,11 @@ def is_keras(item: Any) -> bool:
     )
 
 
+def uncopyable_parts(optimizer: Any) -> list[Any]:
+    """Return what a copy of an optimizer must share: in Keras 2, its distribution strategy."""
+    return [each for each in vars(optimizer).values() if isinstance(each, tf.distribute.Strategy)]
+
+
 def is_built(item: Any) -> bool:
     """Tell whether a Keras object has its variables. An optimizer of Keras 2 says so privately."""
     if is_instance(item, "keras", "_BaseOptimizer") or is_instance(

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from exporter.readers.tensorflow.compat import is_keras
+from exporter.readers.tensorflow.compat import is_keras, uncopyable_parts
 from exporter.readers.tensorflow.variable_paths import (
     closure,
     global_names,
@@ -35,6 +35,7 @@ class ModelCopy:
         self._originals = {id(item): item for item, _ in found}
         memo = {id(item): item for item, is_opened in found if not is_opened}
         for model in (item for item, _ in found if unbuilt_optimizer(item)):
+            memo |= {id(each): each for each in uncopyable_parts(model.optimizer)}
             twin = memo[id(model)] = object.__new__(type(model))  # It shares the layers.
             vars(twin).update(vars(model), optimizer=copy.deepcopy(model.optimizer, memo))
         functions = [

@@ -117,7 +117,10 @@ def test_what_a_layer_runs_is_counted(keras, name, monkeypatch):
     build, expected = LAYERS[name]
     monkeypatch.setitem(keras.utils.get_custom_objects(), "Cell", type(cell(keras)))
     model = keras.Sequential([keras.Input((5, 4)), build(keras)])
-    found = exporter.summary(model, dims={"batch": 3}).to_dict()
+    # On PyTorch nothing ties a cell's first state to the batch, so its size needs an example.
+    needs_example = keras.backend.backend() == "torch"
+    sizes = {"inputs": np.ones((3, 5, 4))} if needs_example else {"dims": {"batch": 3}}
+    found = exporter.summary(model, **sizes).to_dict()
     assert found["macs"] == 3 * expected
     assert found["parameters"] + found["buffers"] == model.count_params()
     assert only(read(model, X).outputs).inputs[0].shape == tuple(model(X).shape)
@@ -170,7 +173,7 @@ LOOPS = {
     "map": (lambda k, m, x: ops_of(k).map(m.a, x), 2),
     "while": (
         lambda k, m, x: ops_of(k).while_loop(
-            lambda i, _: i < 3, lambda i, h: (i + 1, m.a(h)), (0, x[0])
+            lambda i, _: ops_of(k).less(i, 3), lambda i, h: (ops_of(k).add(i, 1), m.a(h)), (0, x[0])
         )[1],
         3,
     ),

@@ -54,7 +54,8 @@ def output_dtype(layer: Layer, inputs: Sequence[str | None], stored: str | None)
 
 def casts(layer: Layer) -> bool:
     """Tell whether a layer gives its own dtype whatever it is given."""
-    return has_rule(layer) or bool(_CASTS.fullmatch(layer.op))
+    is_keras_2_resizing = layer.op == "Resizing" and "data_format" not in layer.config
+    return is_keras_2_resizing or has_rule(layer) or bool(_CASTS.fullmatch(layer.op))
 
 
 def is_misdeclared(layer: Layer, inputs: Sequence[str | None]) -> bool:

@@ -231,13 +231,16 @@ class ControlFlow:
         slices = xs, "slice", lambda index: Binding(first + index, sliced=True)
         carry, ys = self._body(holder, BodyKind.BODY, "", step, [state, slices])
         with self._recorder.muted():
-            ys = self._each(
-                lambda y: self._ops.repeat(self._ops.expand_dims(y, axis), length or 1, axis), ys
-            )
+            ys = self._each(lambda y: self._stacked(y, length or 1, axis), ys)
         result = self._finish(holder, self._fresh((carry, ys)))
         for slot in self._slots(result[1]) if length is None else ():
             slot.shape = slot.shape and (*slot.shape[:axis], None, *slot.shape[axis + 1 :])
         return result
+
+    def _stacked(self, tensor: Any, count: int, axis: int) -> Any:
+        repeats = [1] * len(tensor.shape)
+        repeats.insert(axis, count)
+        return self._ops.tile(self._ops.expand_dims(tensor, axis), repeats)
 
     def _holder(self, op: str, **settings: Any) -> Step:
         attrs: dict[str, Attr] = {k: v for k, v in settings.items() if isinstance(v, int)}

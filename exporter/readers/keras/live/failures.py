@@ -38,6 +38,8 @@ def needs_values(error: Exception) -> bool:
 
 def _described(error: Exception) -> str:
     """Return the cause alone: Keras 3 sets it in bold amid advice, and AutoGraph after a stack."""
+    if "Could not automatically infer" in str(error) and isinstance(error.__context__, Exception):
+        return _described(error.__context__)
     text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
     text = text.partition("Call arguments received by")[0]
     found = _AFTER_STACK.search(text)

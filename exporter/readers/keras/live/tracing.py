@@ -294,7 +294,7 @@ class Recorder:
         )
         return keras.tree.map_structure(
             lambda x: self.tape.copy(keras.ops.zeros(x.shape, x.dtype)),
-            self.run_model(keras.output_spec, layer, args, kwargs),
+            self.run_model(keras.declared_outputs, layer, args, kwargs),
         )
 
     def is_tensor(self, thing: Any) -> bool:
