@@ -21,7 +21,7 @@ MODEL_IS = "a model's file, directory or URL, or Python code as package.module:c
 MODEL_HELP = f"MODEL is {MODEL_IS}."
 
 _INPUT = re.compile(
-    r"((?P<name>\w+)=)?(?P<shape>scalar|\d{1,12}([x,]\d{1,12})*)(:(?P<dtype>\w+))?", re.IGNORECASE
+    r"((?P<name>.+)=)?(?P<shape>scalar|\d{1,12}([x,]\d{1,12})*)(:(?P<dtype>\w+))?", re.IGNORECASE
 )
 _FLAG_VALUES = {"true": True, "false": False}
 
@@ -45,7 +45,7 @@ read_flags = gathered(
         "inputs",
         multiple=True,
         metavar="[NAME=]SHAPE[:DTYPE]",
-        help="An example input for Python code, such as 1x3x224x224:float32. Repeat for each.",
+        help="The size of an input, such as 1x3x224x224:float32. Repeat for each.",
     ),
     _flag("--format", help="The reader to use, if the model is not recognised."),
     _flag(

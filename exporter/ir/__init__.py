@@ -2,8 +2,9 @@
 
 from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
 from exporter.ir.builder import GraphBuilder
+from exporter.ir.dims import Dim
 from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Scope, Value
-from exporter.ir.tensors import Dim, Shape, Tensor
+from exporter.ir.tensors import Shape, Tensor
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 from exporter.ir.work import Work

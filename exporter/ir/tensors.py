@@ -7,16 +7,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-Dim: TypeAlias = int | str | None
-"""A size, a symbol such as `batch`, or unknown. Never negative."""
+from exporter.ir.dims import Dim, symbols
 
 Shape: TypeAlias = tuple[Dim, ...] | None
-"""`None` is an unknown rank; `()` is a scalar."""
+"""`None` is an unknown rank; `()` is a scalar. No size is negative."""
 
 Scalar: TypeAlias = bool | int | float | complex | str | bytes
 
 PREVIEW_ELEMENTS = 32
 """A constant keeps its values only when it has at most this many."""
+
+_LONGEST_LABEL = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,5 +59,13 @@ def format_shape(shape: Shape) -> str:
     if shape is None:
         return "?"
     if any(isinstance(dim, str) for dim in shape) or shape == (None,):
-        return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
-    return "x".join("?" if dim is None else str(dim) for dim in shape) or "scalar"
+        return f"[{', '.join(map(format_dim, shape))}]"
+    return "x".join(map(format_dim, shape)) or "scalar"
+
+
+def format_dim(dim: Dim) -> str:
+    """Spell a size for people. Long arithmetic shows only what it depends on: `f(height)`."""
+    if isinstance(dim, str) and len(dim) > _LONGEST_LABEL:
+        brief = f"f({', '.join(sorted(symbols(dim)))})"
+        return brief if len(dim) > len(brief) + _LONGEST_LABEL // 2 else dim
+    return "?" if dim is None else str(dim)

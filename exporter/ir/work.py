@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from exporter.ir.dims import evaluate, symbols
+from exporter.ir.tensors import Shape
 from exporter.ir.vocabulary import Category, NodeKind
 
 MULTIPLYING = frozenset(
@@ -18,6 +23,8 @@ Formula: TypeAlias = str
 `in1` is the number of elements of operand 1, and `out0` that of output 0. An index or a slice
 takes only some axes. A product of matrices is `out0 * in0[-1]`.
 """
+
+_TERM = re.compile(r"(in|out)(\d{1,9})(?:\[(-?\d{1,9})\]|\[(-?\d{1,9})?:(-?\d{1,9})?\])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,3 +45,29 @@ class Work:
     """Whether an output's unknown axis may not be as long as that of an operand."""
     hidden_weights: str | None = None
     """Why weights that the op reads are not among the graph's parameters."""
+
+
+def evaluate_formula(
+    formula: Formula, operands: Sequence[Shape], outputs: Sequence[Shape]
+) -> int | frozenset[str]:
+    """Return a formula's value for these shapes or else the symbols that it lacks, if any."""
+    unbound: set[str] = set()
+
+    def size(name: str) -> int | None:
+        if not (term := _TERM.fullmatch(name)):
+            return None
+        axis, start, stop = (None if each is None else int(each) for each in term.groups()[2:])
+        try:
+            shape = (operands if term[1] == "in" else outputs)[int(term[2])]
+            sizes = shape and (shape[start:stop] if axis is None else (shape[axis],))
+        except IndexError:
+            return None
+        if sizes is None or None in sizes:
+            return None
+        unbound.update(*(symbols(each) or [each] for each in sizes if isinstance(each, str)))
+        return math.prod(each for each in sizes if isinstance(each, int))
+
+    result = evaluate(formula, size)
+    if unbound and result is not None:
+        return frozenset(unbound)
+    return result if isinstance(result, int) and result >= 0 else frozenset()

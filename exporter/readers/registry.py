@@ -103,7 +103,7 @@ def _read_file(
                 graph = _run(reader, file, request)
         except (MalformedError, DecodeError) as error:
             raise file.damaged(reader.description or f"a {reader.format} model", error) from error
-    if (request.inputs is not None or request.kwargs) and not runs_model:
+    if (request.inputs is not None or request.kwargs) and not (runs_model or reader.takes_inputs):
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))
     return graph

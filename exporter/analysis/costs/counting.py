@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from exporter.analysis.costs.arithmetic import LARGEST
 from exporter.analysis.costs.figures import MEASURES, Cost
 from exporter.analysis.costs.nodes import NOTHING, WEIGHTS, NodeCounter, lacking, stored_kind
 from exporter.analysis.costs.sizes import Sizes, check_names
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind
+from exporter.ir.dims import LARGEST
 from exporter.passes.inline import inline
 
 _BRANCHES = (BodyKind.TRUE, BodyKind.FALSE, BodyKind.CASE)

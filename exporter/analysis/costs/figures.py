@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from exporter.analysis.costs.arithmetic import LARGEST
 from exporter.ir import Shape
+from exporter.ir.dims import LARGEST
 from exporter.ir.tensors import element_count
 
 _BITS = re.compile(r"(?:q?u?int|b?float|complex)(\d{1,3})(?!\d)\w*")

@@ -7,10 +7,10 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Mapping
 
-from exporter.analysis.costs.arithmetic import UnknownSizeError, bind, evaluate_formula, symbols_in
 from exporter.errors import UsageError
 from exporter.ir import Category, Dim, Graph, Node, NodeKind, Shape, Value
-from exporter.ir.work import Formula
+from exporter.ir.dims import as_size, bind, symbols
+from exporter.ir.work import Formula, evaluate_formula
 
 BATCH = "batch"
 """The name for the first axis of an input, where that is unknown and has no name of its own."""
@@ -81,7 +81,7 @@ class Sizes:
             return shape
         if shape not in self._bound:
             sizes = self.dims | self._aliases
-            self._bound[shape] = tuple([bind(dim, sizes) for dim in shape])
+            self._bound[shape] = tuple([as_size(bind(dim, sizes)) for dim in shape])
         shape = self._bound[shape]
         if shape and value in self._followed:
             return tuple([self._followed[value] if dim is None else dim for dim in shape])
@@ -92,10 +92,7 @@ class Sizes:
         shapes = tuple(map(self.shape, node.inputs)), tuple(map(self.shape, node.outputs))
         key = (formula, *shapes)
         if key not in self._counts:
-            try:
-                self._counts[key] = evaluate_formula(formula, *shapes)
-            except UnknownSizeError as error:
-                self._counts[key] = error.symbols
+            self._counts[key] = evaluate_formula(formula, *shapes)
         return self._counts[key]
 
     def _add_input(self, value: Value) -> bool:
@@ -156,7 +153,7 @@ class Sizes:
 
 
 def _is_batch(dim: Dim) -> bool:
-    return isinstance(dim, str) and bool(_BATCH_LIKE.fullmatch(dim)) and symbols_in(dim) == {dim}
+    return isinstance(dim, str) and bool(_BATCH_LIKE.fullmatch(dim)) and symbols(dim) == {dim}
 
 
 def _is_generated(dim: Dim) -> bool:
@@ -179,7 +176,7 @@ def check_names(graph: Graph, dims: Mapping[str, int], has_unnamed_batch: bool) 
     """Refuse a name that the model lacks: the figures would not be for the size asked for."""
     shapes = {value.shape for node in graph.walk() for value in node.outputs}
     whole = {dim for shape in shapes for dim in shape or () if isinstance(dim, str)}
-    names = set([BATCH] * has_unnamed_batch).union(*map(symbols_in, whole))
+    names = set([BATCH] * has_unnamed_batch).union(*map(symbols, whole))
     for name in dims:
         if name not in names and name not in whole:
             remedy = (

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from google.protobuf.text_format import ParseError
 
-from exporter.errors import UnsupportedModelError
+from exporter.errors import MalformedError, UnsupportedModelError
 from exporter.ir import Graph
 from exporter.readers.tensorflow import recognise
 from exporter.readers.tensorflow.events import latest_graph
@@ -62,7 +61,7 @@ def _read_message(file: ModelFile, request: Request, expected: Container) -> Gra
     container = binary or text or expected
     try:
         message = parse_text(text, file) if text else parse_binary(container, file.data)
-    except (DecodeError, ParseError, ValueError) as error:
+    except (DecodeError, MalformedError, ValueError) as error:
         raise file.damaged(f"a TensorFlow {container}", error) from error
     return _READERS[container](message, request)
 

@@ -32,7 +32,7 @@ def parse_binary(container: Container, data: Buffer, start: int = 0, end: int | 
 
 
 def parse_text(container: Container, file: ModelFile) -> Any:
-    """Return the message in a file of protobuf's text format. Raises `ParseError`."""
+    """Return the message in a file of protobuf's text format. Raises `MalformedError`."""
     text = text_without_long_literals(file).replace('tensor_content: "..."', "")
     return parse_text_message(text, _message_class(container)())
 

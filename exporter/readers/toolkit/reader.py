@@ -36,6 +36,8 @@ class FileReader:
     """Raises `MalformedError` for a file that breaks its format's rules."""
     description: str = ""
     """What messages call such a file, as in `an ONNX model`."""
+    takes_inputs: bool = False
+    """Whether `read` takes sizes from the user's example inputs, as `infer_shapes` does."""
     extensions: tuple[str, ...] = ()
     """In lower case, with the dot. They only decide which reader is asked first."""
     options: tuple[str, ...] = ()

@@ -5,23 +5,25 @@ from __future__ import annotations
 import re
 from typing import TypeVar
 
-from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from exporter import limits
+from exporter.errors import MalformedError
 from exporter.readers.toolkit.nesting import limited_nesting
 
 M = TypeVar("M", bound=Message)
 
-_NODE_START = re.compile(r"^[ \t]*+(?:node|node_def|op)[ :]*+[{<]", re.MULTILINE)
+_NODE_START = re.compile(r"^[ \t]*+(?:node|node_def|op|layers?)[ :]*+[{<]", re.MULTILINE)
 
 
 def parse_text_message(text: str, message: M) -> M:
-    """Fill a message from text, whose nodes are counted first: parsing them takes far longer.
+    """Fill a message from text, whose nodes are counted first: parsing them takes far longer."""
+    from google.protobuf import text_format
 
-    Raises `text_format.ParseError` or `ValueError`.
-    """
     limits.NODES.check(sum(1 for _ in _NODE_START.finditer(text)))
-    with limited_nesting():
-        text_format.Merge(text, message, allow_unknown_field=True)
+    try:
+        with limited_nesting():
+            text_format.Merge(text, message, allow_unknown_field=True)
+    except (text_format.ParseError, ValueError) as error:
+        raise MalformedError(str(error)) from error
     return message

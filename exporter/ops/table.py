@@ -1,0 +1,147 @@
+"""A format's table of ops, and how each node is counted by it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
+from typing import TypeAlias
+
+from exporter.ir import BodyKind, Category, Graph, Node, NodeKind, Tensor, Value, Work, dims
+from exporter.ops.control import Call
+from exporter.ops.kind import OpKind, Uncounted
+from exporter.ops.op import MISFITS, Op
+from exporter.ops.reshaping import Cast, View
+
+Entry: TypeAlias = OpKind | Callable[[Op], OpKind | None]
+"""A kind, or a function that picks one for a node. `None` is an op that we do not know."""
+
+UNLISTED = Uncounted("what {op} computes is unknown")
+_MISFIT = Uncounted("this form of {op} has no formula")
+_CALL = Call()
+_LONGEST_CHAIN = 16
+
+
+class OpTable:
+    """Maps a format's own op types to kinds. An op that it lacks has no shape and no cost."""
+
+    def __init__(
+        self, entries: Mapping[str, Entry], key: Callable[[Node], str] = attrgetter("op")
+    ) -> None:
+        """Make a table.
+
+        Args:
+            entries: Each key lists one or more op types, with spaces between them.
+            key: Gives a node's name in the table, where that is not just its op type.
+
+        """
+        self.key = key
+        self.entries: dict[str, Entry] = {}
+        for names, entry in entries.items():
+            for name in names.split():
+                if self.entries.setdefault(name, entry) is not entry:
+                    raise ValueError(f"The table lists {name} twice.")
+
+    def kind_of(self, node: Node) -> OpKind:
+        """Return the kind of an op."""
+        if node.bodies and node.bodies[0].kind is BodyKind.CALL:
+            return _CALL  # A function may be named like any op.
+        entry = self.entries.get(self.key(node), UNLISTED)
+        try:
+            return entry if isinstance(entry, OpKind) else entry(Op(node, self)) or UNLISTED
+        except MISFITS:
+            return _MISFIT
+
+    def category(self, name: str) -> Category:
+        """Return an op type's category, for a reader that needs it before the node is whole."""
+        entry = self.entries.get(name)
+        return entry.category if isinstance(entry, OpKind) else Category.OTHER
+
+    def categorise(self, node: Node) -> OpKind:
+        """Give an op its kind's category unless it has one, and return the kind."""
+        kind = self.kind_of(node)
+        if node.category is Category.OTHER:
+            node.category = kind.category
+        return kind
+
+    def add_work(self, graph: Graph) -> None:
+        """Say what each op of a graph costs, in place. A reader names this as its `add_work`."""
+        for node in graph.walk():
+            if node.kind is NodeKind.OP:
+                kind, op = self.categorise(node), Op(node, self)
+                try:
+                    node.work = kind.work(op)
+                except MISFITS:
+                    node.work = _MISFIT.work(op)
+                if any(value.shape and None in value.shape for value in node.outputs):
+                    node.work = _with_unnamed_axis(node.work, kind, op)
+                if kind.packed:
+                    _unpack_weights(kind.packed, op)
+
+    def behind(self, value: Value, through: Callable[[OpKind], bool] | None = None) -> Value:
+        """Return the data behind a chain of ops that hand it on, or of the kinds `through`."""
+        for _ in range(_LONGEST_CHAIN):
+            node = value.producer
+            entry = self.entries.get(self.key(node)) if node.kind is NodeKind.OP else None
+            if not isinstance(entry, OpKind) or node.bodies or not (through or _hands_on)(entry):
+                break
+            op = Op(node, self)
+            if not op.has(entry.data):
+                break
+            value = node.inputs[op.position(entry.data)] or value
+        return value
+
+    def stated(self, value: Value) -> Tensor:
+        """Return a value's type as the graph has it, with the elements of a small constant."""
+        source = self.behind(value).producer
+        constant = source.attrs.get("value") if source.kind is NodeKind.CONSTANT else None
+        return Tensor(value.dtype, value.shape, getattr(constant, "values", None))
+
+
+def _hands_on(kind: OpKind) -> bool:
+    return isinstance(kind, View) and not isinstance(kind, Cast)
+
+
+def _unpack_weights(packed: Callable[[Op], Mapping[int | str, int]], op: Op) -> None:
+    try:
+        counts = {op.position(each): count for each, count in packed(op).items()}
+    except MISFITS:
+        op.node.work = replace(op.node.work or Work(), hidden_weights="its weights are packed")
+        return
+    for position, count in counts.items():
+        if value := op.node.inputs[position]:
+            weight = op.table.behind(value, lambda kind: kind.keeps_elements).producer
+            weight.work = replace(weight.work or Work(), elements=str(count))
+
+
+def _with_unnamed_axis(work: Work | None, kind: OpKind, op: Op) -> Work | None:
+    """Say how long an output's unnamed axis is, so that a summary can follow the batch along it."""
+    if kind.keeps_elements and op.has(kind.data):
+        return _sized(work, op.term(kind.data), False)
+    if kind.keeps_axes and kind.category is not Category.MOVEMENT:
+        return work
+    node = op.node
+    positions = {value: position for position, value in enumerate(node.inputs)}
+
+    def in_terms(value: Value) -> Tensor:
+        tensor = op.table.stated(value)
+        axes = enumerate(tensor.shape or ())
+        sizes = (d if isinstance(d, int) else f"in{positions[value]}[{at}]" for at, d in axes)
+        return tensor if tensor.shape is None else replace(tensor, shape=tuple(sizes))
+
+    lengths = []
+    for value, found in zip(node.outputs, kind.infer(Op(node, op.table, in_terms)), strict=True):
+        if value.shape and None in value.shape:
+            fits = len(found.shape or ()) == len(value.shape)
+            lengths.append((found.shape or ())[value.shape.index(None)] if fits else None)
+    elements = None
+    if None in (first := node.outputs[0].shape or ()) and lengths[0] is not None:
+        axis = first.index(None)
+        elements = f"({lengths[0]}) * out0[:{axis}] * out0[{axis + 1}:]"
+    return _sized(work, elements, any(dims.symbols(each) != {each} for each in lengths))
+
+
+@lru_cache(maxsize=4096)
+def _sized(work: Work | None, elements: str | None, resizes: bool) -> Work:
+    return replace(work or Work(), elements=elements, resizes=resizes)

@@ -1,0 +1,108 @@
+"""Shapes for a file: from the sizes that the user gives its inputs, through its table of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from exporter.errors import UnknownShapeWarning, UsageError
+from exporter.ir import Dim, Graph, NodeKind, Tensor, Value, dims
+from exporter.ir.tensors import format_shape
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
+
+if TYPE_CHECKING:
+    from exporter.ops import OpTable
+
+
+def infer_shapes(graph: Graph, table: OpTable, request: Request) -> None:
+    """Fill in all that can be known of a file's graph, in place, and warn of the rest.
+
+    A reader that calls this sets `takes_inputs`.
+    """
+    from exporter.ops.inference import infer_types
+
+    size_inputs(graph, request)
+    dead_ends = infer_types(graph, table)
+    unsized = [node.name for node in graph.inputs if node.outputs[0].shape is None]
+    if unsized and any(value.shape is None for node in graph.nodes for value in node.outputs):
+        request.warn(
+            UnknownShapeWarning(
+                f"The file has no sizes for {name_some(unsized)}. Give them with inputs=, or with "
+                f"--input {unsized[0]}=1x3x224x224."
+            )
+        )
+    remedy = "We do not know this op or this form of it, so the shapes after it are unknown too."
+    warn_of_unknown_shapes(dead_ends, request, remedy)
+
+
+def size_inputs(graph: Graph, request: Request) -> None:
+    """Give a graph's inputs the user's sizes, and so each symbol that they settle, in place."""
+    values = {node.name: node.outputs[0] for node in graph.inputs}
+    given = given_inputs(request, list(values))
+    if not given:
+        return
+    ops = (node for node in graph.walk() if node.kind is NodeKind.OP)
+    is_fixed = any(value.shape for node in ops for value in node.outputs)
+    sizes: dict[str, Dim] = {}
+    for name, tensor in given.items():
+        value = values[name]
+        if is_fixed:
+            _check_fit(name, value, tensor)
+        for old, new in zip(value.shape or (), tensor.shape or (), strict=False):
+            if isinstance(old, str) and sizes.setdefault(old, new) != new:
+                raise UsageError(f"The inputs give {old!r} two sizes, {sizes[old]} and {new}.")
+        value.dtype, value.shape = value.dtype or tensor.dtype, tensor.shape
+    for node in graph.walk() if sizes else ():
+        for value in node.outputs:
+            if value.shape:
+                value.shape = tuple(dims.as_size(dims.bind(dim, sizes)) for dim in value.shape)
+
+
+def given_inputs(request: Request, names: list[str]) -> dict[str, Tensor]:
+    """Return the type of each input that the user describes, by its name in the file."""
+    inputs, named = request.inputs, dict(request.kwargs or {})
+    if isinstance(inputs, Mapping):
+        named = {**inputs, **named}
+        inputs = None
+    is_several = type(inputs) is tuple and not _is_shape(inputs)
+    positional = () if inputs is None else inputs if is_several else (inputs,)
+    listed = f"Its inputs are {name_some(names)}." if names else "It has no inputs."
+    if len(positional) > len(names):
+        raise UsageError(f"The model does not take {len(positional)} inputs. {listed}")
+    for name in named:
+        if name not in names:
+            raise UsageError(f"The model has no input {name!r}. {listed}")
+    examples = dict(zip(names, positional, strict=False)) | named
+    return {name: _described(name, example) for name, example in examples.items()}
+
+
+def _is_shape(example: Any) -> bool:
+    return isinstance(example, tuple | list) and all(
+        size is None or isinstance(size, int | str) for size in example
+    )
+
+
+def _described(name: str, example: Any) -> Tensor:
+    """Take a shape, or any framework's tensor."""
+    shape = tuple(example.shape) if hasattr(example, "shape") else example
+    if not _is_shape(shape) or any(size != dims.as_size(size) for size in shape):
+        raise UsageError(
+            f"The input {name!r} must be an array or a shape such as (1, 3, 224, 224), "
+            f"not {repr(example)[:40]}."
+        )
+    dtype = getattr(example, "dtype", "float32")
+    return Tensor(str(getattr(dtype, "name", dtype)).rpartition(".")[2], tuple(shape))
+
+
+def _check_fit(name: str, value: Value, tensor: Tensor) -> None:
+    """Refuse to change a size from which the file's other shapes were worked out."""
+    old, new = value.shape, tensor.shape or ()
+    if old is not None and (
+        len(old) != len(new)
+        or any(isinstance(a, int) and a != b for a, b in zip(old, new, strict=True))
+    ):
+        raise UsageError(
+            f"The file fixes {name!r} as {format_shape(old)}, so it cannot be {format_shape(new)}. "
+            "Give sizes only in the place of those that are open, or save the model again."
+        )
