@@ -16,6 +16,7 @@ from exporter.readers.jax.pytrees import Leaf, abstract, is_array, label_of
 from exporter.readers.jax.recognition import is_jaxpr
 from exporter.readers.jax.targets import Target, find_target
 from exporter.readers.toolkit.calls import missing_inputs
+from exporter.readers.toolkit.randomness import random_state_kept
 from exporter.readers.toolkit.reader import Request
 
 _TRACES = itertools.count()
@@ -62,7 +63,7 @@ def _trace(target: Target) -> Program:
     def call(*tracers: Any) -> list[Any]:
         supply = iter(tracers)
         rebuilt = [root.rebuild(supply) for root in roots]
-        with modules.watching(rebuilt):
+        with modules.watching(rebuilt), random_state_kept():
             result = target.call(rebuilt)
         found = [item for item in jax.tree_util.tree_leaves_with_path(result) if is_array(item[1])]
         outputs.extend(_output_name(label_of(path), len(found)) for path, _ in found)

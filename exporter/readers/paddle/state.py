@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import paddle
+
+from exporter.readers.toolkit.randomness import Generator, random_state_kept
 
 
 @contextmanager
@@ -30,16 +30,16 @@ def left_unchanged(layer: Any) -> Iterator[None]:
         ),
     ]
     contents = [each.copy() for each in containers]
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    paddle_state = paddle.get_rng_state()
+    generator = Generator(paddle.get_rng_state, paddle.set_rng_state)
     try:
-        with paddle.utils.unique_name.guard("exported_"), warnings.catch_warnings():
+        with (
+            random_state_kept(generator),
+            paddle.utils.unique_name.guard("exported_"),
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", module=r"paddle\.")
             yield
     finally:
         for container, content in zip(containers, contents, strict=True):
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(content)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        paddle.set_rng_state(paddle_state)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from exporter.errors import ModelRunError, UnsupportedModelError, UsageError
@@ -22,6 +20,7 @@ from exporter.readers.toolkit.calls import (
     missing_inputs,
     required_arguments,
 )
+from exporter.readers.toolkit.randomness import random_state_kept
 from exporter.readers.toolkit.reader import Request
 
 _ConcreteFunction = tf.types.experimental.ConcreteFunction
@@ -63,7 +62,7 @@ def trace(model: Any, request: Request) -> Trace:
             fresh = tf.function(own, input_signature=signature, autograph=autograph)
             return Trace(fresh.get_concrete_function(*args, **kwargs), own if model_copy else model)
 
-    with _random_state_kept():
+    with random_state_kept():
         if holds_modules(function) and (model_copy := _copy_of(function)):
             traced = attempt(model_copy)
             if model_copy.has_built or model_copy.is_faithful:
@@ -124,17 +123,6 @@ def _argument(item: Any) -> Any:
         return tf.TensorSpec(item.shape, item.dtype)
     except TypeError as error:
         raise UsageError(f"TensorFlow has no dtype {item.dtype!r}. Try float32.") from error
-
-
-@contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """Restore the generators that Python code draws from. Traced ops draw nothing."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 @contextlib.contextmanager

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import random
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from exporter.readers.keras.compat import keras_of
+from exporter.readers.toolkit.randomness import Generator, random_state_kept
 
 
 @contextmanager
@@ -17,15 +17,13 @@ def preserved(model: Any) -> Iterator[None]:
 
     Keras cannot copy a model without serialising it, which many subclassed models do not allow.
     """
-    seeds = random.getstate()
     keras = keras_of(model)
     saved = list(_contents([model, *keras.global_state()], keras.stateful_types))
     keras.fork_seeds()
     try:
-        with _torch_state(model) if keras.backend == "torch" else nullcontext():
+        with _torch_state(model) if keras.backend == "torch" else random_state_kept():
             yield
     finally:
-        random.setstate(seeds)
         for container, content in saved:
             _refill(container, content)
 
@@ -37,7 +35,9 @@ def _torch_state(model: Any) -> Iterator[None]:
 
     buffers = [(each, each.clone()) for each in model.buffers()]
     try:
-        with torch.random.fork_rng([]):
+        with random_state_kept(Generator(torch.get_rng_state, torch.set_rng_state)) as draws:
+            if any(type(each).__name__ == "TorchModuleWrapper" for each in model.modules()):
+                draws.before_draw()
             yield
     finally:
         for buffer, content in buffers:
