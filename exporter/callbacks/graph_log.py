@@ -14,6 +14,7 @@ from typing import Any
 from exporter.api.exporting import export_to_tensorboard, log_directory
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
+from exporter.readers.toolkit.versions import require_version
 from exporter.reporting import Warn, reporting
 
 _SUBDIRECTORY = "graph"
@@ -42,6 +43,15 @@ class GraphLog:
             export_to_tensorboard(graph, directory, name=self.name, strict=self.strict)
         except Exception as error:  # Whatever went wrong, the training is worth more.
             self.fail(error)
+
+    def supports(self, package_name: str, floor: str) -> bool:
+        """Tell whether an imported trainer is new enough, and `fail` if it is not."""
+        try:
+            require_version(package_name, sys.modules[package_name].__version__, floor)
+        except ExportError as error:
+            self.fail(error)
+            return False
+        return True
 
     def fail(self, error: Exception) -> None:
         """Warn that there will be no graph or, if `strict`, raise."""

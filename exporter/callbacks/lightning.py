@@ -37,7 +37,10 @@ class GraphCallback(*_BASES):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         """Let rank 0 wait for the first batch."""
-        self._is_due = trainer.is_global_zero
+        packages = (each for each in _PACKAGES if is_instance(trainer, each, "Trainer"))
+        self._is_due = trainer.is_global_zero and all(
+            self._log.supports(each, "2.2") for each in packages
+        )
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
         """Watch the step, the first time."""

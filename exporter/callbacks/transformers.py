@@ -31,7 +31,7 @@ class GraphCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Let rank 0 wait for the first batch."""
-        self._is_due = state.is_world_process_zero
+        self._is_due = state.is_world_process_zero and self._log.supports("transformers", "4.40")
 
     def on_step_begin(self, args: Any, state: Any, control: Any, *, model: Any, **_: Any) -> None:
         """Watch the model, the first time."""

@@ -69,7 +69,23 @@ def _open_containers(tangle: list[Node], scopes: dict[Node, Scope], level: int) 
             if scope[level : level + 1] in containers:
                 joined = ".".join(scope[level : level + 2])
                 trial[node] = (*scope[:level], joined, *scope[level + 2 :])
+    _set_weights_apart(tangle, trial, level)
     scopes.update(trial)
+
+
+def _set_weights_apart(tangle: list[Node], scopes: dict[Node, Scope], level: int) -> None:
+    """Move a weight that is read on the way into its own layer beside it: `fc.weights/bias`."""
+    for members in list(_tangles(tangle, scopes, level)):
+        layers = {node: scopes[node][level : level + 1] for node in members}
+        for weight in {
+            producer
+            for node in members
+            for producer in node.producers()
+            if producer.kind is not NodeKind.OP
+            and layers.get(producer, ()) not in ((), layers[node])
+        }:
+            scope = scopes[weight]
+            scopes[weight] = (*scope[:level], f"{scope[level]}.weights", *scope[level + 1 :])
 
 
 def _untangle(

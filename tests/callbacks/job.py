@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import fsdp
+from torch.distributed._composable import fsdp as composable
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
@@ -31,8 +32,8 @@ def fsdp2(model, compiles=False, **options):
     for block in model.blocks:
         if compiles:
             block.compile(backend="eager")
-        fsdp.fully_shard(block, mesh=mesh, **options)
-    return fsdp.fully_shard(model, mesh=mesh, **options)
+        composable.fully_shard(block, mesh=mesh, **options)
+    return composable.fully_shard(model, mesh=mesh, **options)
 
 
 def talking(model):
@@ -51,7 +52,7 @@ def with_compiled_head(model):
 
 
 DDP = nn.parallel.DistributedDataParallel
-HALF = fsdp.MixedPrecisionPolicy(param_dtype=torch.bfloat16)
+HALF = composable.MixedPrecisionPolicy(param_dtype=torch.bfloat16)
 CASES = {
     "ddp": lambda: DDP(Net()),
     "ddp_compiled": lambda: compiled(DDP(Net())),
@@ -63,7 +64,7 @@ CASES = {
     "fsdp2_compiled": lambda: fsdp2(Net(), compiles=True),
     "fsdp2_bfloat16": lambda: fsdp2(without_buffers(Net()), mp_policy=HALF),
     "fsdp2_bfloat16_compiled": lambda: fsdp2(without_buffers(Net()), True, mp_policy=HALF),
-    "unwritable": lambda: fsdp2(Net()),
+    "unwritable": lambda: fsdp2(Net()) if hasattr(fsdp, "fully_shard") else fsdp1(Net()),
     "talking_compiled": lambda: DDP(with_compiled_head(talking(Net()))),
 }
 
@@ -134,6 +135,7 @@ def main(root):
     reports = {
         name: report(lambda run, make=make: train(make, run), folder / name)
         for name, make in CASES.items()
+        if hasattr(fsdp, "fully_shard") or "fsdp2" not in name  # Before, it needed CUDA.
     }
     reports["lightning"] = report(fit_with_lightning, folder / "lightning")
     (folder / "reports.json").write_text(json.dumps(reports))

@@ -34,6 +34,12 @@ def job(tmp_path_factory):
     return root
 
 
+def graph_of(job, case):
+    if "fsdp2" in case and not hasattr(require("torch.distributed.fsdp"), "fully_shard"):
+        pytest.skip("fully_shard runs on a CPU from torch 2.6 on")
+    return graph_in(job / "0" / case)
+
+
 def reports(job, rank):
     return json.loads((job / f"{rank}/reports.json").read_text())
 
@@ -66,7 +72,7 @@ def test_rank_0_alone_writes_and_warns(job):
     ],
 )
 def test_the_graph_is_that_of_the_plain_model(job, case):
-    graph = graph_in(job / "0" / case)
+    graph = graph_of(job, case)
     assert graph.name == "Net"
     assert weights_in(graph) == NET_WEIGHTS
     assert outline(graph) == plain_outline()
@@ -74,7 +80,7 @@ def test_the_graph_is_that_of_the_plain_model(job, case):
 
 @pytest.mark.parametrize("case", ["fsdp2_bfloat16", "fsdp2_bfloat16_compiled"])
 def test_edges_go_through_the_casts_of_mixed_precision(job, case):
-    graph = graph_in(job / "0" / case)
+    graph = graph_of(job, case)
     assert {"x", *NET_WEIGHTS} <= {node.path for node in ancestors(at(graph, "output"))}
     assert only(with_op(graph, "to")).outputs[0].dtype == "bfloat16"
     assert {node.outputs[0].dtype for node in with_op(graph, "linear")} == {"bfloat16"}

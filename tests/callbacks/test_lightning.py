@@ -59,12 +59,13 @@ class Gan(lightning.LightningModule):
 
     def training_step(self, batch, batch_idx):
         for_maker, for_critic = self.optimizers()
-        with self.toggled_optimizer(for_maker):
-            fake = self.maker(torch.randn(5, 2))
-            self.manual_backward(self.critic(fake).mean())
-            self.clip_gradients(for_maker, 0.1, "norm")
-            for_maker.step()
-            self.zero_grad()
+        self.toggle_optimizer(for_maker)
+        fake = self.maker(torch.randn(5, 2))
+        self.manual_backward(self.critic(fake).mean())
+        self.clip_gradients(for_maker, 0.1, "norm")
+        for_maker.step()
+        self.zero_grad()
+        self.untoggle_optimizer(for_maker)
 
         def closure():
             loss = (self.critic(batch[0]) - self.critic(fake.detach())).mean()

@@ -9,6 +9,9 @@ from tests.support.training import seed, state_after, torch
 
 transformers = require("transformers")
 GraphCallback = require("exporter.callbacks.transformers").GraphCallback
+EVALUATE_FIRST = (
+    {"eval_on_start": True} if hasattr(transformers.TrainingArguments, "eval_on_start") else {}
+)
 
 
 def language_model():
@@ -47,7 +50,7 @@ def checkpointing(reentrant):
 @pytest.mark.parametrize(
     "options",
     [
-        {"gradient_accumulation_steps": 2, "eval_on_start": True},
+        {"gradient_accumulation_steps": 2, **EVALUATE_FIRST},
         {"bf16": True, **checkpointing(reentrant=True)},
         {"bf16": True, **checkpointing(reentrant=False)},
         {"bf16": True, "torch_compile_backend": "eager"},

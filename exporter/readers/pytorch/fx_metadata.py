@@ -11,7 +11,8 @@ from exporter.ir import Scope
 from exporter.readers.pytorch.vocabulary import repeated
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
-_NOT_THE_USERS = re.compile(r"(^|[/\\])torch[/\\]|^<eval_with_key>")
+_TORCHS_OWN = r"_|(nn|fx|export|utils|autograd|ao|distributed)/|(functional|overrides)\.py"
+_NOT_THE_USERS = re.compile(rf"-packages/torch/|(^|/)torch/({_TORCHS_OWN})|^<eval_with_key>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +50,20 @@ class RecordedCalls:
         return calls[-1]
 
 
+def with_unique_leaf(
+    stack: list[tuple[str, str, str]], call_name: str
+) -> list[tuple[str, str, str]]:
+    """Make the innermost key unique to a call. Older versions give a module's calls one key."""
+    return [*stack[:-1], *((f"{key} {call_name}", path, cls) for key, path, cls in stack[-1:])]
+
+
 def source_and_step(stack_trace: str) -> tuple[str | None, str | None]:
     """Return the user's innermost line, and the outermost helper below the last `forward`."""
     source = step = None
     for file, line, function in _FRAME.findall(stack_trace):
         if function == "forward":
             step = None
-        if not _NOT_THE_USERS.search(file):
+        if not _NOT_THE_USERS.search(file.replace("\\", "/")):
             if source and function != "forward" and not function.startswith(("<", "__", "wrap")):
                 step = step or function
             source = f"{file}:{line}"

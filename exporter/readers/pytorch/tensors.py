@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, format_shape, is_small
+from exporter.readers.pytorch import compat
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
@@ -27,8 +27,8 @@ _SPELLED = (
 
 def physical(tensor: torch.Tensor) -> torch.Tensor:
     """Return the tensor behind the wrappers of `vmap` and `grad`, with all its dimensions."""
-    while is_functorch_wrapped_tensor(tensor):
-        tensor = get_unwrapped(tensor)
+    while compat.is_functorch_wrapper(tensor):
+        tensor = compat.functorch_unwrapped(tensor)
     return tensor
 
 

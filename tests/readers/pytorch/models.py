@@ -1,10 +1,21 @@
 """Small models, and short ways to write more."""
 
+import pytest
+
 from tests.support.graphs import ancestors
 from tests.support.needs import require
 
 torch = require("torch")
 nn = torch.nn
+
+
+def needs_torch(version, feature):
+    """Skip a test of something that older versions of PyTorch do not have."""
+    is_older = torch.__version__ < version
+    return pytest.mark.skipif(is_older, reason=f"torch has {feature} from {version} on")
+
+
+OLD_GRADIENT_SHAPES = pytest.mark.filterwarnings("ignore:On torch 2.4.*They need torch 2.5")
 
 
 def model_of(forward, **attributes):

@@ -14,6 +14,7 @@ import torch
 from torch.autograd.graph import get_gradient_edge
 
 from exporter.ir import Category, NodeKind
+from exporter.readers.pytorch.compat import running_eagerly
 
 
 class Verdict(NamedTuple):
@@ -44,7 +45,7 @@ def judge(graph, model, args=(), kwargs=None):
     assert None not in sources.values(), "a parameter has no node"
     entries = {get_gradient_edge(tensor).node: node for tensor, node in sources.items()}
 
-    with torch.enable_grad(), torch.compiler.set_stance("force_eager"):
+    with torch.enable_grad(), running_eagerly():
         results = tensors(model(*args, **kwargs))
     lost, invented, checked = [], [], 0
     for result, output in zip(results, graph.outputs, strict=True):

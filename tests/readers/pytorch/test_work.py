@@ -4,6 +4,7 @@ import math
 import pytest
 
 import exporter
+from tests.readers.pytorch.models import OLD_GRADIENT_SHAPES, needs_torch
 from tests.support.costs import figures, macs, reasons
 from tests.support.needs import require, shared_module
 
@@ -13,6 +14,7 @@ flop_counter = require("torch.utils.flop_counter")
 
 ZOO = """mlp resnet unet packed_lstm bert gpt2 llama mixtral t5 vit whisper structured
     control_flow view_writes shared_weights compiled scripted_and_custom""".split()  # noqa: SIM905
+control_flow = require("functorch.experimental.control_flow")
 
 
 def grouped_flops(left, right, *_, **__):
@@ -21,13 +23,13 @@ def grouped_flops(left, right, *_, **__):
 
 def counted_by_torch(model, *args, **kwargs):
     """Ask the flop counter, with the fused kernels off that it has no formula for."""
-    counter = flop_counter.FlopCounterMode(
-        display=False, custom_mapping={torch.ops.aten._grouped_mm: grouped_flops}
-    )
+    grouped = getattr(torch.ops.aten, "_grouped_mm", None)
+    formulas = {grouped: grouped_flops} if grouped else {}
+    counter = flop_counter.FlopCounterMode(display=False, custom_mapping=formulas)
     attention = torch.nn.attention
     with (
         attention.sdpa_kernel(attention.SDPBackend.MATH),
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        torch.backends.mkldnn.flags(enabled=False),
         counter,
     ):
         model(*args, **kwargs)
@@ -96,8 +98,13 @@ OPS = {
 }
 
 
-@pytest.mark.parametrize("name", OPS)
+NEEDS = {"grouped queries": needs_torch("2.5", "enable_gqa")}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS.get(name, ())) for name in OPS])
 def test_ops_agree_with_torch_live_and_exported(name):
+    if name == "einsum chain":
+        require("opt_einsum")  # Without it, torch multiplies from left to right.
     model, args = OPS[name]()
     expected = counted_by_torch(model, *args)
     assert macs(model, args) == expected
@@ -166,13 +173,14 @@ def test_resnet_50_from_torch_and_from_onnx():
 def test_an_exported_loop_multiplies_and_a_live_one_is_left_out():
     class Rows(nn.Linear):
         def forward(self, x):
-            return torch._higher_order_ops.map(lambda row: row @ self.weight, x)
+            return control_flow.map(lambda row: row @ self.weight, x)
 
     model, args = Rows(4, 4), ones((5, 2, 4))
     assert macs(torch.export.export(model, args)) == 5 * 2 * 4 * 4
     assert reasons(figures(model, args)) == ["what map_impl runs is not in the graph"]
 
 
+@OLD_GRADIENT_SHAPES
 def test_the_products_of_a_backward_pass_are_left_out():
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2, bias=False))
     found = figures(exporter.read(model, torch.ones(2, 4), gradients=True))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from exporter.ir import GraphBuilder, Value
-from exporter.readers.pytorch.aliasing import Region, Write, join_writes, writes_to
+from exporter.readers.pytorch.aliasing import Region, Write, WriteLog, join_writes
 from exporter.readers.pytorch.exported.schema import Json, region_in
 from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE, words
 
@@ -28,7 +28,7 @@ class Names:
         self._builder, self._graph = builder, graph
         self._values: dict[str, tuple[Value, int]] = {}
         self._bases: dict[str, str] = {}
-        self._writes: dict[str, list[Write]] = {}
+        self._writes: dict[str, WriteLog] = {}
         self._time = 0
 
     def bind(self, name: str, value: Value) -> None:
@@ -39,7 +39,7 @@ class Names:
         """Return a name's value, with any writes through other views."""
         value, time = self._values[name]
         if writes := self._writes.get(self._bases.get(name, name)):
-            missed = writes_to(region_in(self._graph, name), writes, time)
+            missed = writes.reaching(region_in(self._graph, name), time)
             value = join_writes(self._builder, value, missed)
             self.bind(name, value)
         return value
@@ -59,7 +59,7 @@ class Names:
         """Say that a name holds a value because its elements were changed."""
         self._time += 1
         write = Write(self._time, region_in(self._graph, name), value)
-        self._writes.setdefault(self._bases.get(name, name), []).append(write)
+        self._writes.setdefault(self._bases.get(name, name), WriteLog()).add(write)
         self.bind(name, value)
 
     def _is_view(self, op: str, operand: str, result: str) -> bool:

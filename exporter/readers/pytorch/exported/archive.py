@@ -9,6 +9,7 @@ import zipfile
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import IncompleteGraphWarning, UnsupportedModelError
+from exporter.readers.pytorch.exported.checks import PROGRAM, WEIGHTS, checked
 from exporter.readers.toolkit.archives import BROKEN_ZIP, is_zip, member_names, read_member
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import lazy
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _PROGRAM = re.compile(r"([^/]+/)?(models/[^/]+|serialized_exported_program)\.json")
 _MARKER = re.compile(r"([^/]+/)?(archive_format|serialized_exported_program\.json)")
-_BROKEN_PROGRAM = (LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError)
+_BROKEN_PROGRAM = (LookupError, SyntaxError, ArithmeticError)
 
 _convert = lazy("exporter.readers.pytorch.exported.program:convert")
 
@@ -35,10 +36,11 @@ def read(file: ModelFile, request: Request) -> Graph:
     try:
         with limited_nesting(), zipfile.ZipFile(file.stream) as archive:
             member = _program_member(archive, file, request)
-            program = _load(archive, member, file)
+            program = checked(_load(archive, member, file), PROGRAM, member)
             weights = re.sub(r"models/(.*)\.json$", r"data/weights/\1_weights_config.json", member)
             has_config = weights != member and weights in archive.namelist()
-            config = _load(archive, weights, file)["config"] if has_config else {}
+            stored = _load(archive, weights, file) if has_config else {"config": {}}
+            config = checked(stored, WEIGHTS, weights)["config"]
             places = {name: json.dumps(entry, sort_keys=True) for name, entry in config.items()}
             graph: Graph = _convert(program["graph_module"], places, {})
     except (*BROKEN_ZIP, *_BROKEN_PROGRAM) as error:

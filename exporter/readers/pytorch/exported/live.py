@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import json
+import re
 
 import torch
-from torch._export.serde import serialize
 
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.exported.program import convert
+from exporter.readers.pytorch.exported.schema import Json
 from exporter.readers.pytorch.tensors import literal
 from exporter.readers.toolkit.reader import Request
 
 
 def read(program: torch.export.ExportedProgram, request: Request) -> Graph:
     """Return the program's graph, with the shapes that it was exported for."""
-    serializer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
     try:
-        module = json.loads(serialize._to_json_bytes(serializer.serialize(program.graph_module)))
-    except (serialize.SerializeError, NotImplementedError) as error:
+        text = compat.serialized_module(program)
+    except ValueError as error:
         raise UnsupportedModelError(
             f"PyTorch cannot describe this ExportedProgram ({str(error)[:300]}). "
             "Pass program.module() with example inputs instead."
         ) from error
+    names = compat.dim_names(program)
+
+    def with_users_names(entry: Json) -> Json:
+        if isinstance(expression := entry.get("expr_str"), str):
+            entry["expr_str"] = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), expression)
+        return entry
+
+    module = json.loads(text, object_hook=with_users_names)
     places = {name: id(tensor) for name, tensor in program.state_dict.items()}
     constants = {
         name: literal(each)

@@ -9,6 +9,7 @@ from exporter import limits
 from exporter.ir import Graph, GraphBuilder, Scope, Tensor, Value, validate
 from exporter.readers.pytorch.boundary import add_outputs
 from exporter.readers.pytorch.exported.aliases import Names
+from exporter.readers.pytorch.exported.checks import TREE, checked
 from exporter.readers.pytorch.exported.nodes import Context, add_nodes
 from exporter.readers.pytorch.exported.schema import (
     Json,
@@ -37,6 +38,8 @@ def convert(module: Json, places: Mapping[str, Hashable], constants: Mapping[str
     for index, spec in enumerate(users):
         for name in names_in(spec.get("arg")):
             *scope, last = input_paths[index] if len(input_paths) == len(users) else (name,)
+            if not scope and last == f"input_{index}":  # Older versions name only the value.
+                last = name
             names.bind(name, builder.input(last, *type_in(graph, name), tuple(scope)))
 
     stored = [(kind, spec) for kind, spec in specs if kind not in (*_USERS_INPUTS, "custom_obj")]
@@ -90,6 +93,11 @@ def _paths(module: Json) -> tuple[list[Scope], list[Scope]]:
     arguments = dict(enumerate(signature.get("forward_arg_names") or ()))
     inputs = [
         (arguments.get(int(first), f"input_{first}") if group == "0" else first, *rest)
-        for group, first, *rest in leaf_paths(json.loads(signature["in_spec"])[1], tuples)
+        for group, first, *rest in leaf_paths(_tree(signature["in_spec"]), tuples)
     ]
-    return inputs, list(leaf_paths(json.loads(signature["out_spec"])[1], tuples))
+    return inputs, list(leaf_paths(_tree(signature["out_spec"]), tuples))
+
+
+def _tree(text: str) -> Json:
+    _version, tree = checked(json.loads(text), list, "pytree")
+    return checked(tree, TREE, "pytree")

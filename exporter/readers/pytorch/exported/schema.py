@@ -12,6 +12,7 @@ from typing import Any
 from exporter.ir import Attr, Dim, DTypeAttr, FunctionAttr, Scope, Shape
 from exporter.ir.tensors import PREVIEW_ELEMENTS
 from exporter.readers.pytorch.aliasing import Region
+from exporter.readers.pytorch.fx_metadata import with_unique_leaf
 from exporter.readers.pytorch.vocabulary import op_type
 
 Json = Any
@@ -90,7 +91,7 @@ def attr_of(argument: Json, kind: str = "") -> Attr:
         return FunctionAttr(target_op(argument))
     if kind in _ENUMS:
         return _ENUMS[kind].get(argument, str(argument))
-    return float(argument) if "float" in kind else argument
+    return float(argument) if "float" in kind and argument is not None else argument
 
 
 def target_op(target: str) -> str:
@@ -103,7 +104,9 @@ def module_stack(metadata: Json) -> list[tuple[str, str, str]]:
     """Return the key, path and class of each module that a node ran in."""
     levels = filter(None, metadata.get("nn_module_stack", "").split(";"))
     fields = (re.split(r",(?! )", level) for level in levels)  # A slice in a path has ", ".
-    return [(each[0], each[1], each[-1]) for each in fields]
+    stack = [(each[0], each[1], each[-1]) for each in fields]
+    call_name, _, called = metadata.get("source_fn_stack", "").rpartition(";")[2].partition(",")
+    return with_unique_leaf(stack, call_name) if stack and stack[-1][2] == called else stack
 
 
 def type_in(graph: Json, name: str) -> tuple[str | None, Shape]:
@@ -167,8 +170,8 @@ def _symbol(expression: str) -> str | None:
 
 
 def _spell(node: ast.expr, outer: str = "") -> str:
-    if not isinstance(node, ast.Call):
-        return ast.unparse(node).strip("'")
+    if not isinstance(node, ast.Call):  # Older files have the spelling itself.
+        return re.sub(r" (\*\*?|//|%) ", r"\1", ast.unparse(node).strip("'"))
     function = ast.unparse(node.func)
     operands = [_spell(each, function) for each in node.args]
     if function in ("Symbol", "Integer"):

@@ -16,11 +16,13 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 
 from exporter.errors import ExportWarning
-from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Scope, Shape, Value
+from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Scope, Value
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.boundary import apart
+from exporter.readers.pytorch.probes.gradient_types import GradientTypes
+from exporter.readers.pytorch.probes.losses import find_losses
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.saved import SavedValues
-from exporter.readers.pytorch.tensors import dtype_name, shape_from
 from exporter.readers.toolkit.unknowns import name_some
 from exporter.reporting import Warn
 
@@ -45,24 +47,26 @@ class Gradients(Probe):
     def __init__(self) -> None:
         self._saved = SavedValues()
         self._ops: list[_Op] = []
-        self._outside = torch.autograd._get_sequence_nr()
+        self._types = GradientTypes()
+        self._outside = compat.autograd_sequence_number()
         self._tensors: MutableMapping[Value, torch.Tensor] = weakref.WeakValueDictionary()
 
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note the tensor itself: a custom function's result joins autograd's graph later."""
         self._saved.add(tensor, value)
+        self._types.add(tensor)
         self._tensors.setdefault(value, tensor)
 
     def ran(self, node: Node) -> None:
         """Note which of autograd's functions are this op's."""
-        count = torch.autograd._get_sequence_nr()
-        is_hidden = not torch._C._is_fwd_grad_enabled()  # Only a custom function turns this off.
+        count = compat.autograd_sequence_number()
+        is_hidden = not compat.is_forward_grad_enabled()  # Only a custom function turns this off.
         if not is_hidden:
             self._outside = count
         self._ops.append(_Op(node, count, self._outside if is_hidden else None))
 
     def finish(self, builder: GraphBuilder, warn: Warn) -> None:
-        """Add the gradients of the output named `loss`, or else of all outputs."""
+        """Add the gradients of the loss, or else of all outputs."""
         graph = builder.graph
         if any(node.mark is Mark.FAILED for node in graph.nodes):
             return
@@ -72,8 +76,8 @@ class Gradients(Probe):
             for value, tensor in reversed(list(self._tensors.items()))
             if tensor.is_leaf
         }
-        losses = [node for node in graph.outputs if node.name == "loss"]
-        arriving = _Arriving(builder)
+        losses = find_losses(graph, lambda node: bool(self._edge(node.inputs[0])))
+        arriving = _Arriving(builder, self._types)
         for output in losses or graph.outputs:
             if edge := self._edge(output.inputs[0]):
                 scope = root + output.scope
@@ -85,13 +89,15 @@ class Gradients(Probe):
             self._add_function(builder, function, leaves.get((function, 0)), root, arriving)
         if not functions:
             warn(ExportWarning(_NOTHING_TO_DIFFERENTIATE))
-        self._mark_starved(graph.nodes, functions, warn)
+        self._types.warn_of_unknowns(warn)
+        self._mark_starved(graph.nodes, functions, losses, warn)
 
     def _edge(self, value: Value | None) -> _Edge | None:
         tensor = self._tensors.get(value) if value else None
         if tensor is None or not tensor.requires_grad or tensor.is_inference():
             return None
         edge = get_gradient_edge(tensor)
+        self._types.add(tensor)
         return edge.node, edge.output_nr
 
     def _add_function(
@@ -113,12 +119,14 @@ class Gradients(Probe):
         if forward:
             node.source, node.step = forward.source, forward.step
         if not function.next_functions:
-            node.add_output(*_type_at((function, 0)))
+            node.add_output(*self._types.at(function, 0))
         for edge in function.next_functions:
             if edge[0] is not None:
                 arriving.add(edge, node)
 
-    def _mark_starved(self, nodes: list[Node], functions: list[_Function], warn: Warn) -> None:
+    def _mark_starved(
+        self, nodes: list[Node], functions: list[_Function], losses: list[Node], warn: Warn
+    ) -> None:
         reached, unsure = set(functions), self._read_unseen(functions)
         starved = [
             node
@@ -129,9 +137,11 @@ class Gradients(Probe):
         for node in starved:
             node.mark = Mark.NO_GRADIENT
         if starved:
+            origin = f" from {name_some([node.path for node in losses])}" if losses else ""
             message = (
-                f"No gradient reaches {name_some([node.path for node in starved])}. Each is marked "
-                f"{Mark.NO_GRADIENT.value!r}. Look for an unused layer, detach() or no_grad."
+                f"No gradient reaches {name_some([node.path for node in starved])}{origin}. "
+                f"Each is marked {Mark.NO_GRADIENT.value!r}. "
+                "Look for an unused layer, detach() or no_grad."
             )
             warn(ExportWarning(message))
 
@@ -160,8 +170,8 @@ _NOTHING_TO_DIFFERENTIATE = (
 class _Arriving:
     """The gradients that have been made for each port of each function."""
 
-    def __init__(self, builder: GraphBuilder) -> None:
-        self._builder = builder
+    def __init__(self, builder: GraphBuilder, types: GradientTypes) -> None:
+        self._builder, self._types = builder, types
         self._values: dict[_Function, dict[int, list[Value]]] = defaultdict(dict)
 
     def functions(self) -> list[_Function]:
@@ -169,7 +179,9 @@ class _Arriving:
 
     def add(self, edge: _Edge, producer: Node) -> None:
         function, port = edge
-        self._values[function].setdefault(port, []).append(producer.add_output(*_type_at(edge)))
+        self._values[function].setdefault(port, []).append(
+            producer.add_output(*self._types.at(*edge))
+        )
 
     def take(self, function: _Function, scope: Scope) -> dict[str, Value]:
         """Return a function's gradients by name. Those of a tensor with several readers add up."""
@@ -180,12 +192,6 @@ class _Arriving:
                 value = total.add_output(value.dtype, value.shape)
             found[f"grad_{port}" if port else "grad"] = value
         return found
-
-
-def _type_at(edge: _Edge) -> tuple[str, Shape]:
-    metadata = edge[0]._input_metadata[edge[1]]
-    shape = None if metadata.is_nested_tensor else shape_from(metadata.shape)
-    return dtype_name(metadata.dtype), shape
 
 
 def _consumers_first(roots: list[_Function]) -> list[_Function]:

@@ -11,6 +11,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from exporter.ir import Node, Value
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import storage_of
 
 _RAW = "_raw_saved_"
@@ -61,7 +62,7 @@ def _saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
             name, saved = attribute.removeprefix(_RAW), getattr(function, attribute)
             is_list = isinstance(saved, tuple)
             for position, each in enumerate(saved if is_list else [saved]):
-                if isinstance(tensor := getattr(each, "data", None), torch.Tensor):
+                if isinstance(tensor := compat.saved_tensor(each), torch.Tensor):
                     yield f"{name}_{position}" if is_list else name, tensor
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from exporter.ir import Graph, Measurement, Node
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import storage_of
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
@@ -64,7 +65,7 @@ def _measured(graph: Graph) -> Iterator[tuple[tuple[str, int], Node, Measurement
 def _wait_for(tensors: list[torch.Tensor]) -> None:
     """Let accelerators, which work in the background, finish."""
     for device in {each.device for each in tensors if not (each.is_cpu or each.is_meta)}:
-        torch.accelerator.synchronize(device)
+        compat.synchronize(device)
 
 
 def _new_bytes(made: list[torch.Tensor], operands: list[torch.Tensor]) -> int:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -17,6 +17,7 @@ from torch import nn
 from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.finiteness import NanFinder
 from exporter.readers.pytorch.probes.gradients import Gradients
 from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
@@ -27,6 +28,7 @@ from exporter.readers.pytorch.tracing.example_inputs import (
     with_declared_inputs,
 )
 from exporter.readers.pytorch.tracing.failures import run_error
+from exporter.readers.pytorch.tracing.interrupts import interrupts_raised
 from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
 from exporter.readers.pytorch.tracing.recorder import Recorder
 from exporter.readers.pytorch.tracing.snapshots import preserved
@@ -44,6 +46,7 @@ from exporter.readers.pytorch.tracing.torchscript import (
     signature_of,
 )
 from exporter.readers.toolkit.calls import argument_names, missing_inputs, required_arguments
+from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
 
 _PROBES = {"profile": Timer, "find_nan": NanFinder, "gradients": Gradients}
@@ -98,7 +101,7 @@ def _target(model: Any) -> _Target:
             model, class_name(model), signature_of(unwrapped(model).forward), model, True
         )
     if isinstance(model, torch.ScriptMethod):
-        owner = torch.jit._recursive.wrap_cpp_module(model.owner)
+        owner = compat.wrap_script_module(model.owner)
         name = f"{class_name(owner)}.{model.name}"
         return _Target(model, name, signature_of(model), owner, model.name == "forward")
     function = model
@@ -136,7 +139,7 @@ def _capture_with_fallback(target: _Target, request: Request) -> Graph:
 
 
 def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
-    with preserved() as snapshot, torch.compiler.set_stance("force_eager"):
+    with interrupts_raised(), compat.running_eagerly(), preserved() as snapshot:
         args, kwargs = example_arguments(target.signature, target.module, request)
         named = dict(zip(argument_names(target.signature, len(args)), args, strict=True)) | kwargs
         reachable = [named, target.module, *_reachable(target.function)]
@@ -165,6 +168,7 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
                 raise
             except Exception as error:
                 failure = recorder.explain(error)
+        recorder.raise_own_fault()
         if failure:
             is_partial = bool(request.options.get("partial"))
             refusal = run_error(target.name, described, failure, is_partial)
@@ -175,15 +179,9 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         return recorder.finish(result, request.warn)
 
 
-@contextmanager
-def _without_nested_tensors() -> Iterator[None]:
+def _without_nested_tensors() -> AbstractContextManager[None]:
     """Turn off the fast path of PyTorch's transformers, which looks at a mask's values."""
-    was_enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_enabled)
+    return intercept([(torch.backends.mha, "get_fastpath_enabled")], lambda *_: False)
 
 
 def _refuse_without_values(target: _Target, arguments: object, request: Request) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from exporter.ir import GraphBuilder, Value
-from exporter.readers.pytorch.aliasing import Region, Write, join_writes, writes_to
+from exporter.readers.pytorch.aliasing import Region, Write, WriteLog, join_writes
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import storage_of, type_of
 
@@ -28,9 +28,7 @@ class Dataflow:
     def __init__(self, builder: GraphBuilder, probes: Sequence[Probe]) -> None:
         self._builder, self._probes = builder, probes
         self._bindings: dict[int, _Binding] = {}
-        self._writes: MutableMapping[torch.UntypedStorage, list[Write]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._writes: MutableMapping[torch.UntypedStorage, WriteLog] = weakref.WeakKeyDictionary()
         self._views: MutableMapping[torch.UntypedStorage, dict[Region | None, _Binding]] = (
             weakref.WeakKeyDictionary()
         )
@@ -72,7 +70,9 @@ class Dataflow:
         """Say that a tensor holds a value because `part`, itself or a view of it, was changed."""
         if (storage := storage_of(tensor)) is not None:
             self._time += 1
-            self._writes.setdefault(storage, []).append(Write(self._time, _region(part), value))
+            self._writes.setdefault(storage, WriteLog()).add(
+                Write(self._time, _region(part), value)
+            )
         self.bind(tensor, value)
 
     def read(self, tensor: torch.Tensor, besides: Collection[Value] = ()) -> Value:
@@ -81,8 +81,8 @@ class Dataflow:
         if time < self._time:
             storage = storage_of(tensor)
             writes = None if storage is None else self._writes.get(storage)
-            if writes and writes[-1].time > time:
-                missed = writes_to(_region(tensor), writes, time)
+            if writes:
+                missed = writes.reaching(_region(tensor), time)
                 missed = [each for each in missed if each not in besides]
                 value = join_writes(self._builder, value, missed)
                 self.bind(tensor, value)

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.compat import DISPATCH_MODES, FUNCTION_MODES
 
 Handler = Callable[[Any, tuple[Any, ...], Mapping[str, Any], FrameType], Any]
 """Takes a function, its arguments and its caller's frame. Runs it and returns its result."""
@@ -35,26 +36,36 @@ def _while_loop(test: Any, body: Any, carried: Any, others: Any) -> Any:
 
 # These run as the Python that they stand for, so that the modules inside them are seen.
 _CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
-    torch.ops.higher_order.cond: _cond,
-    torch.ops.higher_order.while_loop: _while_loop,
+    compat.COND: _cond,
+    compat.WHILE_LOOP: _while_loop,
 }
 CONTROL_FLOW_CODE = frozenset(function.__code__ for function in _CONTROL_FLOW.values())
 
 
 @contextmanager
-def intercepting(handle: Handler) -> Iterator[None]:
-    """Send ops to `handle`, except those that run inside one that it was sent."""
+def intercepting(handle: Handler) -> Iterator[Callable[[], None]]:
+    """Send ops to `handle`, except those that run inside one that it was sent.
+
+    Yields a function that stops this early.
+    """
     operators = _Operators(handle)
-    # `with operators` would also set flags that other threads see.
-    torch._C._push_on_torch_dispatch_stack(operators)
+    functions = _Functions(handle, operators)
+
+    def stop() -> None:
+        operators.is_paused = True  # PyTorch may yet put back a mode that it had lifted.
+        FUNCTION_MODES.remove(functions)
+        DISPATCH_MODES.remove(operators)
+
     try:
-        with _Functions(handle, operators):
-            yield
+        with compat.subclassing_allowed(operators):
+            DISPATCH_MODES.push(operators)
+            FUNCTION_MODES.push(functions)
+            yield stop
     finally:
-        torch._C._pop_torch_dispatch_stack(None)
+        stop()
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(compat.TorchDispatchMode):
     """Sees what skips Python: TorchScript, C++ extensions and a few constructors."""
 
     supports_higher_order_operators = True
@@ -69,7 +80,7 @@ class _Operators(TorchDispatchMode):
     ) -> Any:
         if self.is_paused:
             return func(*args, **(kwargs or {}))
-        with torch._C.DisableTorchFunction():
+        with compat.DisableTorchFunction():
             return self._handle(func, args, kwargs or {}, sys._getframe(1))
 
 
@@ -87,20 +98,20 @@ class _Functions(TorchFunctionMode):
         if func in _QUESTIONS or operators.is_paused:
             return func(*args, **kwargs)
         if func in _CONTROL_FLOW:
-            with self:
+            try:
+                FUNCTION_MODES.push(self)
                 return _CONTROL_FLOW[func](*args, **kwargs)
+            finally:
+                FUNCTION_MODES.pop_if_innermost(self)
         # Kernels take slower paths under a dispatch mode, so ours steps aside where it can.
-        depth = torch._C._len_torch_dispatch_stack()
-        is_on_top = depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is operators
-        if is_on_top:
-            torch._C._pop_torch_dispatch_stack(None)
+        is_on_top = DISPATCH_MODES.pop_if_innermost(operators)
         operators.is_paused = True
         try:
             return self._handle(func, args, kwargs, _caller(sys._getframe(1)))
         finally:
             operators.is_paused = False
             if is_on_top:
-                torch._C._push_on_torch_dispatch_stack(operators)
+                DISPATCH_MODES.push(operators)
 
 
 def _caller(frame: FrameType) -> FrameType:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from exporter.ir import Attr, Value
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import physical
 from exporter.readers.pytorch.tracing.data_dependence import DataDependence
 from exporter.readers.pytorch.tracing.operators import operator_for
@@ -28,7 +29,7 @@ class Invocation:
         self.operator = operator_for(function, tuple(map(type, args)), tuple(kwargs))
         self.op = self.operator.op
         self.arguments = arguments = self.operator.bind(args, kwargs)
-        if isinstance(function, torch._ops.HigherOrderOperator) and (found := _captured(args)):
+        if isinstance(function, compat.HigherOrderOperator) and (found := _captured(args)):
             arguments["captured"] = found
         self.tensors = tensors_in(list(arguments.values()))
         written = [arguments.get(name) for name in (*self.operator.written, "out")]
@@ -42,6 +43,19 @@ class Invocation:
             names = ("weight",) if "max_norm" in self.arguments else ("running_mean", "running_var")
             return self.written + tensors_in([self.arguments.get(name) for name in names])
         return self.written
+
+    def may_draw(self) -> bool:
+        """Tell whether the op may draw from a global random generator."""
+        if not self.operator.is_random:
+            return False
+        arguments = self.arguments
+        if "attention" in self.op and "dropout_p" not in arguments:
+            return False
+        switches = ("training", "train", "dropout", "dropout_p")
+        is_off = any(type(x) in ATOMS and not x for x in (arguments.get(n, 1) for n in switches))
+        return not is_off and arguments.get("generator", torch.default_generator) is (
+            torch.default_generator
+        )
 
     def changed_part(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """Return the view of a tensor whose elements the op changes, if it changes any."""

@@ -43,6 +43,7 @@ class ModuleIndex:
         self._modules: dict[int, tuple[nn.Module, list[Scope]]] = {}
         self._tensors: dict[int, ModuleTensor] = {}
         self._registered: set[int] = set()
+        self._models_tensors: set[int] = set()
         self._on_module = on_module
 
     def paths(self, module: nn.Module) -> list[Scope]:
@@ -70,6 +71,12 @@ class ModuleIndex:
                     self._keep_state(module, where)
                 if not start:
                     self._registered = set(self._modules)
+        if not path:
+            self._models_tensors = set(self._tensors)
+
+    def is_models(self, tensor: torch.Tensor) -> bool:
+        """Tell whether the model kept a tensor before the call began."""
+        return id(tensor) in self._models_tensors
 
     def is_registered(self, module: nn.Module) -> bool:
         """Tell whether a module is among the model's own `modules()`."""

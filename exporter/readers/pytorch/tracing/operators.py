@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from exporter.ir import Attr, Category
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import attr_of, spell_index
 from exporter.readers.pytorch.vocabulary import (
     TEMPLATES,
@@ -55,6 +57,8 @@ _ARGUMENTS: dict[Any, tuple[str, ...]] = {
     torch.asarray: ("data",),
 }
 _WRITES_NOTHING = {"requires_grad_", "detach_", "share_memory_", "rename_"}
+# Python functions with a random op inside, and other libraries' ops, which we cannot see into.
+_RANDOM = re.compile(r"dropout|gumbel|multi_head_attention|fractional|lowrank|lobpcg|kaiming|::")
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
 _ACCEPTED: dict[str, tuple[type, ...]] = {
     "TensorType": (torch.Tensor,),
@@ -79,6 +83,7 @@ class Operator:
     """One for each positional argument, unless the last starts with a star."""
     written: tuple[str, ...]
     """The arguments that it always changes in place."""
+    is_random: bool
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments by name, in order, without those that are `None` or templates."""
@@ -124,7 +129,7 @@ def operator_for(
     if name in _OPERATORS:
         op, names = _OPERATORS[name]
     else:
-        qualified, schemas = _schemas(function, name)
+        qualified, schemas = compat.schemas_of(function, name)
         op = _RENAMED.get(qualified.removeprefix("aten::")) or op_type(qualified)
         if function in _ARGUMENTS:
             names = _ARGUMENTS[function]
@@ -137,15 +142,8 @@ def operator_for(
         names = (*names[: len(types)], *(_name_by_type(types[index], index) for index in rest))
     if len({*names, *keywords}) < len(names) + len(keywords):  # One would replace another.
         names = tuple(f"arg{index}" for index in range(len(types)))
-    return Operator(op, category_of(op), names, _written(op, names or keywords, schema))
-
-
-def _schemas(function: Any, name: str) -> tuple[str, list[Any]]:
-    if isinstance(function, torch._ops.OpOverload):
-        return function._schema.name, [function._schema]
-    is_packet = isinstance(function, torch._ops.OpOverloadPacket)
-    qualified = function._qualified_op_name if is_packet else f"aten::{name}"
-    return qualified, torch._C._jit_get_schemas_for_operator(qualified)
+    is_random = bool(_RANDOM.search(op)) or compat.is_seeded(op)
+    return Operator(op, category_of(op), names, _written(op, names or keywords, schema), is_random)
 
 
 def _declared_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -203,6 +201,7 @@ def _name_by_type(given: type, index: int) -> str:
 def _written(op: str, names: tuple[str, ...], schema: Any) -> tuple[str, ...]:
     if op in _WRITES_NOTHING:
         return ()
-    if schema is not None and schema.is_mutable:
-        return tuple(argument_name(each.name) for each in schema.arguments if each.is_write)
+    arguments = () if schema is None else schema.arguments
+    if written := [each for each in arguments if each.alias_info and each.alias_info.is_write]:
+        return tuple(argument_name(each.name) for each in written)
     return names[:1] if op.endswith("_") or op == "setitem" else ()

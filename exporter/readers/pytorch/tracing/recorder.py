@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
 import torch
 from torch import nn
-from torch._C import DisableTorchFunction
 
+from exporter.errors import ExportError
 from exporter.ir import Graph, GraphBuilder, Mark, Node, Value
 from exporter.readers.pytorch.boundary import add_outputs
+from exporter.readers.pytorch.compat import VERSION, DisableTorchFunction
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import literal, physical, spell_type, type_of
 from exporter.readers.pytorch.tracing.data_dependence import HOST_READS, TESTS, DataDependence
@@ -47,6 +48,9 @@ class Keeper(Protocol):
     def before_write(self, tensor: torch.Tensor) -> None:
         """Take note that a tensor's elements are about to change."""
 
+    def before_draw(self) -> None:
+        """Take note that an op is about to draw random numbers."""
+
 
 class Recorder:
     """Records one call: `add_inputs`, then the call inside `recording`, then `finish`."""
@@ -68,6 +72,7 @@ class Recorder:
         self._internal: set[Node] = set()
         self._guesses: Counter[str | None] = Counter()
         self._last_failed_op: Failure | None = None
+        self._fault: Exception | None = None
 
     def add_inputs(self, arguments: Mapping[str, Any]) -> None:
         """Add an input for each tensor in the arguments, which are given by name."""
@@ -78,14 +83,25 @@ class Recorder:
                     self._flow.bind_source(tensor, value)
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Record this thread's ops."""
+    def recording(self) -> Iterator[Callable[[], None]]:
+        """Record this thread's ops. Yields a function that stops this early."""
         self.stack.start(sys._getframe(2))
         try:
-            with intercepting(self._handle):
-                yield
+            with intercepting(self._handle) as stop:
+                yield stop
         finally:
             self.stack.stop()
+
+    def raise_own_fault(self) -> None:
+        """Raise if the recording itself failed, whatever the model then made of that."""
+        if isinstance(fault := self._fault, ExportError):
+            raise fault
+        if fault:
+            raise ExportError(
+                f"tbexport failed while recording the call on torch {VERSION} "
+                f"({type(fault).__name__}: {fault}). The model is not at fault. Please report "
+                "this; until it is fixed, pass the result of torch.export.export instead."
+            ) from fault
 
     def add_unused_parameters(self, model: nn.Module) -> None:
         """Add the weights that the call did not read, so that the graph has all of the model's."""
@@ -137,6 +153,17 @@ class Recorder:
     def _handle(
         self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType
     ) -> Any:
+        try:
+            return self._run_and_record(function, args, kwargs, frame)
+        except Exception as error:
+            is_ops_own = self._last_failed_op and self._last_failed_op.error is error
+            if not (is_ops_own or isinstance(error, RecursionError)):
+                self._fault = self._fault or error
+            raise
+
+    def _run_and_record(
+        self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType
+    ) -> Any:
         with DisableTorchFunction():
             place = self.stack.locate(frame)
             if frame.f_code in CONTROL_FLOW_CODE:
@@ -173,6 +200,8 @@ class Recorder:
                     self._keeper.keep(tensor)
             for tensor in changing:
                 self._keeper.before_write(tensor)
+            if call.may_draw():
+                self._keeper.before_draw()
         for tensor in changing:
             if tensor not in self._flow and not place.is_muted:
                 self._read(tensor, place)
@@ -265,7 +294,8 @@ class Recorder:
     def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
         if tensor not in self._flow:
             is_unknown = not self._index.kept(tensor)
-            if not (is_unknown and self._flow.bind_alias(tensor)):
+            # A copy of a module that the call makes has parameters too, but they are ops' results.
+            if self._index.is_models(tensor) or not self._flow.bind_alias(tensor):
                 value = add_source(self._builder, self._index, tensor, place)
                 self._flow.bind_source(tensor, value)
                 if is_unknown:

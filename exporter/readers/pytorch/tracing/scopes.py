@@ -19,6 +19,7 @@ import torch
 from torch import nn
 
 from exporter.ir import Scope
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.fx_metadata import RecordedCalls
 from exporter.readers.pytorch.tracing.fx_code import GeneratedCode
 from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name, module_at
@@ -32,7 +33,7 @@ _NOT_THE_USERS = (
     _GENERATED,
 )
 _APPLY = torch.autograd.Function.apply.__func__.__code__
-_INITIALISE = nn.modules.lazy.LazyModuleMixin._infer_parameters.__code__
+_INITIALISE = compat.LAZY_INITIALISER.__code__
 _ENTRIES = ("forward", "__call__")
 
 

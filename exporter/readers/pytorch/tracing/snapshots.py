@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import storage_of
 from exporter.readers.pytorch.tracing.structures import (
     ATOMS,
@@ -22,6 +23,8 @@ from exporter.readers.pytorch.tracing.structures import (
     is_tensor,
     slots_of,
 )
+from exporter.readers.toolkit.patching import intercept
+from exporter.readers.toolkit.randomness import Generator, random_state_kept
 
 _SMALL = 4096
 """Tensors of up to this many elements are copied at once, whatever may change them."""
@@ -41,26 +44,35 @@ _GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] 
         lambda generator, state: setattr(generator.bit_generator, "state", state),
     ),
 }
+_SEEDERS = [(each, name) for each in (torch, torch.random) for name in ("manual_seed", "seed")]
 
 
 @contextmanager
 def preserved() -> Iterator[Snapshot]:
-    """Put back, at the end, the global random state and all that the snapshot was shown."""
-    with ExitStack() as undo:
-        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-        undo.enter_context(torch.random.fork_rng(devices, device_type="cuda"))
-        if torch.backends.mps.is_available():
-            undo.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        yield Snapshot(undo)
+    """Undo, at the end, this thread's random draws and changes to all that the snapshot saw."""
+    with random_state_kept(*_global_generators()) as draws, ExitStack() as undo:
+
+        def seeding(seed: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            draws.before_draw()
+            return seed(*args, **kwargs)
+
+        undo.enter_context(intercept(_SEEDERS, seeding))
+        yield Snapshot(undo, draws.before_draw)
+
+
+def _global_generators() -> list[Generator]:
+    own = [torch.default_generator, *torch.cuda.default_generators]
+    found = [Generator(each.get_state, each.set_state) for each in own]
+    if torch.backends.mps.is_available():
+        found.append(Generator(torch.mps.get_rng_state, torch.mps.set_rng_state))
+    return found
 
 
 class Snapshot:
     """Shallow copies of objects and containers. Large tensors are copied only before a write."""
 
-    def __init__(self, undo: ExitStack) -> None:
-        self._undo = undo
+    def __init__(self, undo: ExitStack, on_draw: Callable[[], None]) -> None:
+        self._undo, self._on_draw = undo, on_draw
         self._seen: dict[int, Any] = {}
         self._unsaved: dict[int, list[_TensorState]] = {}
         """By the identity of their memory."""
@@ -68,7 +80,7 @@ class Snapshot:
     def keep(self, root: object) -> None:
         """Save the state of all that can be reached from `root`, unless that was done."""
         pending = [(root, 0)]
-        with torch._C.DisableTorchFunction():
+        with compat.DisableTorchFunction():
             while pending:
                 item, depth = pending.pop()
                 if id(item) in self._seen:
@@ -84,6 +96,10 @@ class Snapshot:
         """Copy the kept tensors that share their memory with this one."""
         for state in self._unsaved.pop(_memory(tensor), ()):
             state.save_elements()
+
+    def before_draw(self) -> None:
+        """Arrange for PyTorch's global generators to be put back."""
+        self._on_draw()
 
     def _save(self, item: Any, opens_objects: bool) -> list[Any]:
         """Arrange for one object to be put back, and return what it holds."""
@@ -157,7 +173,7 @@ class _TensorState:
 
     def restore(self) -> None:
         tensor, data = self._tensor, self._data
-        with torch._C.DisableTorchFunction(), torch.inference_mode(data.is_inference()):
+        with compat.DisableTorchFunction(), torch.inference_mode(data.is_inference()):
             saved = self._elements
             if saved is not None and not (self._is_dense and torch.equal(self._writable, saved)):
                 self._writable.copy_(saved)
@@ -175,7 +191,7 @@ class _TensorState:
                     tensor.grad = self._grad
             # A backward pass that is still to come refuses tensors whose version has moved.
             if self._version is not None and tensor._version != self._version:
-                torch._C._autograd._unsafe_set_version_counter([tensor], [self._version])
+                compat.set_version_counter(tensor, self._version)
 
 
 def _memory(tensor: torch.Tensor) -> int:

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.scopes import CallStack, is_users_file
 
 _CALL = "tbexport::call"
@@ -125,7 +126,7 @@ def _call_method(self: nn.Module, name: str, args: Sequence[Any], stack: CallSta
             call.output().setType(node.output().type())
             node.replaceAllUsesWith(call)
             node.destroy()
-    torch._C._jit_pass_inline(graph)
+    compat.inline_script_calls(graph)
     return _Run(stack).block(graph, [self, *args])[0]
 
 
@@ -166,7 +167,7 @@ class _Run:
         if kind == "prim::SetAttr":
             return operands[0]._c.setattr(node.s("name"), operands[1])
         if kind == "prim::isinstance":
-            given = torch._C._jit_try_infer_type(operands[0]).type()
+            given = compat.infer_script_type(operands[0]).type()
             return any(given.isSubtypeOf(each) for each in node.tys("types"))
         if kind == "prim::If":
             return self.block(list(node.blocks())[not operands[0]], ())
@@ -208,7 +209,7 @@ class _Run:
 @lru_cache(maxsize=1024)
 def _operator(declaration: str) -> tuple[Callable[..., Any], int, list[str]]:
     """Return an operator, how many positional arguments it takes, and its keywords."""
-    schema = torch._C.parse_schema(declaration)
+    schema = compat.parse_schema(declaration)
     namespace, name = schema.name.split("::")
     packet = getattr(getattr(torch.ops, namespace), name)
     keywords = [each.name for each in schema.arguments if each.kwarg_only]

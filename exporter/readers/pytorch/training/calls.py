@@ -7,17 +7,17 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from functools import partial
+from threading import get_ident
+from typing import Any
 
 import torch
 from torch import nn
-from torch._dynamo import eval_frame
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
-from torch.utils import _python_dispatch as dispatch
 
 from exporter.errors import ExportWarning, ModelRunError
 from exporter.ir import Graph
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
 from exporter.readers.pytorch.tracing.snapshots import Snapshot, preserved
 from exporter.readers.pytorch.tracing.torchscript import (
@@ -32,14 +32,6 @@ from exporter.readers.toolkit.calls import argument_names
 from exporter.readers.toolkit.patching import intercept
 from exporter.reporting import Warn
 
-# Each is the first thing asked by code that computes otherwise when it is watched.
-_ENTERS_COMPILED_CODE = (eval_frame, "_is_skip_guard_eval_unsafe_stance")
-_MAY_FUSE_ATTENTION = (torch.backends.mha, "get_fastpath_enabled")
-
-_STACKS = (
-    (_get_current_function_mode_stack, _pop_mode, _push_mode),
-    (dispatch._get_current_dispatch_mode_stack, dispatch._pop_mode, dispatch._push_mode),
-)
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
 
 
@@ -66,8 +58,8 @@ class RealCall:
                 shards = Shards(self.model)
                 with shards.standing_in():
                     recorder = self._recorder(shards, None)
-                stack.enter_context(recorder.recording())
-                stack.enter_context(_giving_way(recorder))
+                stop = stack.enter_context(recorder.recording())
+                stack.enter_context(_giving_way(recorder, stop))
             except Exception as fault:
                 stack.close()
                 self._outcome = fault
@@ -111,8 +103,8 @@ class RealCall:
             shards.standing_in(),
             replaced(unwrapped(self.model), self.stand_ins),
             torch.no_grad(),
-            preserved() as snapshot,
             _in_isolation(),
+            preserved() as snapshot,
         ):
             snapshot.keep([self.args, self.kwargs])
             recorder = self._recorder(shards, snapshot)
@@ -123,6 +115,7 @@ class RealCall:
                 try:
                     result = self.function(*self.args, **self.kwargs)
                 except Exception as error:
+                    recorder.raise_own_fault()
                     raise ModelRunError(
                         f"{class_name(self.model)} is compiled or fused, so it was called again, "
                         f"eagerly and on its own. That raised {type(error).__name__}: {error} "
@@ -132,25 +125,25 @@ class RealCall:
 
 
 @contextmanager
-def _giving_way(recorder: StepRecorder) -> Iterator[None]:
+def _giving_way(recorder: StepRecorder, stop: Callable[[], None]) -> Iterator[None]:
     """Stop a recording that has just begun, for good, before code that it would change."""
-    ours = [modes()[-1] for modes, _, _ in _STACKS]
+    ours = compat.FUNCTION_MODES.modes()[-1]
 
-    def notice(original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        # Attention is fused only in evaluation. Inside an op, nothing is watching anyway.
-        asker = sys._getframe(2).f_locals.get("self")
-        if not getattr(asker, "training", False) and ours[0] in _get_current_function_mode_stack():
+    def give_way() -> None:
+        if ours in compat.FUNCTION_MODES.modes():  # Inside an op, nothing is watching anyway.
             patches.close()
             recorder.has_given_way = True
-            for mode, (modes, pop, push) in zip(ours, _STACKS, strict=True):
-                lifted = [pop() for _ in modes()[modes().index(mode) :]]
-                for each in reversed(lifted[:-1]):
-                    push(each)
-                undo.callback(push, mode)  # For the recorder to take off.
+            stop()
+
+    def may_fuse_attention(original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if not getattr(sys._getframe(2).f_locals.get("self"), "training", False):
+            give_way()
         return original(*args, **kwargs)
 
-    with ExitStack() as undo, ExitStack() as patches:
-        patches.enter_context(intercept([_ENTERS_COMPILED_CODE, _MAY_FUSE_ATTENTION], notice))
+    with ExitStack() as patches:
+        patches.enter_context(compat.before_compiled_code(give_way))
+        fast_path = (torch.backends.mha, "get_fastpath_enabled")
+        patches.enter_context(intercept([fast_path], may_fuse_attention))
         yield
 
 
@@ -158,8 +151,8 @@ def _giving_way(recorder: StepRecorder) -> Iterator[None]:
 def _in_isolation() -> Iterator[None]:
     """Keep a call away from the compiler, the optimizers, other processes and autocast's cache."""
     with ExitStack() as undo:
-        undo.enter_context(torch.compiler.set_stance("force_eager"))
-        undo.enter_context(register_optimizer_step_pre_hook(_refuse_step))
+        undo.enter_context(compat.running_eagerly())
+        undo.enter_context(register_optimizer_step_pre_hook(partial(_refuse_step, get_ident())))
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
         # A weight that was cast without gradients would be used again by the training.
@@ -170,11 +163,12 @@ def _in_isolation() -> Iterator[None]:
         yield
 
 
-def _refuse_step(*_: Any) -> NoReturn:
-    raise RuntimeError("It would step an optimizer.")
+def _refuse_step(thread: int, *_: Any) -> None:
+    if get_ident() == thread:  # The hook is on every optimizer of the process.
+        raise RuntimeError("It would step an optimizer.")
 
 
-class _NoCollectives(dispatch.TorchDispatchMode):
+class _NoCollectives(compat.TorchDispatchMode):
     """Raises where this process would wait for the others, which make no second call."""
 
     supports_higher_order_operators = True

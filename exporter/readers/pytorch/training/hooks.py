@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import torch
 from torch import nn
-from torch._dynamo import OptimizedModule
 
 from exporter.ir import Graph
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.modules import unwrapped
 from exporter.readers.pytorch.training.calls import RealCall
 from exporter.readers.pytorch.training.shards import replaced
@@ -19,10 +19,12 @@ from exporter.reporting import Warn
 
 # Where `module.compile()` puts its own. It encloses the hooks, and copies of a module omit it.
 _CALL = "_compiled_call_impl"
-_HIDING = (OptimizedModule, nn.DataParallel)
+_HIDING = (compat.compiled_module_class(), nn.DataParallel)
 """Wrappers in which a call cannot be caught: one compiles it, and one hands it to replicas."""
 
 _hooks: dict[tuple[int, str], _CallHook] = {}
+_lock = threading.RLock()
+"""Guards `_hooks`, their listeners and the wrappers' classes. It is never held during a call."""
 _thread = threading.local()
 
 
@@ -44,14 +46,16 @@ def watch(
     `stand_ins` take the place of the model's attributes if the call has to be repeated.
     """
     key = (id(unwrapped(model)), method)
-    hook = _hooks.get(key) or _CallHook(model, method, stand_ins)
-    hook.listeners.append(listener)
+    with _lock:
+        hook = _hooks.get(key) or _CallHook(model, method, stand_ins)
+        hook.listeners.append(listener)
 
     def cancel() -> None:
-        if listener in hook.listeners:
-            hook.listeners.remove(listener)
-            if not hook.listeners:
-                hook.remove()
+        with _lock:
+            if listener in hook.listeners:
+                hook.listeners.remove(listener)
+                if not hook.listeners:
+                    hook.remove()
 
     return cancel
 
@@ -93,14 +97,15 @@ class _CallHook:
 
     def fire(self, wrapper: nn.Module | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call that was caught, in the module itself or in a wrapper that hides it."""
-        listeners = self.listeners
-        self.remove()
+        with _lock:  # Of two threads that call the model at once, one gets the listeners.
+            listeners = self.listeners
+            self.remove()
         listeners = [each for each in listeners if each.begin()]
         function = self._original if wrapper is None else wrapper._call_impl
         model = self._model if wrapper is None else wrapper
         call = RealCall(model, self._method, self._original, args, kwargs, self._stand_ins)
-        _thread.is_recording = True
         try:
+            _thread.is_recording = True
             result = call.run() if listeners and wrapper is None else function(*args, **kwargs)
             for listener in listeners:
                 listener.end(call.graph)

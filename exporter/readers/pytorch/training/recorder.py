@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._C import DisableTorchFunction
 
 from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.data_dependence import TESTS
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
@@ -85,12 +85,10 @@ class StepRecorder(Recorder):
         self._losses: list[torch.Tensor] = []
         self._bookkeeping: set[Node] = set()
         self._work = _Work.MODEL
-        self._fault: Exception | None = None
 
     def graph(self, result: Any, warn: Warn) -> Graph:
         """Return the graph of the call that gave this result, or raise the fault that ended it."""
-        if self._fault:
-            raise self._fault
+        self.raise_own_fault()
         if self._is_step and (result is None or is_tensor(result)):
             losses = self._losses or [result]
             result = {f"loss_{n}" if n else "loss": loss for n, loss in enumerate(losses)}
@@ -135,7 +133,7 @@ class StepRecorder(Recorder):
         if self._work is _Work.SHARDING:
             return function is torch.Tensor.to and args[0] in self._flow
         if self._work is _Work.UPDATE and self._keeper:
-            with DisableTorchFunction():
+            with compat.DisableTorchFunction():
                 place = self.stack.locate(frame)._replace(is_muted=True)
                 self._prepare(Invocation(function, args, kwargs), place)
         return self._work is not _Work.UPDATE

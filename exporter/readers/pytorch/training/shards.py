@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from exporter.readers.pytorch import compat
 from exporter.readers.toolkit.objects import is_instance
+
+_FSDP_PACKAGES = ("torch.distributed.fsdp.", "torch.distributed._composable.fsdp.")
 
 
 @contextmanager
@@ -45,7 +48,7 @@ class Shards:
         dtypes: dict[nn.Module, torch.dtype | None] = {}
         for module in model.modules():
             if is_instance(module, "torch", "FSDPModule"):
-                policy = module._get_fsdp_state()._mp_policy
+                policy = compat.sharding_policy(module)
                 dtypes |= dict.fromkeys(module.modules(), policy.param_dtype)
             for name, weight in module._parameters.items():
                 if is_instance(weight, "torch", "DTensor"):
@@ -96,10 +99,11 @@ class Shards:
 
 def _hooks_that_only_cast(module: nn.Module) -> dict[str, Any]:
     """Return a module's tables of hooks, in which those of `fully_shard` gather no weights."""
-    state = module._get_fsdp_state()
+    policy = compat.sharding_policy(module)
+    given = policy.param_dtype if policy.cast_forward_inputs else None
     casts = {
-        "_forward_pre_hooks": lambda _, args, kwargs: state._cast_forward_inputs(args, kwargs),
-        "_forward_hooks": lambda _, args, output: state._cast_output_dtype(output),
+        "_forward_pre_hooks": lambda _, args, kwargs: compat.cast_floats((args, kwargs), given),
+        "_forward_hooks": lambda _, args, output: compat.cast_floats(output, policy.output_dtype),
     }
     return {
         table: OrderedDict(
@@ -122,7 +126,7 @@ def _is_flat(weight: Any) -> bool:
 
 
 def _is_fsdps(hook: Any) -> bool:
-    return str(getattr(hook, "__module__", "")).startswith("torch.distributed.fsdp.")
+    return str(getattr(hook, "__module__", "")).startswith(_FSDP_PACKAGES)
 
 
 def _zeros(shape: torch.Size, like: torch.Tensor, dtype: torch.dtype | None = None) -> nn.Parameter:

@@ -1,11 +1,13 @@
 """`ExportedProgram`s and `.pt2` files."""
 
+import json
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
+import exporter
 from exporter.errors import DamagedModelError, UnsupportedModelError
 from exporter.ir import BodyKind, DTypeAttr
 from exporter.passes.inline import inline
@@ -16,6 +18,7 @@ from tests.readers.pytorch.models import (
     layers_behind,
     linears,
     model_of,
+    needs_torch,
     nn,
     operands,
     paths,
@@ -51,7 +54,7 @@ def rewritten(path, target, change):
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(target, "w") as copy:
         for name in source.namelist():
             data = source.read(name)
-            data = change(data) if name.endswith("models/model.json") else data
+            data = change(data) if name.endswith(("models/model.json", "program.json")) else data
             if data is not None:
                 copy.writestr(name, data)
     return target
@@ -67,11 +70,13 @@ def test_scopes_edges_and_settings(exported):
     assert conv.source == at(read(model, IMAGE), conv.path).source
 
 
+@needs_torch("2.7", "exports that keep writes in place")
 def test_writes_through_views(exported):
     graph = exported(ViewWriter(), X)
     assert layers_behind(graph) == ["abc", "ab"]
 
 
+@needs_torch("2.6", "exports that return None and name their arguments")
 def test_structures_symbols_and_tied_weights(exported):
     def forward(self, batch, scale):
         with torch.no_grad():
@@ -92,9 +97,17 @@ def test_structures_symbols_and_tied_weights(exported):
     assert len(with_op(graph, "Parameter")) == len(list(model.parameters()))
 
 
+def test_a_program_in_memory_keeps_the_names_of_its_dims():
+    batch = torch.export.Dim("batch", max=99)
+    sizes = ({0: batch}, {0: 2 * batch, 1: torch.export.Dim("seq")})
+    model = model_of(lambda self, x, y: (x + 1, y + 1))
+    graph = read(torch.export.export(model, (X, torch.ones(6, 5)), dynamic_shapes=sizes))
+    assert [node.inputs[0].shape for node in graph.outputs] == [("batch", 4), ("2*batch", "seq")]
+
+
 def test_cond_holds_both_branches(exported):
     def forward(self, x):
-        return torch.cond(x.sum() > 0, lambda x: self.a(x), lambda x: x.cos(), (x,))
+        return torch.cond(x.sum() > 0, lambda x: self.a(x), lambda x: self.a.bias + x, (x,))
 
     graph = exported(model_of(forward, **linears("a")), X)
     assert [body.kind for body in at(graph, "cond").bodies] == [BodyKind.TRUE, BodyKind.FALSE]
@@ -102,9 +115,11 @@ def test_cond_holds_both_branches(exported):
 
 
 def test_a_loop_feeds_its_results_back():
+    from torch._higher_order_ops.while_loop import while_loop
+
     def forward(self, x):
         step = lambda i, x: (i + 1, x.sin())  # noqa: E731
-        return torch.while_loop(lambda i, x: i < 3, step, (torch.tensor(0), x))[1]
+        return while_loop(lambda i, x: i < 3, step, (torch.tensor(0), x))[1]
 
     graph = inline(read(torch.export.export(model_of(forward), (X,))))
     sin = only(with_op(graph, "sin"))
@@ -116,11 +131,40 @@ def test_a_file_needs_no_pytorch(saved):
     subprocess.run([sys.executable, "-c", code, saved], check=True)
 
 
+def test_a_value_of_the_wrong_type_anywhere_is_read_or_called_damage(tmp_path):
+    def places(item):
+        for key, member in item.items() if isinstance(item, dict) else enumerate(item):
+            yield item, key
+            if isinstance(member, dict | list):
+                yield from places(member)
+
+    model = model_of(lambda self, x: (x.to("cpu", torch.half) * 0.5)[:, 1:] + self.w)
+    model.w = nn.Parameter(torch.ones(3))
+    program = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("n")},))
+    torch.export.save(program, saved := tmp_path / "saved.pt2")
+    found = []
+    rewritten(saved, tmp_path / "bad.pt2", lambda data: found.append(json.loads(data)))
+    refusals = 0
+    for owner, key in list(places(found[0])):
+        right = owner[key]
+        for owner[key] in (None, 1, "a", [1], {"a": 1}):
+            with zipfile.ZipFile(stream := tmp_path / "bad.pt2", "w") as archive:
+                archive.writestr("serialized_exported_program.json", json.dumps(found[0]))
+            try:
+                exporter.read(stream)
+            except DamagedModelError:
+                refusals += 1
+        owner[key] = right
+    assert refusals > 100
+
+
 def test_bad_files_are_named(saved, tmp_path):
     with pytest.raises(DamagedModelError, match="truncated or damaged"):
         read(rewritten(saved, tmp_path / "cut.pt2", lambda data: data[:500]))
+    with zipfile.ZipFile(tmp_path / "none.pt2", "w") as archive:
+        archive.writestr("none/archive_format", "pt2")
     with pytest.raises(UnsupportedModelError, match="no exported program"):
-        read(rewritten(saved, tmp_path / "none.pt2", lambda data: None))
+        read(tmp_path / "none.pt2")
     torch.save(nn.Linear(1, 1).state_dict(), tmp_path / "weights.pt2")
     with pytest.raises(UnsupportedModelError, match="pickle"):
         read(tmp_path / "weights.pt2")

@@ -5,7 +5,7 @@ import pytest
 import exporter
 from exporter.errors import ExportWarning, ModelRunError
 from exporter.ir import Mark
-from tests.readers.pytorch.models import nn, paths, torch
+from tests.readers.pytorch.models import needs_torch, nn, paths, torch
 from tests.support.graphs import read
 
 X = torch.tensor([[1.0, -2.0], [0.0, 3.0]])
@@ -73,7 +73,11 @@ def test_the_culprit(function, culprit, words):
         lambda x, mask: (x + (mask == 0).float().log()).softmax(-1),
         lambda x, mask: torch.where(x > 0, x, torch.tensor(math.inf)).amin(),
         lambda x, mask: torch.empty(2, 2).copy_(x),
-        lambda x, mask: (x.to_sparse() * 2, x.to(torch.float8_e4m3fn), torch.fft.fft(x)),
+        lambda x, mask: (x.to_sparse() * 2, torch.fft.fft(x)),
+        pytest.param(
+            lambda x, mask: x.to(torch.float8_e4m3fn),
+            marks=needs_torch("2.6", "float8 with deterministic algorithms"),
+        ),
     ],
 )
 def test_healthy_models_are_left_alone(function):

@@ -4,11 +4,21 @@ import pytest
 
 from exporter.errors import ExportWarning
 from exporter.ir import Mark
-from tests.readers.pytorch.models import NET_SCOPES, Net, linears, model_of, nn, paths, torch
+from tests.readers.pytorch.models import (
+    NET_SCOPES,
+    OLD_GRADIENT_SHAPES,
+    Net,
+    linears,
+    model_of,
+    nn,
+    paths,
+    torch,
+)
 from tests.support.graphs import ancestors, at, only, read, read_quietly, with_op
 from tests.support.needs import require, shared_module
 
 checkpoint = require("torch.utils.checkpoint").checkpoint
+pytestmark = OLD_GRADIENT_SHAPES
 
 
 def backward(graph):
@@ -95,6 +105,27 @@ def test_weights_without_a_gradient_are_marked_unless_frozen():
     with pytest.warns(ExportWarning, match="No gradient reaches 'a/weight', 'd/weight', 'e/w"):
         graph = read(model, torch.ones(4), gradients=True)
     assert starved(graph) == ["a/weight", "d/weight", "e/weight"]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "expected"),
+    [
+        (lambda a, b, t: {"total_loss": a.sum(), "logits": b}, ["b/weight", "t"]),
+        (lambda a, b, t: {"total_loss": a.sum(), "ce_loss": b.sum()}, ["b/weight", "t"]),
+        (lambda a, b, t: {"losses": {"box": a, "mask": t}, "logits": b}, ["b/weight"]),
+        (lambda a, b, t: {"nll": (a * t).mean(), "logits": b}, ["b/weight"]),
+        (lambda a, b, t: (a.sum(), b), ["b/weight", "t"]),
+        (lambda a, b, t: {"aux_loss": a.sum(), "logits": b * t}, []),
+        (lambda a, b, t: (a, b, t.exp()), []),
+    ],
+)
+def test_the_loss_is_found_under_other_names(outputs, expected):
+    model = model_of(
+        lambda self, x: outputs(self.a(x), self.b(x), self.t),
+        t=nn.Parameter(torch.ones(())),
+        **{name: nn.Linear(4, 4, bias=False) for name in "ab"},
+    )
+    assert starved(read_quietly(model, torch.ones(4), gradients=True)) == expected
 
 
 def test_a_frozen_model_has_no_backward_pass():

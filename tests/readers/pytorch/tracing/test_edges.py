@@ -12,6 +12,7 @@ from tests.readers.pytorch.models import (
     layers_behind,
     linears,
     model_of,
+    needs_torch,
     nn,
     operands,
     ops,
@@ -238,6 +239,7 @@ def test_cond_shows_the_branch_taken_with_its_modules():
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
+@needs_torch("2.5", "flex_attention")
 def test_flex_attention_reads_what_its_score_function_captures():
     from torch.nn.attention.flex_attention import flex_attention
 

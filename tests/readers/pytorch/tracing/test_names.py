@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import pytest
 
 from exporter.ir import Category, DTypeAttr, NodeKind, Tensor
+from exporter.passes.boxes.tree import has_cycle
+from exporter.passes.untangle import untangled_tree
 from tests.readers.pytorch.models import (
     NET_SCOPES,
     Net,
@@ -227,3 +229,10 @@ def test_structures_become_scopes_that_collide_with_nothing():
     graph = read(model_of(forward, **linears("a")), ({"x": X, "id": "text"}, State([X.clone()])))
     assert paths(graph.inputs) == ["a_in/x", "state/memory/0"]
     assert paths(graph.outputs) == ["a_out/y", "state_out/memory/0"]
+
+
+def test_a_weight_that_is_read_before_its_layer_is_called_makes_no_cycle_of_scopes():
+    model = model_of(lambda self, x: self.a(x + self.a.bias), a=nn.Linear(4, 4))
+    graph = read(model, torch.ones(4))
+    assert at(graph, "a/bias").kind == "parameter"
+    assert not has_cycle(untangled_tree(graph))

@@ -12,7 +12,7 @@ import pytest
 from exporter.errors import MissingInputsError, ModelRunError, UsageError
 from exporter.readers.toolkit.calls import InputSpec
 from tests.readers.pytorch.models import Net, linears, model_of, nn, ops, torch
-from tests.support.graphs import at, read
+from tests.support.graphs import ancestors, at, read
 
 X = torch.ones(3, 4)
 
@@ -95,6 +95,14 @@ def test_a_function_leaves_the_models_that_it_calls_alone():
     read(lambda x: total.add_(norm(x).sum() + 1), X)
     assert not norm.running_mean.any()
     assert not total.any()
+
+
+def test_a_copy_that_the_call_makes_adds_no_parameters():
+    graph = read(model_of(lambda self, x: copy.deepcopy(self.a)(self.a(x)), **linears("a")), X)
+    weights = [node for node in graph.nodes if node.kind == "parameter"]
+    assert [node.path for node in weights] == ["a/weight", "a/bias"]
+    second = [node for node in graph.nodes if node.op == "linear"][1]
+    assert weights[0] in ancestors(second.inputs[1].producer)
 
 
 def test_lazy_modules_show_their_shapes_and_stay_lazy():

@@ -53,7 +53,9 @@ def test_llama_folds_its_cache_and_names_its_helpers(zoo):
         "input_ids",
         "past_key_values",
     }
-    assert "past_key_values/layers/1/keys" in paths(graph.inputs)
+    is_tuple = isinstance(kwargs["past_key_values"], tuple)  # As older transformers have it.
+    keys = "1/0" if is_tuple else "layers/1/keys"
+    assert f"past_key_values/{keys}" in paths(graph.inputs)
     assert "logits" in paths(graph.outputs)
     assert not {node.scope[0] for node in graph.outputs if node.scope} & {"past_key_values"}
     for layer in "01":

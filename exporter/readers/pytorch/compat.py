@@ -1,0 +1,282 @@
+"""PyTorch's private names, and all that differs between its versions."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import torch
+
+from exporter.readers.toolkit.patching import intercept
+from exporter.readers.toolkit.versions import require_version
+
+VERSION = str(torch.__version__)
+require_version("torch", VERSION, "2.4")
+
+
+def _module(name: str) -> Any:
+    """Import late: below the oldest supported version, an import statement would fail first."""
+    return importlib.import_module(f"torch.{name}")
+
+
+DisableTorchFunction = torch._C.DisableTorchFunction
+TorchDispatchMode = _module("utils._python_dispatch").TorchDispatchMode
+HigherOrderOperator = torch._ops.HigherOrderOperator
+COND = _module("_higher_order_ops.cond").cond_op
+WHILE_LOOP = _module("_higher_order_ops.while_loop").while_loop_op
+LAZY_INITIALISER = torch.nn.modules.lazy.LazyModuleMixin._infer_parameters
+
+is_functorch_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+functorch_unwrapped = torch._C._functorch.get_unwrapped
+is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
+autograd_sequence_number = torch.autograd._get_sequence_nr
+
+wrap_script_module = torch.jit._recursive.wrap_cpp_module
+inline_script_calls = torch._C._jit_pass_inline
+infer_script_type = torch._C._jit_try_infer_type
+parse_schema = torch._C.parse_schema
+
+
+# Operators and tensors
+
+
+def schemas_of(function: Any, name: str) -> tuple[str, list[Any]]:
+    """Return the qualified name of the operator behind a function, and its overloads' schemas."""
+    if isinstance(function, torch._ops.OpOverload):
+        return function._schema.name, [function._schema]
+    is_packet = isinstance(function, torch._ops.OpOverloadPacket)
+    qualified = function._qualified_op_name if is_packet else f"aten::{name}"
+    return qualified, torch._C._jit_get_schemas_for_operator(qualified)
+
+
+def is_seeded(op: str) -> bool:
+    """Tell whether ATen declares that an op may draw random numbers."""
+    overloads = (
+        torch._C._get_operation_overload(each.name, each.overload_name)
+        for each in torch._C._jit_get_schemas_for_operator(f"aten::{op}")
+    )
+    return any(torch.Tag.nondeterministic_seeded in each[2] for each in overloads if each)
+
+
+def set_version_counter(tensor: torch.Tensor, version: int) -> None:
+    """Set the count of in-place writes that autograd checks."""
+    setter = torch._C._autograd._unsafe_set_version_counter
+    if "arg0: torch.Tensor" in setter.__doc__:
+        setter(tensor, version)
+    else:
+        setter([tensor], [version])
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait for an accelerator."""
+    if hasattr(torch, "accelerator"):
+        torch.accelerator.synchronize(device)
+    else:
+        getattr(torch, device.type).synchronize(*([] if device.type == "mps" else [device]))
+
+
+KNOWS_GRADIENT_TYPES = hasattr(torch.autograd.graph.Node, "_input_metadata")
+"""Whether autograd tells the dtype and shape of each gradient, as it does from 2.5 on."""
+
+
+def saved_tensor(saved: Any) -> Any:
+    """Return what autograd saved, without running a hook that would recompute a checkpoint."""
+    if hasattr(type(saved), "data"):
+        return saved.data
+    found = []
+
+    def pack(tensor: torch.Tensor) -> torch.Tensor:
+        found.append(tensor)
+        return tensor.detach()
+
+    if saved is not None:
+        with suppress(RuntimeError):  # It has hooks already, or holds nothing.
+            saved.register_hooks(pack, lambda tensor: tensor)
+    return found[0] if found else None
+
+
+# This thread's stacks of modes. Unlike `with mode`, these set no flags that other threads see.
+
+
+class _ModeStack:
+    def __init__(self, size: Any, at: Any, push: Any, pop: Any) -> None:
+        self._size, self._at, self.push, self._pop = size, at, push, pop
+
+    def modes(self) -> list[Any]:
+        """Return the modes, innermost last."""
+        return [self._at(index) for index in range(self._size())]
+
+    def pop_if_innermost(self, mode: Any) -> bool:
+        """Take a mode off if no other is inside it, and tell whether that was so."""
+        depth = self._size()
+        is_innermost = bool(depth) and self._at(depth - 1) is mode
+        if is_innermost:
+            self._pop()
+        return is_innermost
+
+    def remove(self, mode: Any) -> None:
+        """Take a mode off wherever it is. After an interrupt, it may be nowhere."""
+        if mode in (modes := self.modes()):
+            inside = [self._pop() for _ in modes[modes.index(mode) :]]
+            for each in reversed(inside):
+                if each is not mode:
+                    self.push(each)
+
+
+FUNCTION_MODES = _ModeStack(
+    torch._C._len_torch_function_stack,
+    torch._C._get_function_stack_at,
+    torch._C._push_on_torch_function_stack,
+    torch._C._pop_torch_function_stack,
+)
+DISPATCH_MODES = _ModeStack(
+    torch._C._len_torch_dispatch_stack,
+    torch._C._get_dispatch_stack_at,
+    torch._C._push_on_torch_dispatch_stack,
+    lambda: torch._C._pop_torch_dispatch_stack(None),
+)
+
+
+def subclassing_allowed(mode: Any) -> AbstractContextManager[None]:
+    """Lift a dispatch mode during `as_subclass`, which in older versions fails under any."""
+
+    def lifted(original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        was_innermost = DISPATCH_MODES.pop_if_innermost(mode)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            if was_innermost:
+                DISPATCH_MODES.push(mode)
+
+    return intercept([] if _subclasses_under_modes() else [(torch.Tensor, "as_subclass")], lifted)
+
+
+@cache
+def _subclasses_under_modes() -> bool:
+    class Forwarding(TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return func(*args, **(kwargs or {}))
+
+    mode, tensor = Forwarding(), torch.empty(0, device="cpu")
+    try:
+        DISPATCH_MODES.push(mode)
+        tensor.as_subclass(type("Subclass", (torch.Tensor,), {}))
+    except RuntimeError:
+        return False
+    finally:
+        DISPATCH_MODES.remove(mode)
+    return True
+
+
+# torch.compile
+
+_stance_lock = threading.RLock()
+_stance = ExitStack()
+_eager_calls: set[object] = set()
+
+
+def compiled_module_class() -> type:
+    """Return the class of what `torch.compile` makes of a module."""
+    return _module("_dynamo").OptimizedModule  # type: ignore[no-any-return]
+
+
+@contextmanager
+def running_eagerly() -> Iterator[None]:
+    """Run compiled functions as the Python that they were made from, and compile nothing."""
+    if not hasattr(torch.compiler, "set_stance"):
+        with _intercept_dynamo(lambda set_callback, *_: set_callback(None)):
+            yield
+        return
+    call = object()
+    try:
+        with _stance_lock:  # The stance is the process's, so the last call to end puts it back.
+            if not _eager_calls:
+                _stance.enter_context(torch.compiler.set_stance("force_eager"))
+            _eager_calls.add(call)
+        yield
+    finally:
+        with _stance_lock:
+            _eager_calls.discard(call)
+            if not _eager_calls:
+                _stance.close()
+
+
+def before_compiled_code(notice: Callable[[], None]) -> AbstractContextManager[None]:
+    """Call `notice` whenever this thread is about to enter what `torch.compile` made."""
+
+    def hook(original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if sys._getframe(2).f_locals.get("callback"):  # `torch.compiler.disable` has none.
+            notice()
+        return original(*args, **kwargs)
+
+    return _intercept_dynamo(hook)
+
+
+@contextmanager
+def _intercept_dynamo(hook: Callable[..., Any]) -> Iterator[None]:
+    """Intercept the first function that every compiled function calls."""
+    eval_frame = _module("_dynamo.eval_frame")
+    names = ("_is_skip_guard_eval_unsafe_stance", "_maybe_set_eval_frame", "set_eval_frame")
+    name = next(each for each in names if hasattr(eval_frame, each))
+    with intercept([(eval_frame, name)], hook):
+        if name != names[0]:  # Other threads call these with the compiler on.
+            eval_frame.skip_code(getattr(eval_frame, name).__code__)
+        yield
+
+
+# Sharding
+
+
+def sharding_policy(module: torch.nn.Module) -> Any:
+    """Return the `MixedPrecisionPolicy` of a module that `fully_shard` was applied to."""
+    return module._get_fsdp_state()._mp_policy
+
+
+def cast_floats(item: Any, dtype: torch.dtype | None) -> Any:
+    """Cast the floating-point tensors in a structure, as `fully_shard` does."""
+
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+    return item if dtype is None else _module("distributed.utils")._apply_to_tensors(cast, item)
+
+
+# torch.export
+
+
+def serialized_module(program: Any) -> str:
+    """Return a program's graph module as the JSON of a `.pt2` file, or raise `ValueError`."""
+    serialize = _module("_export.serde.serialize")
+    serializer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+    try:
+        module = serializer.serialize(program.graph_module)
+    except (serialize.SerializeError, NotImplementedError) as error:
+        raise ValueError(str(error)) from error
+    if hasattr(serialize, "_to_json_bytes"):
+        return str(serialize._to_json_bytes(module).decode())
+    return json.dumps(serialize._dataclass_to_dict(module), cls=serialize.EnumEncoder)
+
+
+def dim_names(program: Any) -> dict[str, str]:
+    """Return the name of the user's `Dim` for each symbol that has one, such as `s31`."""
+    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    sizes = (size for value in values for size in getattr(value, "shape", [value]))
+    shapes = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    if shapes is None:
+        return {}
+    return {
+        str(symbol): name
+        for symbol, sources in shapes.var_to_sources.items()
+        for source in sources
+        if (name := shapes.source_name_to_debug_name.get(_name_of(source), "")).isidentifier()
+    }
+
+
+def _name_of(source: Any) -> str:
+    return str(source.name() if callable(source.name) else source.name)
