@@ -75,6 +75,7 @@ class Draws:
             for owner, name in targets:
                 method = getattr(type(own), name).__get__(own)
                 self._undo.enter_context(intercept([(owner, name)], _calling(method)))
+                getattr(owner, name).autograph_info__ = None  # Or TensorFlow tries to convert it.
 
 
 def _calling(method: Callable[..., Any]) -> Callable[..., Any]:
