@@ -37,7 +37,10 @@ def fsdp2(model, compiles=False, **options):
 
 
 def talking(model):
-    model.head.register_forward_hook(lambda _, x, y: dist.all_reduce(y.detach().clone()))
+    def talk(_, x, y):
+        dist.all_reduce(y.detach().clone())
+
+    model.head.register_forward_hook(talk)
     return model
 
 

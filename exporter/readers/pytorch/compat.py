@@ -159,7 +159,7 @@ def subclassing_allowed(mode: Any) -> AbstractContextManager[None]:
 
 @cache
 def _subclasses_under_modes() -> bool:
-    class Forwarding(TorchDispatchMode):
+    class Forwarding(TorchDispatchMode):  # type: ignore[misc,valid-type]
         def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             return func(*args, **(kwargs or {}))
 

@@ -57,7 +57,7 @@ TREE["children_spec"] = [TREE]
 def checked(item: Any, form: Any, name: str) -> Any:
     """Return a piece of JSON if it has a form. The first alternative of its type decides."""
     for each in form if isinstance(form, tuple) else (form,):
-        if isinstance(item, each if isinstance(each, type) else type(each)):
+        if issubclass(type(item), each if isinstance(each, type) else type(each)):
             if isinstance(each, list):
                 for member in item:
                     checked(member, each[0], name)
