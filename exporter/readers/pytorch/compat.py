@@ -222,10 +222,16 @@ def before_compiled_code(notice: Callable[[], None]) -> AbstractContextManager[N
 def _intercept_dynamo(hook: Callable[..., Any]) -> Iterator[None]:
     """Intercept the first function that every compiled function calls."""
     eval_frame = _module("_dynamo.eval_frame")
-    names = ("_is_skip_guard_eval_unsafe_stance", "_maybe_set_eval_frame", "set_eval_frame")
-    name = next(each for each in names if hasattr(eval_frame, each))
+    constants = eval_frame._TorchDynamoContext.__call__.__code__.co_consts
+    wrapper = max(constants, key=lambda each: len(getattr(each, "co_names", ())))
+    asks_stance = "_is_skip_guard_eval_unsafe_stance"
+    if {"set_eval_frame", asks_stance} <= set(wrapper.co_names):  # It turns the compiler off first.
+        name = asks_stance
+    else:
+        has_guarded_setter = "_maybe_set_eval_frame" in wrapper.co_names
+        name = "_maybe_set_eval_frame" if has_guarded_setter else "set_eval_frame"
     with intercept([(eval_frame, name)], hook):
-        if name != names[0]:  # Other threads call these with the compiler on.
+        if name != asks_stance:  # Other threads call these with the compiler on.
             eval_frame.skip_code(getattr(eval_frame, name).__code__)
         yield
 
