@@ -27,6 +27,7 @@ from exporter.ops.indexing import (
     Slice,
     Split,
     Stack,
+    StridedSlice,
     Tile,
     Unstack,
 )
@@ -109,6 +110,7 @@ __all__ = [
     "Split",
     "Squeeze",
     "Stack",
+    "StridedSlice",
     "Tile",
     "TopK",
     "Transpose",

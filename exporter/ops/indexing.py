@@ -16,6 +16,8 @@ from exporter.ops.op import Op, Operand, Setting, Sizes, known, per_axis, replac
 END = (1 << 31) - 1
 """A bound of a slice that is this far from 0, or farther, lies beyond any symbolic axis."""
 
+_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+
 
 @kind
 class Movement(OpKind):
@@ -184,6 +186,50 @@ class Slice(Movement):
         ends = op.sizes(self.ends if self.lengths is None else self.lengths)
         axes = op.axes(self.axes, rank) or range(len(starts))
         return zip(axes, starts, ends, per_axis(op.sizes(self.steps), len(starts)), strict=True)
+
+
+@kind
+class StridedSlice(Movement):
+    """Takes an index that is written as in NumPy. Each mask has one bit for each of its entries."""
+
+    starts: Setting[Sequence[Dim]]
+    ends: Setting[Sequence[Dim]]
+    steps: Setting[Sequence[int]]
+    masks: Setting[Sequence[int]] | None = None
+    """In the order of `_MASKS`. Without them, the attributes `begin_mask` and so on."""
+
+    def output_shapes(self, op: Op) -> Sequence[Shape]:
+        """Slice each axis that an entry stands for."""
+        return self._plain(op).output_shapes(op)
+
+    def output_values(self, op: Op, shapes: Sequence[Shape]) -> Sequence[Sequence[Any]]:
+        """Take the elements."""
+        return self._plain(op).output_values(op, shapes)
+
+    def _plain(self, op: Op) -> Slice:
+        masks = op.wholes(self.masks or [op.node.attrs.get(f"{x}_mask", 0) for x in _MASKS])
+        steps, rank = op.wholes(self.steps), len(op.shape(self.data))
+        bits = [[mask >> at & 1 for mask in masks] for at in range(len(steps))]
+        passed_over = rank - sum(
+            not (is_ellipsis or is_new) for _, _, is_ellipsis, is_new, _ in bits
+        )
+        bounds: list[tuple[Dim, Dim, int]] = []
+        dropped: list[int] = []
+        inserted: list[int] = []
+        entries = zip(op.sizes(self.starts), op.sizes(self.ends), steps, bits, strict=True)
+        for start, end, step, (from_edge, to_edge, is_ellipsis, is_new, is_dropped) in entries:
+            edge = END if step > 0 else -END
+            if is_ellipsis:
+                bounds += [(0, END, 1)] * passed_over
+            elif is_new:
+                inserted.append(len(bounds) - len(dropped) + len(inserted))
+            else:
+                dropped += [len(bounds)] * is_dropped
+                first = (0 if step > 0 else -1) if from_edge else start
+                bounds.append((first, edge if to_edge or is_dropped else end, step))
+        bounds += [(0, END, 1)] * (rank - len(bounds))
+        starts, ends, strides = zip(*bounds, strict=True)
+        return Slice(starts, ends, strides, dropped=dropped, inserted=inserted, data=self.data)
 
 
 def sliced(size: Dim, start: Dim, end: Dim, step: Dim = 1) -> Dim:
