@@ -13,6 +13,7 @@ from exporter.errors import ModelRunError, UsageError
 from exporter.ir.allocation import many_objects
 from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.inline import inline
+from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
@@ -76,9 +77,10 @@ def export_to_tensorboard(
     """
     from exporter.writers.tensorboard.event_file import write_event_file
     from exporter.writers.tensorboard.events import image_event
+    from exporter.writers.tensorboard.file_order import next_file
     from exporter.writers.tensorboard.run import run_events
 
-    directory = log_directory(logdir)
+    directory, job_writer = log_directory(logdir), _open_file_writer(logdir)
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"A graph's name must be some text, not {name!r}. Or leave it out.")
     failure = None
@@ -93,15 +95,21 @@ def export_to_tensorboard(
         with many_objects():
             flat = inline(graph)
             events = run_events(graph, flat, name, warn)
+        file = next_file(directory, warn, with_writer=job_writer is not None)
     if image:
         filled = fill_empty_branches(graph)  # A drawing shows them, and the dashboard does not.
         drawing = draw(flat if filled is graph else filled)
         events.append(image_event(f"{name or 'graph'}/drawing", drawing.render("png")))
-    location = write_event_file(directory, events)
+    write_event_file(file, events, job_writer)
     if failure is not None:
         failure.add_note(f"The graph up to this failure is in {directory}.")
         raise failure
-    return location
+    return file.location
+
+
+def _open_file_writer(logdir: Any) -> Any:
+    """Return the writer of a PyTorch `SummaryWriter`'s file. Others take other event classes."""
+    return logdir.file_writer if is_instance(logdir, "torch", "SummaryWriter") else None
 
 
 def log_directory(logdir: Any) -> str:

@@ -34,6 +34,12 @@ def graph_events(graph_def: GraphDef, names: dict[Node, str], name: str | None) 
     return events
 
 
+def is_graph_event(event: Event) -> bool:
+    """Tell the events of `graph_events` from those for other dashboards."""
+    plugins = (value.metadata.plugin_data.plugin_name for value in event.summary.value)
+    return all(plugin.startswith("graph_run_metadata") for plugin in plugins)
+
+
 def string_event(tag: str, plugin: str, content: bytes, version: bytes = b"") -> Event:
     """Return a summary that holds one string for a plugin."""
     event = Event()
