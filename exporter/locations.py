@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fsspec
+from fsspec.core import url_to_fs
 
 from exporter.errors import MissingDependencyError, UsageError
 
@@ -12,7 +13,7 @@ def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         # fsspec would read `::` in a plain path as a chain of URLs.
         filesystem, path = (
-            fsspec.url_to_fs(location)
+            url_to_fs(location)
             if "://" in location
             else (local := fsspec.filesystem("file"), local._strip_protocol(location))
         )

@@ -48,6 +48,9 @@ def gathered(argument: str, record: type, *flags: Decorator) -> Decorator:
             fields = {field.name: values.pop(field.name) for field in dataclasses.fields(record)}
             command(**values, **{argument: record(**fields)})
 
-        return functools.reduce(lambda result, flag: flag(result), reversed(flags), run)
+        decorated: Callable[..., None] = run
+        for flag in reversed(flags):
+            decorated = flag(decorated)
+        return decorated
 
     return decorate

@@ -81,7 +81,7 @@ def _visit(item, places, found):
     if isinstance(item, Message):
         places.append(partial(_set_field, item, None))
         for field, value in item.ListFields():
-            if field.is_repeated or field.message_type:
+            if _is_repeated(field) or field.message_type:
                 places.append(lambda *_, name=field.name: item.ClearField(name))
             else:
                 places.append(partial(_set_field, item, field))
@@ -118,8 +118,8 @@ def _set_field(message, field, chance, found):
     field = field or chance.choice(list(message.DESCRIPTOR.fields))
     value = getattr(message, field.name)
     if field.message_type:
-        value.add() if field.is_repeated else value.SetInParent()
-    elif field.is_repeated:
+        value.add() if _is_repeated(field) else value.SetInParent()
+    elif _is_repeated(field):
         blank = {FieldDescriptor.TYPE_STRING: "", FieldDescriptor.TYPE_BYTES: b""}
         value.append(_another(blank.get(field.type, 0), chance, [*found, b""]))
     elif field.enum_type:
@@ -153,3 +153,9 @@ def _change_element(items, index, chance, found):
             items.insert(chance.randrange(len(items)), copy.deepcopy(items.pop(index)))
         case _:
             _replace(items, index, chance, found)
+
+
+def _is_repeated(field):
+    if hasattr(field, "is_repeated"):
+        return field.is_repeated
+    return field.label == field.LABEL_REPEATED

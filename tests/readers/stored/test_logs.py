@@ -6,7 +6,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.context import RequestContext
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from exporter import ExportError, diff, export_to_tensorboard, read, to_graph_def
+from exporter import ExportError, ExportWarning, diff, export_to_tensorboard, read, to_graph_def
 from exporter.readers.stored.logs import has_runs_below, is_ours
 from exporter.readers.toolkit.files import ModelFile
 from tests.support.samples import chain
@@ -63,7 +63,8 @@ def test_a_later_graph_by_another_writer_is_not_ours_to_read(tmp_path):
         assert not is_ours(run)
         assert not has_runs_below(run)
     assert length(tmp_path, format="tbexport") == 1
-    export_to_tensorboard(chain(3), tmp_path)
+    with pytest.warns(ExportWarning, match="may still be logging"):
+        export_to_tensorboard(chain(3), tmp_path)
     assert length(tmp_path) == 3
 
 
