@@ -152,6 +152,8 @@ class Slice(Movement):
     """The axes of which only the start is taken, and which the output lacks."""
     inserted: Setting[Sequence[int]] = ()
     """The places in the output of new axes of size 1."""
+    clamps_start: bool = False
+    """Whether a backward slice that starts before the axis starts at its first element."""
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Count what is left of each axis."""
@@ -185,7 +187,11 @@ class Slice(Movement):
         starts = op.sizes(self.starts)
         ends = op.sizes(self.ends if self.lengths is None else self.lengths)
         axes = op.axes(self.axes, rank) or range(len(starts))
-        return zip(axes, starts, ends, per_axis(op.sizes(self.steps), len(starts)), strict=True)
+        steps = per_axis(op.sizes(self.steps), len(starts))
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+            if self.clamps_start and dims.is_at_least(-1, step) and dims.is_at_least(-2, start):
+                start = dims.maximum(dims.add(op.shape(self.data)[axis], start), 0)
+            yield axis, start, end, step
 
 
 @kind

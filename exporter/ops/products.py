@@ -29,6 +29,12 @@ class MatMul(OpKind):
         left, right = op.shape(self.data), op.shape(self.right)
         rows = [left[-1 if op.flag(self.transposes_left) else -2]] if len(left) != 1 else []
         columns = [right[-2 if op.flag(self.transposes_right) else -1]] if len(right) != 1 else []
+        summed = {
+            left[-2 if rows and op.flag(self.transposes_left) else -1],
+            right[-2 if columns and not op.flag(self.transposes_right) else -1],
+        }
+        if sum(isinstance(size, int) for size in summed) > 1:
+            raise ValueError("the rows and the columns differ in length")
         return [(*broadcast([left[:-2], right[:-2]]), *rows, *columns)]
 
     def macs(self, op: Op) -> Formula:

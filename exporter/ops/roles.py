@@ -6,15 +6,20 @@ from collections import defaultdict
 from dataclasses import replace
 from enum import Enum, auto
 
-from exporter.ir import Graph, Node, NodeKind, Work
+from exporter.ir import Graph, Node, NodeKind, Value, Work
+from exporter.ir.algorithms import dependency_order
+from exporter.ir.tensors import element_count
 from exporter.ir.work import MULTIPLYING
-from exporter.ops.elementwise import Quantization
+from exporter.ops.elementwise import Elementwise, Quantization
 from exporter.ops.kind import OpKind
 from exporter.ops.op import Op
 from exporter.ops.table import OpTable
 
 _STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 _QUANTISED = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "qint8", "quint8")
+_ACCUMULATED = ("int32", "qint32", "uint32")
+"""The dtypes of a product of quantised tensors, and so of its bias."""
+_MOST_SCALINGS = 2
 
 
 class Role(Enum):
@@ -32,19 +37,32 @@ class Role(Enum):
 def stored_roles(graph: Graph, table: OpTable) -> dict[Node, set[Role]]:
     """Return the roles of each weight and constant, seen through the ops that only prepare it."""
     roles: defaultdict[Node, set[Role]] = defaultdict(set)
-    for node in graph.walk():
-        if node.kind is not NodeKind.OP:
-            continue
-        kind = table.kind_of(node)
-        for position, value in enumerate(node.inputs):
-            source = value and table.behind(value, _prepares).producer
-            if (
-                source
-                and source.kind in _STORED
-                and (role := _role(kind, Op(node, table), position))
-            ):
-                roles[source].add(role)
+    graphs = graph.graphs()
+    for each in dependency_order(graphs, _bodies) if graphs[1:] else graphs:
+        # The roles of a body's inputs are those of the operands that are passed for them.
+        sources = _STORED if each is graph else (*_STORED, NodeKind.INPUT)
+        for node in each.nodes:
+            for position, value in enumerate(node.inputs if node.kind is NodeKind.OP else ()):
+                if value and (source := table.behind(value, _prepares).producer).kind in sources:
+                    if formals := _formals(node, position):
+                        roles[source].update(*(roles[formal] for formal in formals))
+                    elif role := _role(table.kind_of(node), Op(node, table), position):
+                        roles[source].add(role)
     return roles
+
+
+def _bodies(graph: Graph) -> list[Graph]:
+    return [body.graph for node in graph.nodes for body in node.bodies]
+
+
+def _formals(node: Node, position: int) -> list[Node]:
+    """Return the inputs of a node's bodies for which one of its operands is passed."""
+    return [
+        body.graph.inputs[index]
+        for body in node.bodies
+        for index, binding in enumerate(body.bindings)
+        if binding.operand == position
+    ]
 
 
 def stored_as(node: Node, roles: set[Role]) -> NodeKind:
@@ -57,7 +75,7 @@ def stored_as(node: Node, roles: set[Role]) -> NodeKind:
     if roles == {Role.STATISTIC}:
         return NodeKind.BUFFER
     is_real = "float" in dtype or dtype in _QUANTISED
-    is_quantised_bias = Role.WEIGHT in roles and dtype in ("int32", "qint32", "uint32")
+    is_quantised_bias = Role.WEIGHT in roles and dtype in _ACCUMULATED
     return NodeKind.PARAMETER if is_real or is_quantised_bias else NodeKind.CONSTANT
 
 
@@ -83,10 +101,58 @@ def _role(kind: OpKind, op: Op, position: int) -> Role | None:
     def is_among(*operands: object) -> bool:
         return any(op.has(each) and op.position(each) == position for each in operands)  # type: ignore[arg-type]
 
+    if isinstance(kind, Quantization) and is_among(kind.data):
+        return Role.WEIGHT if op.tensor(position).dtype in _ACCUMULATED else None
     if _prepares(kind):
         return None if is_among(kind.data) else Role.SETTING
-    if is_among(*kind.settings):
+    if is_among(*kind.settings) or _dequantises(kind, op, position):
         return Role.SETTING
     if is_among(*kind.statistics):
         return Role.STATISTIC
     return Role.WEIGHT if kind.category in MULTIPLYING else Role.OPERAND
+
+
+def _dequantises(kind: OpKind, op: Op, position: int) -> bool:
+    """Tell the scale or zero point in a dequantisation that is spelled out as arithmetic."""
+    own, other = op.node.inputs[position], _other_operand(kind, op, position)
+    if own is None or other is None:
+        return False
+    if _source(own, op.table).dtype in _QUANTISED:  # Of two such, the larger is the weight.
+        own_count, other_count = element_count(own.shape), element_count(other.shape)
+        if own_count is None or other_count is None or own_count >= other_count:
+            return False
+    return _awaits_scale(other, op.table, _MOST_SCALINGS)
+
+
+def _other_operand(kind: OpKind, op: Op, position: int) -> Value | None:
+    """Return what an operand multiplies, or is subtracted from."""
+    if not isinstance(kind, Elementwise) or len(op.node.inputs) != 2:
+        return None
+    applies = kind.function == "multiply" or (kind.function == "subtract" and position == 1)
+    return op.node.inputs[1 - position] if applies else None
+
+
+def _awaits_scale(value: Value, table: OpTable, depth: int) -> bool:
+    """Tell a quantised weight, a product of integers, and the scale that a quantiser has found."""
+    source = _source(value, table)
+    node = source.producer
+    if node.kind is not NodeKind.OP:
+        return node.kind in _STORED and source.dtype in _QUANTISED
+    kind = table.kind_of(node)
+    if isinstance(kind, Quantization):
+        return source.port > 0
+    if kind.category in MULTIPLYING:
+        return source.dtype in _ACCUMULATED
+    # A zero point may come first, or the one scale of the other operand of a product.
+    first = _other_operand(kind, Op(node, table), 1) if depth else None
+    second = node.inputs[-1] if first else None
+    if not (first and second and isinstance(kind, Elementwise)):
+        return False
+    is_unfinished = kind.function == "subtract" or (
+        second.shape == () and second.producer.kind is NodeKind.OP and second.port > 0
+    )
+    return is_unfinished and _awaits_scale(first, table, depth - 1)
+
+
+def _source(value: Value, table: OpTable) -> Value:
+    return table.behind(value, lambda kind: kind.keeps_elements)

@@ -14,6 +14,9 @@ from exporter.ops.indexing import both_ends
 from exporter.ops.kind import OpKind, kind
 from exporter.ops.op import MISFITS, Op, Operand, Setting, Sizes, known, per_axis
 
+_LEAST_ROUNDING = 2**-25
+"""A product in `float32` that is this near to a whole number, relatively, is rounded to it."""
+
 
 @kind
 class Window:
@@ -261,7 +264,8 @@ class Resize(Spatial):
         if isinstance(size, int):
             return math.floor(single(size * scale) if self.single_precision else size * scale)
         ratio = Fraction(scale).limit_denominator(1000)
-        if not math.isclose(ratio, scale, rel_tol=1e-6):
+        falls_short = self.single_precision and scale < ratio * (1 - _LEAST_ROUNDING)
+        if falls_short or not math.isclose(ratio, scale, rel_tol=1e-6):
             return None
         return dims.floor_divide(dims.multiply(size, ratio.numerator), ratio.denominator)
 

@@ -5,7 +5,7 @@ from exporter.errors import UnknownShapeWarning, UsageError
 from exporter.ir import BodyKind, GraphBuilder, NodeKind, Tensor, validate
 from exporter.ops import attr, operand
 from exporter.ops.inference import infer_types
-from exporter.ops.roles import mark_constant_weights
+from exporter.ops.roles import Role, mark_constant_weights, stored_roles
 from exporter.readers.toolkit import Request, infer_shapes
 from tests.support.costs import figures, macs, reasons
 
@@ -149,6 +149,28 @@ def test_roles_tell_weights_from_scales_and_statistics():
     mark_constant_weights(net.inferred(), TABLE)
     kinds = [each.producer.work and each.producer.work.stores for each in stored]
     assert kinds == [NodeKind.PARAMETER, None, NodeKind.PARAMETER, NodeKind.BUFFER]
+
+
+def test_a_dequantisation_that_is_spelled_out_has_no_learned_scale():
+    net = Net()
+    weight, scale, gain = (
+        net.constant("c", Tensor(dtype, shape))
+        for dtype, shape in [("int8", (3, 4)), ("float32", (4,)), ("float32", (4,))]
+    )
+    graph = net.done(net("mul", net("mul", net("cast", weight, to="float32"), scale), gain))
+    infer_types(graph, TABLE)
+    mark_constant_weights(graph, TABLE)
+    assert [bool(each.producer.work) for each in (weight, scale, gain)] == [True, False, True]
+
+
+def test_roles_are_seen_through_a_call():
+    inner = Net()
+    body = inner.done(inner("dequantize", inner.input("x"), inner.input("scale")))
+    net = Net()
+    scale = net.numbers(0.5, 2.0, dtype="float32")
+    result = net("f", net.input("x"), scale)
+    net.call(result.producer, body)
+    assert stored_roles(net.done(result), TABLE)[scale.producer] == {Role.SETTING}
 
 
 def sized(declared, stated=None, **given):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from functools import partial
 
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
 
@@ -79,20 +81,29 @@ def _layers(ops: list[Node]) -> dict[Node, Scope]:
     return layers
 
 
-def place_with_readers(graph: Graph) -> None:
-    """Move each weight or constant whose scope holds no op beside its first reader, in place."""
+def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> None:
+    """Move each weight or constant whose scope holds no op beside one of its readers, in place.
+
+    That is the reader whose scope its name fits best, or else the first that applies it to
+    something. With `stored`, only those nodes can move.
+    """
     scopes = {node.scope for node in graph.nodes if node.kind is NodeKind.OP}
     occupied = {scope[:depth] for scope in scopes for depth in range(1, len(scope) + 1)}
-    stray = {
-        node
-        for node in graph.nodes
-        if node.kind in (*_WEIGHTS, NodeKind.CONSTANT) and node.scope not in occupied
-    }
+    if stored is None:
+        stored = (node for node in graph.nodes if node.kind in (*_WEIGHTS, NodeKind.CONSTANT))
+    readers: dict[Node, list[Node]] = {node: [] for node in stored if node.scope not in occupied}
     for node in graph.nodes:
         if node.kind is NodeKind.OP:
             for producer in node.producers():
-                if producer in stray:
-                    stray.remove(producer)
-                    if producer.scope != node.scope:
-                        producer.original_name = producer.original_name or producer.path
-                        producer.scope = node.scope
+                if producer in readers:
+                    readers[producer].append(node)
+    for node, found in readers.items():
+        if found and (scope := max(found, key=partial(_fit, node.path)).scope) != node.scope:
+            node.original_name = node.original_name or node.path
+            node.scope = scope
+
+
+def _fit(path: str, reader: Node) -> tuple[float, bool]:
+    dotted = f".{path.replace('/', '.')}."
+    named = sum(f".{part}." in dotted for part in reader.scope)
+    return 2 * named - len(reader.scope) if named else -math.inf, len(reader.inputs) > 1

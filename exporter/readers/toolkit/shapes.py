@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import UnknownShapeWarning, UsageError
-from exporter.ir import Dim, Graph, NodeKind, Tensor, Value, dims
+from exporter.ir import Dim, Graph, NodeKind, Shape, Tensor, dims
 from exporter.ir.tensors import format_shape
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
@@ -44,19 +44,30 @@ def size_inputs(graph: Graph, request: Request) -> None:
         return
     ops = (node for node in graph.walk() if node.kind is NodeKind.OP)
     is_fixed = any(value.shape for node in ops for value in node.outputs)
-    sizes: dict[str, Dim] = {}
+    sizes = bound_symbols({name: values[name].shape for name in given}, given, is_fixed)
     for name, tensor in given.items():
-        value = values[name]
-        if is_fixed:
-            _check_fit(name, value, tensor)
-        for old, new in zip(value.shape or (), tensor.shape or (), strict=False):
-            if isinstance(old, str) and sizes.setdefault(old, new) != new:
-                raise UsageError(f"The inputs give {old!r} two sizes, {sizes[old]} and {new}.")
-        value.dtype, value.shape = value.dtype or tensor.dtype, tensor.shape
+        values[name].dtype, values[name].shape = values[name].dtype or tensor.dtype, tensor.shape
     for node in graph.walk() if sizes else ():
         for value in node.outputs:
             if value.shape:
                 value.shape = tuple(dims.as_size(dims.bind(dim, sizes)) for dim in value.shape)
+
+
+def bound_symbols(
+    stated: Mapping[str, Shape], given: Mapping[str, Tensor], is_fixed: bool = True
+) -> dict[str, Dim]:
+    """Return what the user's inputs make of the symbols in the shapes that a file states for them.
+
+    If the file `is_fixed`, the numbers in those shapes cannot be changed.
+    """
+    sizes: dict[str, Dim] = {}
+    for name, tensor in given.items():
+        if is_fixed:
+            _check_fit(name, stated[name], tensor.shape or ())
+        for old, new in zip(stated[name] or (), tensor.shape or (), strict=False):
+            if isinstance(old, str) and sizes.setdefault(old, new) != new:
+                raise UsageError(f"The inputs give {old!r} two sizes, {sizes[old]} and {new}.")
+    return sizes
 
 
 def given_inputs(request: Request, names: list[str]) -> dict[str, Tensor]:
@@ -95,9 +106,8 @@ def _described(name: str, example: Any) -> Tensor:
     return Tensor(str(getattr(dtype, "name", dtype)).rpartition(".")[2], tuple(shape))
 
 
-def _check_fit(name: str, value: Value, tensor: Tensor) -> None:
+def _check_fit(name: str, old: Shape, new: tuple[Dim, ...]) -> None:
     """Refuse to change a size from which the file's other shapes were worked out."""
-    old, new = value.shape, tensor.shape or ()
     if old is not None and (
         len(old) != len(new)
         or any(isinstance(a, int) and a != b for a, b in zip(old, new, strict=True))

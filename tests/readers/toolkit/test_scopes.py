@@ -79,6 +79,14 @@ def test_a_product_with_an_unnamed_weight_joins_its_bias():
     assert net.scopes_of(product, unrelated) == ["fc", ""]
 
 
+def test_a_shared_weight_moves_to_the_reader_that_it_is_named_after():
+    net = Net()
+    x, tied = net.input("x"), net.weight("model.head.weight")
+    net.op(net.op(x, tied, scope=("embed",)), tied, scope=("head",))
+    place_with_readers(net.graph)
+    assert tied.producer.scope == ("head",)
+
+
 def test_stray_weights_and_constants_move_beside_their_first_reader():
     net = Net()
     stray, settled = net.weight("nowhere/kernel"), net.weight("second/kernel")
