@@ -46,6 +46,7 @@ def _is_config(file: ModelFile) -> bool:
     return (
         has_member(file, "class_name")
         and has_member(file, "config", r"[\[{]")
+        and not has_member(file, "modelTopology")  # TensorFlow.js wraps a config in its own file.
         and (
             has_member(file, "class_name", '"(Sequential|Functional|Model)"')
             or has_member(file, "keras_version|inbound_nodes|registered_name")
