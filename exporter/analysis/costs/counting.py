@@ -24,6 +24,8 @@ class Costs:
     """The model with its bodies opened, whose nodes these are."""
     sizes: Sizes
     of: dict[Node, Cost]
+    per_run: dict[Node, Cost]
+    """What one run of each node costs, whereas `of` counts all the trips of a loop."""
     left_out: defaultdict[tuple[str, str], list[Node]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -39,7 +41,8 @@ def count_costs(graph: Graph, dims: Mapping[str, int], flat: Graph | None = None
     if dims:
         check_names(flat, dims, sizes.names_batch)
     counter = NodeCounter(sizes)
-    costs = Costs(flat, sizes, dict(zip(flat.nodes, map(counter.cost, flat.nodes), strict=True)))
+    per_run = dict(zip(flat.nodes, map(counter.cost, flat.nodes), strict=True))
+    costs = Costs(flat, sizes, per_run if flat is graph else per_run.copy(), per_run)
     unknown = {
         cost: measures
         for cost in set(costs.of.values())

@@ -55,7 +55,7 @@ class Annotator:
 
     def _figures_of(self, node: Node) -> bytes:
         """Return what one run of a node costs, as far as that is known and is anything."""
-        cost, assumed = self._costs.of[node], self._costs.sizes.assumed
+        cost, assumed = self._costs.per_run[node], self._costs.sizes.assumed
         if cost not in self._figures:
             attrs = {each: attr_value(n) for each in MEASURES if (n := cost.figure(each)[0])}
             if assumed and (cost.macs or cost.activation_bytes):

@@ -21,9 +21,8 @@ def run_events(graph: Graph, flat: Graph, name: str | None, warn: Warn) -> list[
     """Return the events of the run's main graph, or of a named one. `flat` is `inline(graph)`."""
     shown, names = fold_to_fit(flat, assign_names(group(flat), flat.native), warn)
     costs = count_costs(graph, {}, flat)
-    # A node's card shows one run of it, whereas the table counts all the trips of a loop.
-    per_run = costs if shown is graph else count_costs(shown, {})
-    events = graph_events(build_graph_def(shown, names, per_run), names, name)
+    shown_costs = costs if shown is flat else count_costs(shown, {})
+    events = graph_events(build_graph_def(shown, names, shown_costs), names, name)
     events.append(stored_event(graph, name))
     if not any(node.mark is Mark.REMOVED for node in flat.nodes):  # Two models have no one cost.
         markdown = as_markdown(make_report(costs, None))
