@@ -14,12 +14,12 @@ from exporter.ir import Graph
 
 if TYPE_CHECKING:
     from exporter.analysis.diff.result import Diff
-    from exporter.writers.graphviz.drawing import Drawing
+    from exporter.writers.drawing import Drawing
     from exporter.writers.summary.result import Summary
 else:  # Imported on first use, to keep `import exporter` quick.
     _RESULTS = {
         "Diff": "exporter.analysis.diff.result",
-        "Drawing": "exporter.writers.graphviz.drawing",
+        "Drawing": "exporter.writers.drawing",
         "Summary": "exporter.writers.summary.result",
     }
 

@@ -27,7 +27,7 @@ from exporter.errors import LimitError
 from exporter.ir import validate
 from exporter.ir.serialization import deserialize, serialize
 from exporter.passes.inline import inline
-from exporter.writers.graphviz.drawing import STYLES
+from exporter.writers.drawing import STYLES
 from tests.support.contract import assert_drawable
 from tests.support.mutations import mutant
 from tests.support.seeds import SEEDS

@@ -14,7 +14,7 @@ from exporter.ir.text import printable
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
-    from exporter.writers.graphviz.drawing import Drawing
+    from exporter.writers.drawing import Drawing
 
 
 @takes_read_options
@@ -33,20 +33,23 @@ def draw(
     graph_attrs: Mapping[str, Any] | None = None,
     node_attrs: Mapping[str, Any] | None = None,
     edge_attrs: Mapping[str, Any] | None = None,
+    source_url: str | None = None,
     format: str | None = None,
     strict: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Drawing:
-    """Draw a model with Graphviz. The result has `source` and `render`, and shows in a notebook.
+    """Draw a model. The result has `source` and `render`, and shows in a notebook.
 
     Args:
         model: As for `read`.
-        path: A file or URL to write, ending in `.svg`, `.png`, `.pdf`, `.dot` or `.gv`.
+        path: A file or URL to write, ending in `.svg`, `.png`, `.pdf`, `.dot` or `.gv` for
+            Graphviz, `.mmd` for Mermaid, or `.html` for an interactive page.
         inputs: As for `read`.
         kwargs: As for `read`.
         depth: How many levels of scopes to show: at 1, each top-level scope is one box. Without
             it, `compact` shows what fits a page and the other styles show everything.
-        style: `compact` to print, `ports` to debug, or `variables` for programs.
+        style: `compact` to print, `ports` to debug, `variables` for programs, or `interactive`
+            for TensorBoard's dashboard, which an `.html` path implies.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes` or `activation_bytes`.
         dims: Sizes for symbolic dimensions in the `cost`, as for `summary`.
@@ -55,18 +58,30 @@ def draw(
         graph_attrs: Graphviz attributes that override the style's, such as `{"dpi": 300}`.
         node_attrs: Likewise for every node.
         edge_attrs: Likewise for every edge.
+        source_url: Makes each box of an SVG a link to its code. A template such as
+            `https://github.com/ORG/REPO/blob/main/{path}#L{line}`.
         format: As for `read`: the model's format, not the picture's.
         strict: As for `read`.
         **options: Those below, and those of other packages' readers.
 
     """
     from exporter.analysis.costs.figures import MEASURES
+    from exporter.writers.drawing import DIRECTIONS, STYLES, Content, Drawing, one_of
     from exporter.writers.files import write_atomically
-    from exporter.writers.graphviz.drawing import DIRECTIONS, STYLES, make_drawing, one_of
     from exporter.writers.graphviz.source import Look
 
     file_type = None if path is None else picture_type(path)
     style = one_of(STYLES, style, "style")
+    style = "interactive" if file_type == "html" and style == "compact" else style
+    if (style == "interactive" or file_type == "html") and (
+        style != "interactive" or cost or depth is not None or file_type not in ("html", None)
+    ):
+        raise UsageError(
+            "An interactive drawing is an .html file, whose scopes open on a click. It takes no "
+            "other style, depth or cost."
+        )
+    if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
+        raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
     cost = None if cost is None else one_of(MEASURES, cost, "cost")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
@@ -81,11 +96,12 @@ def draw(
         graph_overrides,
         _attrs(node_attrs, "node_attrs"),
         _attrs(edge_attrs, "edge_attrs"),
+        source_url and printable(source_url),
     )
     given = given_options(draw, options)
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, given, warn)
-    drawing = make_drawing(graph, style, depth, look, cost, sizes)
+        drawing = Drawing(graph, Content(style, depth, cost, sizes), look, warn)
     if path is not None and file_type:
         write_atomically(os.fsdecode(path), drawing.render(file_type))
     return drawing
@@ -93,7 +109,7 @@ def draw(
 
 def picture_type(path: Any) -> str:
     """Return the type of picture that a path's extension asks for."""
-    from exporter.writers.graphviz.drawing import TYPES, one_of
+    from exporter.writers.drawing import TYPES, one_of
 
     if not isinstance(path, str | os.PathLike):
         raise UsageError(

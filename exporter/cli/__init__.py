@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import traceback
 
@@ -10,6 +12,7 @@ import click
 from exporter.cli.diff import diff
 from exporter.cli.draw import draw
 from exporter.cli.export import export
+from exporter.cli.show import show
 from exporter.cli.summary import summary
 from exporter.cli.terminal import report_error, showing_warnings
 from exporter.errors import ExportError
@@ -17,14 +20,17 @@ from exporter.errors import ExportError
 _INTERRUPTED = 130
 
 
-@click.group(commands=[export, draw, summary, diff], context_settings={"max_content_width": 100})
+@click.group(
+    commands=[show, export, draw, summary, diff], context_settings={"max_content_width": 100}
+)
 @click.version_option(package_name="tbexport", message="%(prog)s %(version)s")
 def _tbexport() -> None:
-    """See any neural network in TensorBoard."""
+    """See any neural network in TensorBoard. Try: tbexport model.onnx"""  # noqa: D400, D415
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's error is one message on stderr and exit status 2."""
+    arguments = _with_command(sys.argv[1:] if arguments is None else arguments)
     # Status 1, which Python and click give for any failure, is how `diff` says "different".
     try:
         with showing_warnings():
@@ -38,3 +44,11 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception:  # A fault of ours.
         traceback.print_exc()
     sys.exit(2)
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """Take a model in the place of a sub-command for `show`. Any other word is a misspelling."""
+    first = arguments[0] if arguments else ""
+    is_model = re.search(r"[./:\\]", first) or os.path.exists(first)
+    is_own = first in _tbexport.commands or first.startswith("-")
+    return ["show", *arguments] if is_model and not is_own else arguments

@@ -32,7 +32,7 @@ def _attr_flag(part: str, subject: str) -> Decorator:
     "-o",
     required=True,
     metavar="FILE",
-    help="The .svg, .png, .pdf, .dot or .gv to write.",
+    help="The .svg, .png, .pdf or .dot to write, an interactive .html, or Mermaid as .mmd.",
 )
 @click.option(
     "--style",
@@ -54,6 +54,9 @@ def _attr_flag(part: str, subject: str) -> Decorator:
 @_attr_flag("graph", "the graph")
 @_attr_flag("node", "every node")
 @_attr_flag("edge", "every edge")
+@_appearance(
+    "--source-url", metavar="URL", help="Link an SVG's boxes to the code. It has {path} and {line}."
+)
 @models.read_flags
 @cuts.cut_flags
 def draw(
@@ -68,10 +71,11 @@ def draw(
     graph_attrs: Sequence[str],
     node_attrs: Sequence[str],
     edge_attrs: Sequence[str],
+    source_url: str | None,
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
-    """Draw a model with Graphviz."""
+    """Draw a model, as a picture or as an interactive page."""
     drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     sizes = dimensions.parse(dims)
     graph = cut.apply(models.read_argument(model, flags))
@@ -88,6 +92,8 @@ def draw(
             graph_attrs=_parse_attrs(graph_attrs),
             node_attrs=_parse_attrs(node_attrs),
             edge_attrs=_parse_attrs(edge_attrs),
+            source_url=source_url,
+            strict=flags.strict,
         )
     say(f"Drew {model} in {output}")
 

@@ -16,9 +16,14 @@ def serve_logdir(logdir: str, port: int | None) -> None:
     """Serve on localhost and print the address, until interrupted."""
     with working("Starting TensorBoard"):
         url = _launch(logdir, port)
+    wait_for_interrupt(f"TensorBoard is at {url}#graphs")
+
+
+def wait_for_interrupt(message: str) -> None:
+    """Say where something is served, and return when the user stops it."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        say(f"TensorBoard is at {url}#graphs (Ctrl+C stops it)")
+        say(f"{message} (Ctrl+C stops it)")
         while not threading.Event().wait(1):  # Short waits, which Windows can interrupt.
             pass
 

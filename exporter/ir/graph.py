@@ -6,7 +6,7 @@ each writer makes them so for its own medium.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from exporter.ir.attrs import Attr
@@ -16,6 +16,14 @@ from exporter.ir.work import Work
 
 Scope = tuple[str, ...]
 """The names of the scopes that hold a node, outermost first."""
+
+
+def common_scope(scopes: Iterable[Scope]) -> Scope:
+    """Return the deepest scope that holds all of these."""
+    distinct = set(scopes)
+    first, last = min(distinct, default=()), max(distinct, default=())
+    differing = (depth for depth, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
+    return first[: next(differing, len(first))]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -65,6 +73,8 @@ class Node:
     mark: Mark | None = None
     measurement: Measurement | None = None
     work: Work | None = None
+    scope_classes: tuple[str, ...] | None = None
+    """The class of the module that each of the innermost scopes is, or else an empty name."""
 
     @property
     def path(self) -> str:

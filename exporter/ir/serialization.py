@@ -83,6 +83,7 @@ NODE_FIELDS: Mapping[str, Decoder] = {
     "mark": _optional(Mark),
     "measurement": _optional(_record(Measurement, microseconds=_NUMBER, output_bytes=_INT)),
     "work": _optional(_WORK),
+    "scope_classes": _optional(_TEXTS),
 }
 VALUE_FIELDS: Mapping[str, Decoder] = {
     "dtype": _OPTIONAL_TEXT,

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from exporter.errors import MalformedError
 from exporter.ir import Graph, GraphBuilder, Node, Scope, Shape, Tensor, Value
+from exporter.ir.graph import common_scope
 from exporter.ir.tensors import element_count
 from exporter.readers.cntk.container import dictionary
 from exporter.readers.cntk.inference import BATCH_AXIS, infer_types
@@ -17,7 +18,6 @@ from exporter.readers.cntk.settings import attributes
 from exporter.readers.cntk.wiring import Port, Source, Wiring, output_count
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.scopes import common_scope
 from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 _SYMBOLS = {BATCH_AXIS: "batch", "defaultDynamicAxis": "sequence"}

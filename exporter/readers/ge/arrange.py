@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
+from exporter.ir.graph import common_scope
 from exporter.ir.tensors import element_count, is_small
-from exporter.readers.toolkit.scopes import common_scope, place_with_readers
+from exporter.readers.toolkit.scopes import place_with_readers
 
 _LAYERS = (Category.MATMUL, Category.CONVOLUTION, Category.NORMALIZATION, Category.RECURRENT)
 _LONGEST_SHAPE = 8

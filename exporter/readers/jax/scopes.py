@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from exporter.ir import Scope
+from exporter.ir.graph import common_scope
 from exporter.readers.jax.modules import Call, Modules
-from exporter.readers.toolkit.scopes import common_scope
 
 _BACKWARD = "gradients"
 

@@ -13,7 +13,7 @@ from itertools import chain
 
 from exporter.ir import Graph, Node, NodeKind, Scope
 from exporter.ir.algorithms import strong_components
-from exporter.readers.toolkit.scopes import common_scope
+from exporter.ir.graph import common_scope
 
 _CROWDED = 30
 """A scope of the model's own with no more children than this is left alone."""

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 from exporter.errors import MalformedError
 from exporter.ir import Attr, FunctionAttr, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
+from exporter.ir.graph import common_scope
 from exporter.readers.mindir import ops
 from exporter.readers.mindir.attributes import UNKNOWN, Type, as_tensor
 from exporter.readers.mindir.program import Function, Step
 from exporter.readers.mindir.terms import Literal, Monad, Ordered, Term, leaves, pack, values_in
-from exporter.readers.toolkit.scopes import common_scope
 
 
 class Canvas:

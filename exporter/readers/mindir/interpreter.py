@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from exporter import limits
 from exporter.errors import MalformedError
 from exporter.ir import Body, BodyKind, Category, Node, NodeKind, Scope, Value
+from exporter.ir.graph import common_scope
 from exporter.readers.mindir import terms
 from exporter.readers.mindir.canvas import Canvas, add_outputs
 from exporter.readers.mindir.exits import Exit, Exits, join, leave_bodies
@@ -20,7 +21,6 @@ from exporter.readers.mindir.loops import Loop
 from exporter.readers.mindir.program import CALL, Function, Program, Step
 from exporter.readers.mindir.scopes import cells
 from exporter.readers.mindir.terms import Literal, Monad, Ordered, Pack, Term, items_of, pack
-from exporter.readers.toolkit.scopes import common_scope
 
 _SHARED_CELL_MARK = "CR_"
 """Starts the name of a weight that is passed to a `lazy_inline` cell."""

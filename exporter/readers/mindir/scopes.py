@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from exporter.ir import Graph, Node, NodeKind, Scope
-from exporter.readers.toolkit.scopes import common_scope, split_path
+from exporter.ir.graph import common_scope
+from exporter.readers.toolkit.scopes import split_path
 
 _SEARCH_NODES = 500
 """After this many nodes outside a cell, we take what comes back to it for another call."""

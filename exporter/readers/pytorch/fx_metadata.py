@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from exporter.ir import Scope
-from exporter.readers.pytorch.vocabulary import repeated
+from exporter.readers.pytorch.vocabulary import classes_along, repeated
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 _TORCHS_OWN = r"_|(nn|fx|export|utils|autograd|ao|distributed)/|(functional|overrides)\.py"
@@ -22,6 +22,7 @@ class RecordedCall:
     scope: Scope = ()
     path: Scope = ()
     class_name: str | None = None
+    scope_classes: tuple[str, ...] = ()
 
 
 class RecordedCalls:
@@ -44,7 +45,9 @@ class RecordedCalls:
                 if path != owner.path:
                     self._counts[scope] += 1
                     scope = repeated(scope, self._counts[scope])
-                call = RecordedCall(scope, path, class_name.rpartition(".")[2])
+                name = class_name.rpartition(".")[2]
+                classes = {each.scope: each.class_name or "" for each in calls} | {scope: name}
+                call = RecordedCall(scope, path, name, classes_along(scope, classes))
                 self._known[calls[-1], key] = call
             calls.append(self._known[calls[-1], key])
         return calls[-1]

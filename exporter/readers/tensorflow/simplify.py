@@ -10,10 +10,11 @@ from typing import TypeVar
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, UsageError
 from exporter.ir import Graph, Node, NodeKind, Scope, Value
+from exporter.ir.graph import common_scope
 from exporter.readers.tensorflow.bodies import is_call, label_calls
 from exporter.readers.tensorflow.nodes import source_name
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.scopes import common_scope, split_path
+from exporter.readers.toolkit.scopes import split_path
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, UsageError
 from exporter.ir import Binding, Body, Graph, GraphBuilder, Node, NodeKind, Scope
+from exporter.ir.graph import common_scope
 from exporter.readers.tflite.compat import tflite
 from exporter.readers.tflite.ops import LOOPS, ROLES, op_name
 from exporter.readers.tflite.scopes import settle_scopes
@@ -17,7 +18,6 @@ from exporter.readers.tflite.tensors import read_tensors
 from exporter.readers.tflite.vectors import Vectors, pick
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.scopes import common_scope
 from exporter.readers.toolkit.unknowns import name_some
 
 _REREADS = 4

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 
 from exporter.ir import Category, Node, NodeKind, Scope
-from exporter.readers.toolkit.scopes import common_scope, split_path
+from exporter.ir.graph import common_scope
+from exporter.readers.toolkit.scopes import split_path
 
 WEIGHTED = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.EMBEDDING)
 UNPACKING = ("DEQUANTIZE", "DENSIFY")

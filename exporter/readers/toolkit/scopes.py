@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
+from exporter.ir.graph import common_scope
 
 _WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 
@@ -15,14 +16,6 @@ def split_path(path: str, separator: str = "/") -> tuple[Scope, str]:
     """Return the scope and the name in a path. Empty segments are dropped."""
     *scope, name = [part for part in path.split(separator) if part] or [""]
     return tuple(scope), name
-
-
-def common_scope(scopes: Iterable[Scope]) -> Scope:
-    """Return the deepest scope that holds all of these."""
-    distinct = set(scopes)
-    first, last = min(distinct, default=()), max(distinct, default=())
-    differing = (depth for depth, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
-    return first[: next(differing, len(first))]
 
 
 def scope_ops_by_weights(graph: Graph) -> None:

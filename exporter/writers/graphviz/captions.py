@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from exporter.ir import Category, Node, NodeKind, Tensor
+from exporter.ir.graph import common_scope
 from exporter.ir.tensors import element_count, format_shape
 from exporter.passes.folding.outline import Part
 from exporter.passes.folding.skeleton import TERMINALS
@@ -79,13 +80,14 @@ def _stem(name: str) -> str:
 
 def _class_name(part: Part) -> str:
     """Return the class of the module that a scope is, where a reader has noted it."""
-    scopes = [node.scope for node in part.ops]
-    depth = min(map(len, scopes))
-    outermost = next(node for node in part.ops if len(node.scope) == depth)
-    own_name = part.name.endswith(outermost.scope[-1]) if depth else False
-    is_whole = all(scope[:depth] == outermost.scope for scope in scopes)
-    name = outermost.attrs.get("module")
-    return name if isinstance(name, str) and is_whole and (own_name or part.repeats > 1) else ""
+    scope = common_scope(node.scope for node in part.ops)
+    if not (part.repeats > 1 or (scope and part.name.endswith(scope[-1]))):
+        return ""
+    outermost = min(part.ops, key=lambda node: len(node.scope))
+    classes = outermost.scope_classes or (outermost.attrs.get("module"),)
+    levels_up = len(outermost.scope) - len(scope)
+    name = classes[-1 - levels_up] if levels_up < len(classes) else None
+    return name if isinstance(name, str) else ""
 
 
 def _kind(part: Part) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from exporter.analysis.costs.counting import count_costs
+from exporter.analysis.costs.counting import Costs, count_costs
+from exporter.analysis.costs.figures import total
 from exporter.ir import Graph, NodeKind, Value
 from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.folding.outline import Link, Outline, Part, outline
@@ -16,6 +17,7 @@ from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, INK, LINE, Palette
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
 from exporter.writers.graphviz.symbols import abbreviations, format_briefly
+from exporter.writers.graphviz.tooltips import describe, source_of
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _USES: dict[Use, Attrs] = {
@@ -34,15 +36,14 @@ _SHAPES_LISTED = 2
 def compact(
     graph: Graph,
     depth: int | None,
-    direction: str,
     cost: str | None = None,
     dims: Mapping[str, int] | None = None,
 ) -> Picture:
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
-    costs = count_costs(fill_empty_branches(graph), dims or {}) if cost else None
-    folded = outline(costs.flat if costs else graph, depth)
-    heat = Heat(costs, cost, folded.parts) if costs and cost else None
-    painter = _Painter(folded, Palette.of(graph.walk()), heat)
+    costs = count_costs(fill_empty_branches(graph), dims or {})
+    folded = outline(costs.flat, depth)
+    heat = Heat(costs, cost, folded.parts) if cost else None
+    painter = _Painter(folded, Palette.of(graph.walk()), costs, heat)
     figures = [painter.figure(part, ()) for part in folded.parts]
     short = abbreviations(value.shape for link in folded.links for value in link.values)
     key = ", ".join(f"{initials} = {name}" for name, initials in short.items())
@@ -84,8 +85,8 @@ def _shapes(values: Iterable[Value], short: dict[str, str]) -> str:
 
 
 class _Painter:
-    def __init__(self, folded: Outline, palette: Palette, heat: Heat | None) -> None:
-        self._heat = heat
+    def __init__(self, folded: Outline, palette: Palette, costs: Costs, heat: Heat | None) -> None:
+        self._costs, self._heat = costs, heat
         self._shared = folded.shared
         self.palette = palette
         self.boxes: dict[Part, Figure] = {}
@@ -94,24 +95,31 @@ class _Painter:
 
     def figure(self, part: Part, around: tuple[Figure, ...]) -> Figure:
         words = caption(part, self._shared)
+        repeats = f"{_TIMES}{part.repeats}" * (part.repeats > 1)
+        heading = " ".join(filter(None, (words.title, words.kind, repeats)))
         if part.children:
-            frame = Figure(_frame(part, words, len(around)))
+            frame = Figure(_frame(part, words, len(around)), lines=(heading,), tooltip=[heading])
             frame.members = [self.figure(child, (*around, frame)) for child in part.children]
             return frame
         kind = part.ops[0].kind if len(part.ops) == 1 or not part.is_scope else NodeKind.OP
         rows = [[cell(_heading(part, words, 11))]] if words.title else []
         rows += ([cell(text(note, size=9, colour=FAINT_INK))] for note in words.notes)
         attrs = self.palette.paint(part.nodes, kind, category(part)).attrs()
+        lines = [heading, *words.notes]
         if self._heat and kind not in TERMINALS:
             attrs = self._heat.paint(part).attrs()
             rows += [[cell(text(note, size=10))]] if (note := self._heat.note(part)) else []
+            lines.append(note)
         attrs["label"] = label(table(rows or [[cell("")]]))
         if kind in TERMINALS:
             attrs["style"] = "filled"
         if part.repeats > 1:
             attrs["peripheries"] = "2"
-        self.boxes[part], self._frames[part] = Figure(attrs), around
-        return self.boxes[part]
+        figure = self.boxes[part] = Figure(attrs, lines=tuple(filter(None, lines)))
+        cost = total(map(self._costs.of.__getitem__, part.nodes))
+        figure.tooltip, figure.source = describe(part.ops, heading, cost), source_of(part.ops)
+        self._frames[part] = around
+        return figure
 
     def arrows(self, links: list[Link], short: dict[str, str]) -> list[Arrow]:
         """Draw the links. A tensor's shape is given once, on the first edge that carries it."""

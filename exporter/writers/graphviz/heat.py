@@ -59,7 +59,7 @@ class Heat:
         lines.append("A repeated box counts all its repeats.")
         rows = [[cell(text(line, size=10, colour=FAINT_INK), align="left")] for line in lines]
         attrs = {"label": label(table(rows)), "shape": "plain", "style": ""}
-        return [Figure(attrs, is_furniture=True)]
+        return [Figure(attrs, is_furniture=True, lines=tuple(lines))]
 
 
 def _percent(share: float) -> str:

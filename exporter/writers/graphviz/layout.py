@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from exporter.errors import LimitError, MissingDependencyError, OutputError
 from exporter.limits import Limit
 from exporter.passes.boxes.tree import Box, flow_order
-from exporter.writers.graphviz.picture import Figure, Picture
+from exporter.writers.graphviz.picture import Picture
 
 _REMEDY = (
     "Fold it with a small depth (--depth 2), let the compact style choose one, or cut out a part "
@@ -35,11 +35,8 @@ class Size:
 
 def measure(picture: Picture) -> Size:
     """Return the size of a picture, in linear time."""
-    boxes: dict[Figure, Box] = {}
-    figures = list(picture.figures)
-    for figure in figures:
-        boxes[figure] = Box("")
-        figures += figure.members
+    figures = picture.walk()
+    boxes = {figure: Box("") for figure in figures}
     edges = [(boxes[arrow.source], boxes[arrow.target]) for arrow in picture.arrows]
     for source, target in edges:
         target.reads[source] = None

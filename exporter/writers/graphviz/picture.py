@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from exporter.writers.sources import Source
 
 Attrs = dict[str, str]
 
@@ -15,6 +18,10 @@ class Figure:
     members: list[Figure] = field(default_factory=list)
     is_furniture: bool = False
     """Whether it stands for no node, as a legend does, and so keeps its own attributes."""
+    lines: tuple[str, ...] = ()
+    """Its label as plain text."""
+    tooltip: Sequence[str] = ()
+    source: Source | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +48,10 @@ class Picture:
     """Figures to mention first. `dot` opens loops at those, and keeps edges to them on the left."""
     edge_key: str = ""
     """Plain text that explains the arrows' labels."""
+
+    def walk(self) -> list[Figure]:
+        """Return all figures, each before its members."""
+        figures = list(self.figures)
+        for figure in figures:
+            figures += figure.members
+        return figures

@@ -12,6 +12,7 @@ from exporter.passes.folding.depth import fold_to_depth
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, Palette
 from exporter.writers.graphviz.picture import Arrow, Figure, Picture
+from exporter.writers.graphviz.tooltips import describe, source_of
 
 _SIDES = {"TB": ("n", "s"), "BT": ("s", "n"), "LR": ("w", "e"), "RL": ("e", "w")}
 """For each direction, the compass points at which edges enter and leave."""
@@ -112,6 +113,7 @@ class _Painter:
         heading = f"{text(node.path, bold=True)}<br/>{text(_subtitle(node), size=10)}"
         paint = self._palette.paint([node], node.kind, node.category)
         figure = Figure({**paint.attrs(), "label": self._label(inputs, heading, outputs)})
+        figure.tooltip, figure.source = describe([node], node.op), source_of([node])
         self._places[node] = figure, ""
         return figure
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphviz import Digraph
 
 from exporter.writers.graphviz.markup import cell, label, restyled, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, INK, LINE
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
+from exporter.writers.graphviz.tooltips import pointer_attrs
 
 _FONT = {"fontname": "Arial,Helvetica,sans-serif", "fontsize": "11", "fontcolor": INK}
 _GRAPH = {**_FONT, "pad": "0.15"}
@@ -28,12 +29,17 @@ class Look:
     graph: Attrs
     node: Attrs
     edge: Attrs
+    source_url: str | None = None
+    """A template for links to the code, with `{path}` and `{line}`."""
+    links_libraries: bool = False
 
 
 def dot_source(picture: Picture, look: Look) -> str:
     """Return a picture as DOT. Nodes are numbered, so no name from the model is an identifier."""
-    overrides = map(_escaped, (look.graph, look.node, look.edge))
-    look = Look(look.direction, look.edge_labels, *overrides)
+    graph, node, edge = map(_escaped, (look.graph, look.node, look.edge))
+    # One template serves one repository: the user's if the picture has any of its code.
+    is_library = all(each.source.is_installed for each in picture.walk() if each.source)
+    look = replace(look, graph=graph, node=node, edge=edge, links_libraries=is_library)
     dot = Digraph(
         "model",
         graph_attr={**_GRAPH, **picture.graph, "rankdir": look.direction, **look.graph},
@@ -58,13 +64,14 @@ def dot_source(picture: Picture, look: Look) -> str:
 def _add_figures(dot: Digraph, figures: list[Figure], ids: dict[Figure, str], look: Look) -> None:
     for figure in figures:
         ids.setdefault(figure, f"{'cluster_' if figure.members else 'n'}{len(ids)}")
+        attrs = figure.attrs | pointer_attrs(figure, look.source_url, look.links_libraries)
         if figure.members:
-            cluster = Digraph(ids[figure], graph_attr=_in_font(look.graph, figure.attrs))
+            cluster = Digraph(ids[figure], graph_attr=_in_font(look.graph, attrs))
             _add_figures(cluster, figure.members, ids, look)
             dot.subgraph(cluster)
         else:
             overrides = {} if figure.is_furniture else look.node
-            dot.node(ids[figure], **_unless_in(overrides, _in_font(overrides, figure.attrs)))
+            dot.node(ids[figure], **_unless_in(overrides, _in_font(overrides, attrs)))
 
 
 def _add_arrow(dot: Digraph, arrow: Arrow, ids: dict[Figure, str], look: Look) -> None:

@@ -8,6 +8,7 @@ from exporter.passes.inline import inline
 from exporter.writers.graphviz.markup import label, text
 from exporter.writers.graphviz.palette import FAINT_INK, Palette
 from exporter.writers.graphviz.picture import Arrow, Figure, Picture
+from exporter.writers.graphviz.tooltips import describe, source_of
 
 _VARIABLES = (NodeKind.INPUT, NodeKind.PARAMETER, NodeKind.BUFFER)
 
@@ -52,7 +53,8 @@ def _oval(node: Node, palette: Palette) -> Figure:
     if node.name not in ("", node.op) and not any(value.name for value in node.outputs):
         markup += f"<br/>{text(node.path, size=9, colour=FAINT_INK)}"
     paint = palette.paint([node], node.kind, node.category)
-    return Figure({**paint.attrs(), "label": label(markup)})
+    attrs = {**paint.attrs(), "label": label(markup)}
+    return Figure(attrs, tooltip=describe([node], node.op), source=source_of([node]))
 
 
 def _name(value: Value) -> str:

@@ -83,6 +83,7 @@ def _add_op(op: str, entry: Json, graph: Json, names: Names, context: Context) -
     node.source, node.step = source_and_step(entry["metadata"].get("stack_trace", ""))
     if call.class_name:
         node.attrs["module"] = call.class_name
+        node.scope_classes = call.scope_classes or None
     inner = Context(context.builder, context.calls, call.scope, context.depth + 1)
     node.bodies = tuple(_bodies(node, list(arguments.values()), inner))
     for name in names_in(entry["outputs"]):

@@ -288,6 +288,8 @@ class Recorder:
         node.source, node.step = place.source, place.step
         if place.call.class_name:
             node.attrs["module"] = place.call.class_name
+        if node.scope and node.scope == place.call.scope:
+            node.scope_classes = place.call.scope_classes
         if place.is_internal:
             self._internal.add(node)
 

@@ -10,7 +10,7 @@ import inspect
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from exporter.readers.pytorch.fx_metadata import RecordedCalls
 from exporter.readers.pytorch.tracing.fx_code import GeneratedCode
 from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name, module_at
 from exporter.readers.pytorch.tracing.structures import is_module, modules_in
-from exporter.readers.pytorch.vocabulary import repeated
+from exporter.readers.pytorch.vocabulary import classes_along, repeated
 
 _GENERATED = "<eval_with_key>"
 _NOT_THE_USERS = (
@@ -48,6 +48,11 @@ class Call:
     class_name: str | None
     caller: Call | None = None
     is_function: bool = False
+    scope_classes: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        classes = {call.scope: call.class_name or "" for call in self.outwards()}
+        object.__setattr__(self, "scope_classes", classes_along(self.scope, classes))
 
     def outwards(self) -> Iterator[Call]:
         """Yield this call and then those that it is inside."""

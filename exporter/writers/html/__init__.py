@@ -1,0 +1,1 @@
+"""One HTML file that shows a graph in the dashboard of the installed TensorBoard."""

@@ -1,0 +1,44 @@
+"""Where a node's code is, in words that can be shared: never an absolute path."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+
+
+class Source(NamedTuple):
+    """A line of code."""
+
+    path: str
+    line: str
+    is_installed: bool
+    """Whether the file is a library's, and not in the user's project."""
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
+
+
+def locate_source(source: str) -> Source:
+    """Return a `file:line` with its path from the root of its package, repository or folder."""
+    file, _, line = source.replace("\\", "/").rpartition(":")
+    if not line.isdecimal():
+        file, line = source.replace("\\", "/"), ""
+    if installed := _INSTALLED.match(file):
+        return Source(file[installed.end() :], line, is_installed=True)
+    return Source(_relative(file, os.getcwd()), line, is_installed=False)
+
+
+@lru_cache(maxsize=1024)
+def _relative(file: str, working_directory: str) -> str:
+    path, home = Path(working_directory, file), Path(os.path.expanduser("~"))
+    repositories = (each for each in path.parents if os.path.exists(each / ".git"))
+    for root in (next(repositories, None), Path(working_directory)):
+        # From above the home directory, the path would show it.
+        if root and path.is_relative_to(root) and root not in home.parents:
+            return path.relative_to(root).as_posix()
+    return PurePosixPath(file).name
