@@ -15,7 +15,10 @@ class NodeKind(StrEnum):
     OUTPUT = "output"
     """Reads exactly one value, a result of the model or of a body, and produces none."""
     PARAMETER = "parameter"
-    """A learned weight. `attrs["trainable"]` is set where the model says."""
+    """A learned weight. `attrs["trainable"]` is set where the model says.
+
+    `attrs["stored_bytes"]` is set where the dtype and shape do not tell how much is stored.
+    """
     BUFFER = "buffer"
     """State that is stored with the model but not learned, such as running statistics."""
     CONSTANT = "constant"

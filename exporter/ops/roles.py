@@ -43,7 +43,7 @@ def stored_roles(graph: Graph, table: OpTable) -> dict[Node, set[Role]]:
         sources = _STORED if each is graph else (*_STORED, NodeKind.INPUT)
         for node in each.nodes:
             for position, value in enumerate(node.inputs if node.kind is NodeKind.OP else ()):
-                if value and (source := table.behind(value, _prepares).producer).kind in sources:
+                if value and (source := table.behind(value, prepares).producer).kind in sources:
                     if formals := _formals(node, position):
                         roles[source].update(*(roles[formal] for formal in formals))
                     elif role := _role(table.kind_of(node), Op(node, table), position):
@@ -93,7 +93,8 @@ def mark_constant_weights(graph: Graph, table: OpTable) -> None:
             node.work = replace(node.work or Work(), stores=counts_as)
 
 
-def _prepares(kind: OpKind) -> bool:
+def prepares(kind: OpKind) -> bool:
+    """Tell an op that only rearranges or dequantises what may be a weight."""
     return kind.keeps_elements or isinstance(kind, Quantization)
 
 
@@ -103,7 +104,7 @@ def _role(kind: OpKind, op: Op, position: int) -> Role | None:
 
     if isinstance(kind, Quantization) and is_among(kind.data):
         return Role.WEIGHT if op.tensor(position).dtype in _ACCUMULATED else None
-    if _prepares(kind):
+    if prepares(kind):
         return None if is_among(kind.data) else Role.SETTING
     if is_among(*kind.settings) or _dequantises(kind, op, position):
         return Role.SETTING

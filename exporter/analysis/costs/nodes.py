@@ -93,6 +93,8 @@ class NodeCounter:
         if node.work and node.work.elements:
             unpadded = self._sizes.count(node.work.elements, node)
             count = unpadded if isinstance(unpadded, int) else count
+        if isinstance(stored := node.attrs.get("stored_bytes"), int):
+            size = stored
         if stored_kind(node) is _BUFFER:
             return Cost(buffers=count or 0)
         trainable = node.attrs.get("trainable")

@@ -24,7 +24,7 @@ def _is_live_model(model: Any, request: Request) -> bool:
     )
 
 
-_add_work = lazy(f"{__name__}.work:add_work")
+_add_work = lazy(f"{__name__}.ops.table:add_work")
 
 READERS = (
     ObjectReader(

@@ -64,6 +64,28 @@ def is_seeded(op: str) -> bool:
     return any(torch.Tag.nondeterministic_seeded in each[2] for each in overloads if each)
 
 
+def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Return the tensors in which a subclass or a sparse tensor keeps its data, values last."""
+    if tensor.layout is torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.detach().values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.detach().values()]
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return []
+    parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return [each for each in parts if isinstance(each, torch.Tensor)]
+
+
+def packed_state(packed: Any) -> tuple[Any, str]:
+    """Return what an object of a C++ class would pickle, and the name of the class."""
+    name = packed._type().qualified_name()
+    return (
+        packed._get_method("__getstate__")() if packed._has_method("__getstate__") else ()
+    ), name
+
+
 def set_version_counter(tensor: torch.Tensor, version: int) -> None:
     """Set the count of in-place writes that autograd checks."""
     setter = torch._C._autograd._unsafe_set_version_counter

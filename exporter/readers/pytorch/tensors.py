@@ -13,6 +13,7 @@ from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, format_shape, is_small
 from exporter.readers.pytorch import compat
 
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
     numbers.Integral: int,
@@ -38,6 +39,16 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         return tensor.untyped_storage()
     except (RuntimeError, ValueError):
         return None
+
+
+def is_sparse(tensor: torch.Tensor) -> bool:
+    """Tell a tensor that stores only some of its elements."""
+    return tensor.layout in _SPARSE
+
+
+def stored_values(tensor: torch.Tensor) -> int:
+    """Return how many elements a sparse tensor stores."""
+    return int(compat.parts_of(tensor)[-1].numel())
 
 
 def dtype_name(dtype: torch.dtype) -> str:

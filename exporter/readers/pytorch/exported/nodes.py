@@ -11,10 +11,10 @@ from exporter.readers.pytorch.exported import schema
 from exporter.readers.pytorch.exported.aliases import Names
 from exporter.readers.pytorch.exported.schema import Json, names_in
 from exporter.readers.pytorch.fx_metadata import RecordedCalls, source_and_step
+from exporter.readers.pytorch.ops.table import category_of
 from exporter.readers.pytorch.vocabulary import (
     TEMPLATES,
     argument_name,
-    category_of,
     words,
 )
 

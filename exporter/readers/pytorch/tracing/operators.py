@@ -13,11 +13,11 @@ import torch
 
 from exporter.ir import Attr, Category
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.ops.table import category_of
 from exporter.readers.pytorch.tensors import attr_of, spell_index
 from exporter.readers.pytorch.vocabulary import (
     TEMPLATES,
     argument_name,
-    category_of,
     op_type,
     words,
 )

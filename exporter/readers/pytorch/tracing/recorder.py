@@ -14,7 +14,8 @@ import torch
 from torch import nn
 
 from exporter.errors import ExportError
-from exporter.ir import Graph, GraphBuilder, Mark, Node, Value
+from exporter.ir import Category, Graph, GraphBuilder, Mark, Node, Value
+from exporter.ir.work import MULTIPLYING
 from exporter.readers.pytorch.boundary import add_outputs
 from exporter.readers.pytorch.compat import VERSION, DisableTorchFunction
 from exporter.readers.pytorch.probes.probe import Probe
@@ -24,10 +25,11 @@ from exporter.readers.pytorch.tracing.dataflow import Dataflow
 from exporter.readers.pytorch.tracing.failures import Failure, explain
 from exporter.readers.pytorch.tracing.interception import CONTROL_FLOW_CODE, intercepting
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
+from exporter.readers.pytorch.tracing.measured_costs import measure
 from exporter.readers.pytorch.tracing.modules import ModuleIndex
 from exporter.readers.pytorch.tracing.pruning import drop_internal_checks
 from exporter.readers.pytorch.tracing.scopes import CallStack, Place
-from exporter.readers.pytorch.tracing.stored_tensors import add_source
+from exporter.readers.pytorch.tracing.stored_tensors import PackedWeights, add_source
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.pytorch.tracing.untraced_ops import UntracedOps
 from exporter.reporting import Warn
@@ -36,6 +38,7 @@ _MOST_GUESSES = 1000
 """How often one line may test a meta tensor. More is a loop that waits for a real value."""
 
 _FROM_DATA = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "lift_fresh"})
+_WEIGHTED = MULTIPLYING | {Category.EMBEDDING}
 _SETS_DATA = torch.Tensor.data.__set__
 
 
@@ -69,6 +72,7 @@ class Recorder:
         self._flow = Dataflow(self._builder, probes)
         self._dependence = DataDependence()
         self._untraced = UntracedOps()
+        self._packed = PackedWeights(self._builder)
         self._internal: set[Node] = set()
         self._guesses: Counter[str | None] = Counter()
         self._last_failed_op: Failure | None = None
@@ -242,6 +246,9 @@ class Recorder:
                 self._flow.bind(tensor, value)
             if not (tensor.is_cpu or tensor.is_meta):
                 node.device = str(tensor.device)
+        if node.category in _WEIGHTED:
+            self._packed.add_operands(node, call.arguments)
+            measure(node, call, result)
         self._ran(node)
         return result
 

@@ -14,6 +14,7 @@ from torch import nn
 
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.ops.table import add_work
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.data_dependence import TESTS
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
@@ -21,7 +22,6 @@ from exporter.readers.pytorch.tracing.recorder import Keeper, Recorder
 from exporter.readers.pytorch.tracing.scopes import Place
 from exporter.readers.pytorch.tracing.structures import is_module, is_tensor
 from exporter.readers.pytorch.training.shards import Shards
-from exporter.readers.pytorch.work import add_work
 from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import Warn
 

@@ -94,6 +94,15 @@ OPS = {
     ),
     "lstm": lambda: (nn.LSTM(3, 6, 2, bidirectional=True, proj_size=4), ones((5, 2, 3))),
     "gru": lambda: (nn.GRU(3, 6, batch_first=True), ones((2, 5, 3))),
+    "multi_dot": lambda: (
+        Call(lambda *chain: torch.linalg.multi_dot(chain)),
+        ones((9,), (9, 20), (20, 2), (2, 30), (30, 7)),
+    ),
+    "matrix_power": lambda: (Call(lambda x: torch.linalg.matrix_power(x, 11)), ones((2, 3, 3))),
+    "shared queries": lambda: (
+        Call(F.scaled_dot_product_attention),
+        ones((1, 2, 3, 8), (4, 2, 5, 8), (4, 2, 5, 6)),
+    ),
     "cell": lambda: (nn.LSTMCell(3, 6), ones((2, 3))),
 }
 
@@ -128,6 +137,13 @@ def test_symbolic_sizes_of_a_program_are_bound():
 
 def test_bilinear_meets_each_weight_once():
     assert macs(nn.Bilinear(3, 5, 7), ones((2, 3), (2, 5))) == 2 * 3 * 5 * 7
+
+
+def test_distances_meet_each_pair_of_rows_once():
+    assert macs(torch.cdist, ones((1, 3, 5), (4, 7, 5))) == 4 * 3 * 7 * 5
+    assert macs(torch.cov, ones((3, 7))) == 3 * 3 * 7
+    assert macs(F.pdist, ones((4, 5))) == 6 * 5
+    assert macs(torch.linalg.vecdot, ones((3, 1, 5), (4, 1))) == 3 * 4 * 5
 
 
 def test_shared_frozen_and_buffers():
@@ -200,17 +216,11 @@ def test_a_gradient_that_the_model_takes_is_left_out():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("hide", "cause"),
-    [
-        (lambda model: torch.ao.quantization.quantize_dynamic(model), "packed"),
-        (lambda model: torch.jit.freeze(torch.jit.script(model.eval())), "constants"),
-    ],
-)
 @pytest.mark.parametrize("is_recurrent", [False, True])
-def test_weights_that_are_no_parameters_are_left_out(hide, cause, is_recurrent):
+def test_weights_that_are_no_parameters_are_left_out(is_recurrent):
     layer = nn.LSTM(4, 8) if is_recurrent else nn.Linear(4, 8)
-    found = figures(hide(nn.Sequential(layer)), torch.ones(1, 2, 4))
+    frozen = torch.jit.freeze(torch.jit.script(nn.Sequential(layer).eval()))
+    found = figures(frozen, torch.ones(1, 2, 4))
     for figure in ("parameters", "weight_bytes"):
         (reason,) = reasons(found, figure)
-        assert cause in reason
+        assert "constants" in reason

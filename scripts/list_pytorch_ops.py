@@ -1,0 +1,64 @@
+"""Write the signatures of the installed PyTorch's ops to the list that its readers ship.
+
+An op in that list counts as free unless `exporter/readers/pytorch/ops/` says otherwise, so read
+the names that a new version adds.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from exporter.readers.pytorch.ops import signatures
+from exporter.readers.pytorch.tracing.operators import own_name
+from exporter.readers.pytorch.vocabulary import argument_name, op_type
+
+SHIPPED = Path(signatures.__file__).with_name(signatures.LIST_FILE)
+_LIBRARIES = ("aten", "prims", "quantized", "quantized_decomposed")
+_TYPES = {"SymInt": "int", "SymBool": "bool", "Device": "str"}
+_KNOWN_TYPES = ("Tensor", "int", "float", "bool", "str", "number")
+
+
+def listing() -> str:
+    """Return a line for each overload, and one for each function that only Python has."""
+    __import__("torch.ao.quantization.fx._decomposed")
+    lines = {
+        line
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.partition("::")[0] in _LIBRARIES
+        for line in _line(schema)
+    }
+    listed = {re.split(r"[.(]", line)[0].strip("_") for line in lines}
+    overrides = torch.overrides
+    functions = [each for group in overrides.get_overridable_functions().values() for each in group]
+    names = {own_name(each).strip("_") for each in (*functions, *overrides.get_ignored_functions())}
+    return "".join(f"{line}\n" for line in sorted(lines | (names - listed)))
+
+
+def _line(schema: Any) -> Iterator[str]:
+    op = op_type(schema.name)
+    if op.startswith(("prims::", "_foreach", "_test")) or "backward" in op:
+        yield op.strip("_")  # No saved model calls these with unnamed arguments.
+    elif not any(each.is_out for each in schema.arguments):
+        arguments = [
+            f"{'*' * each.kwarg_only}{argument_name(each.name)}:{_type(each.type)}"
+            + "=" * each.has_default_value()
+            for each in schema.arguments
+        ]
+        results = " ".join(_type(each.type) for each in schema.returns)
+        yield f"{op}.{schema.overload_name}".rstrip(".") + f"({' '.join(arguments)}){results}"
+
+
+def _type(declared: Any) -> str:
+    if declared.kind() == "OptionalType":
+        return _type(declared.getElementType())
+    if declared.kind() == "ListType":
+        return _type(declared.getElementType()) + "[]"
+    name = _TYPES.get(str(declared), str(declared))
+    return name if name in _KNOWN_TYPES else "any"
+
+
+if __name__ == "__main__":
+    SHIPPED.write_text(listing())
