@@ -11,7 +11,7 @@ import pytest
 from examples.resnet import resnet
 from tests.support.needs import ROOT, program, require
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MY_PROJECT = """
 from examples.resnet import resnet as build_model
 

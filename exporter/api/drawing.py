@@ -86,8 +86,6 @@ def draw(
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
     sizes = checked_dims(dims)
-    if sizes and not cost:
-        raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
     check_depth(depth)
     graph_overrides = _attrs(graph_attrs, "graph_attrs")
     look = Look(
@@ -100,7 +98,9 @@ def draw(
     )
     given = given_options(draw, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes)
+        if not cost and not sizes.items() <= graph.dims.items():
+            raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
         drawing = Drawing(graph, Content(style, depth, cost, sizes), look, warn)
     if path is not None and file_type:
         write_atomically(os.fsdecode(path), drawing.render(file_type))

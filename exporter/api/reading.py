@@ -48,6 +48,7 @@ def as_graph(
     format: str | None,
     options: Mapping[str, Any],
     warn: Warn,
+    dims: Mapping[str, int] | None = None,
 ) -> Graph:
     """Read a model on behalf of a public function, unless it is a graph already."""
     if isinstance(model, Graph):
@@ -63,7 +64,7 @@ def as_graph(
         raise UsageError(
             f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
         )
-    request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options)
+    request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options, dims=dims or {})
     return _within_limits(read_model(model, request, format))
 
 

@@ -59,7 +59,7 @@ def summary(
     sizes = checked_dims(dims)
     given = given_options(summary, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes)
         with many_objects():
             costs = count_costs(graph, sizes)
         if left_out := omissions(costs, ("parameters", "macs")):

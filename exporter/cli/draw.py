@@ -78,7 +78,7 @@ def draw(
     """Draw a model, as a picture or as an interactive page."""
     drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     sizes = dimensions.parse(dims)
-    graph = cut.apply(models.read_argument(model, flags))
+    graph = cut.apply(models.read_argument(model, flags, sizes))
     with working(f"Drawing {output}"):
         drawing.draw(
             graph,

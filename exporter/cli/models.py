@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
-from exporter.api.reading import read
+from exporter.api.options import given_options
+from exporter.api.reading import as_graph, read
 from exporter.cli.code import code_reference, loaded
 from exporter.cli.flags import gathered, under
 from exporter.cli.terminal import working
 from exporter.errors import UsageError
 from exporter.ir import Graph
 from exporter.readers.toolkit.calls import InputSpec
+from exporter.reporting import reporting
 
 MODEL_IS = "a model's file, directory or URL, or Python code as package.module:callable"
 MODEL_HELP = f"MODEL is {MODEL_IS}."
@@ -59,7 +61,9 @@ read_flags = gathered(
 )
 
 
-def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
+def read_argument(
+    argument: str, flags: ReadFlags, dims: Mapping[str, int] | None = None, **options: Any
+) -> Graph:
     """Return the graph of one `MODEL` argument."""
     inputs, kwargs = _parse_inputs(flags.inputs)
     options.update(map(_parse_option, flags.options))
@@ -74,9 +78,9 @@ def read_argument(argument: str, flags: ReadFlags, **options: Any) -> Graph:
             model, own_inputs, *own_kwargs = model
             if not flags.inputs:
                 inputs, kwargs = own_inputs, own_kwargs[0] if own_kwargs else {}
-        return read(
-            model, inputs, kwargs=kwargs, format=flags.format, strict=flags.strict, **options
-        )
+        with reporting(flags.strict) as warn:
+            given = given_options(read, options)
+            return as_graph(model, inputs, kwargs, flags.format, given, warn, dims)
 
 
 def _comes_with_inputs(built: Any) -> bool:

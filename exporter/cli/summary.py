@@ -34,7 +34,7 @@ def summary(
 ) -> None:
     """Count a model's parameters, multiply-accumulates and memory, scope by scope."""
     sizes = dimensions.parse(dims)
-    graph = cut.apply(models.read_argument(model, flags))
+    graph = cut.apply(models.read_argument(model, flags, sizes))
     with working("Counting"):
         result = summarising.summary(graph, depth=depth, dims=sizes, strict=flags.strict)
         text = json.dumps(result.to_dict(), indent=2) if as_json else str(result)

@@ -153,6 +153,8 @@ class Graph:
     """The format of the reader that made it."""
     native: bool = False
     """Whether this is a TensorFlow graph, whose names, ops and attributes pass through."""
+    dims: dict[str, int] = field(default_factory=dict)
+    """The sizes of the inputs, by name, where the reader made those up."""
 
     @property
     def inputs(self) -> list[Node]:

@@ -52,6 +52,10 @@ def _tuple_of(decode: Decoder) -> Decoder:
     return lambda data: tuple(map(decode, _LIST(data)))
 
 
+def _sizes(data: Any) -> dict[str, int]:
+    return {name: _INT(size) for name, size in _OBJECT(data).items()}
+
+
 def _record(kind: type, **fields: Decoder) -> Decoder:
     """Decode a dataclass. As with columns, a field that is absent keeps its default."""
     return lambda data: kind(**{key: fields[key](data[key]) for key in fields if key in data})
@@ -61,7 +65,7 @@ _TEXT, _INT, _NUMBER, _FLAG = _typed(str), _typed(int), _typed(float, int), _typ
 _LIST, _OBJECT = _typed(list), _typed(dict)
 _TEXTS, _OPTIONAL_TEXT = _tuple_of(_TEXT), _optional(_TEXT)
 _BINDING = _record(Binding, operand=_optional(_INT), feedback=_optional(_INT), sliced=_FLAG)
-_GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG)
+_GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG, dims=_sizes)
 _WORK = _record(
     Work,
     **dict.fromkeys(("macs", "uncounted", "trips", "elements"), _OPTIONAL_TEXT),
@@ -116,6 +120,7 @@ def _members(graph: Graph) -> Iterator[tuple[str, str]]:
     structure = {
         "graphs": [
             {"name": each.name, "format": each.format, "native": each.native, "nodes": size}
+            | ({"dims": each.dims} if each.dims else {})
             for each, size in zip(graphs, map(len, _column(graphs, "nodes")), strict=True)
         ],
         "scopes": list(scopes),

@@ -103,7 +103,7 @@ class _Inliner:
     """Copies all nodes first and connects them afterwards, because graphs can have cycles."""
 
     def __init__(self, graph: Graph) -> None:
-        self.result = Graph(graph.name, format=graph.format, native=graph.native)
+        self.result = Graph(graph.name, format=graph.format, native=graph.native, dims=graph.dims)
         self.results: dict[Value, Value] = {}
         self._frames: list[_Frame] = []
         self._variables: list[tuple[Node, _Frame, Node, Binding]] = []

@@ -23,6 +23,7 @@ from exporter.errors import (
 )
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
+from exporter.readers.hub import fetched
 from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
@@ -39,7 +40,7 @@ def read_model(model: object, request: Request, format: str | None = None) -> Gr
     available = available_readers(format, request.warn)
     if isinstance(model, str | os.PathLike):
         file_readers = [each for each in available if isinstance(each, FileReader)]
-        return _read_file(model, request, file_readers, forced=format is not None)
+        return _read_file(fetched(model), request, file_readers, forced=format is not None)
     object_readers = [each for each in available if isinstance(each, ObjectReader)]
     object_readers.sort(key=lambda each: -each.priority)
     for reader in object_readers:

@@ -36,7 +36,7 @@ class Costs:
 
 def count_costs(graph: Graph, dims: Mapping[str, int], flat: Graph | None = None) -> Costs:
     """Count a model with these sizes for its symbols. `flat` is `inline(graph)`, if at hand."""
-    flat, sizes = flat or inline(graph), Sizes(dims)
+    flat, sizes = flat or inline(graph), Sizes({**graph.dims, **dims})
     sizes.visit_all(flat)
     if dims:
         check_names(flat, dims, sizes.names_batch)

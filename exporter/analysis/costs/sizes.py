@@ -177,7 +177,13 @@ def check_names(graph: Graph, dims: Mapping[str, int], has_unnamed_batch: bool) 
     shapes = {value.shape for node in graph.walk() for value in node.outputs}
     whole = {dim for shape in shapes for dim in shape or () if isinstance(dim, str)}
     names = set([BATCH] * has_unnamed_batch).union(*map(symbols, whole))
-    for name in dims:
+    names.update(graph.dims)
+    for name, size in dims.items():
+        if graph.dims.get(name, size) != size:
+            raise UsageError(
+                f"The graph was read with {name}={graph.dims[name]}. For another size, pass the "
+                "model's folder."
+            )
         if name not in names and name not in whole:
             remedy = (
                 f"Its dimensions are: {', '.join(sorted(names)[:20])}."

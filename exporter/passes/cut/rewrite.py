@@ -23,7 +23,7 @@ class Part:
 
 def rewrite(graph: Graph, part: Part, names: dict[Node, str], device: str | None) -> Graph:
     """Return a new graph of the part. `names` are given to nodes that have none."""
-    result = Graph(graph.name, format=graph.format, native=graph.native)
+    result = Graph(graph.name, format=graph.format, native=graph.native, dims=graph.dims)
 
     def terminal(op: str, kind: NodeKind, value: Value) -> Node:
         source = value.producer

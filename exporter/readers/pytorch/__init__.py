@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from exporter.readers.pytorch import huggingface
 from exporter.readers.pytorch.exported import archive
 from exporter.readers.toolkit.objects import example_leaves, is_instance
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, lazy
@@ -46,5 +47,15 @@ READERS = (
         recognises=archive.recognises,
         read=archive.read,
         extensions=(".pt2",),
+    ),
+    FileReader(
+        format="huggingface",
+        description="a Hugging Face config",
+        add_work=_add_work,
+        recognises=huggingface.recognises,
+        read=lazy("exporter.readers.pytorch.huggingface.reader:read"),
+        options=("partial", "gradients"),
+        takes_inputs=True,
+        priority=-2,  # A config often lies beside a model of another format, or beside our logs.
     ),
 )

@@ -44,7 +44,7 @@ READERS = (
         recognises=lazy(f"{__name__}.recognise:is_training_output"),
         read=lazy(f"{__name__}.files:read_training_output"),
         options=_OPTIONS,
-        priority=-1,  # Logs and checkpoints often lie beside a model of another format.
+        priority=-3,  # Logs and checkpoints often lie beside a model of another format.
     ),
     ObjectReader(
         format="tensorflow",

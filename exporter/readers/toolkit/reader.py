@@ -22,6 +22,8 @@ class Request:
     kwargs: Mapping[str, Any] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Only those that the reader declares. From the command line, values may be strings."""
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """Sizes by name, for a reader that makes up inputs. It notes those in `Graph.dims`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
