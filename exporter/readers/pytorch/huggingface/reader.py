@@ -94,10 +94,7 @@ def build_model(file: ModelFile, request: Request) -> Any:
 
 
 def _has_grouped_experts(model: Any) -> bool:
-    configs = (
-        getattr(each, "config", None) for each in model.modules() if hasattr(each, "num_experts")
-    )
-    return any(getattr(each, "_experts_implementation", None) == "grouped_mm" for each in configs)
+    return any("experts" in name and each.ndim == 3 for name, each in model.named_parameters())
 
 
 def _settings(file: ModelFile) -> dict[str, Any]:

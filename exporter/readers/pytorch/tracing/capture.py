@@ -6,7 +6,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -160,7 +160,7 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         with warnings.catch_warnings(), recorder.recording():
             warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
             try:
-                with _without_nested_tensors() if on_meta else nullcontext():
+                with _on_meta() if on_meta else nullcontext():
                     result = function(*args, **kwargs)
                     if isinstance(result, Iterator):  # Its work is done only as it is read.
                         result = list(islice(result, _MOST_YIELDS))
@@ -179,9 +179,22 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         return recorder.finish(result, request.warn)
 
 
-def _without_nested_tensors() -> AbstractContextManager[None]:
-    """Turn off the fast path of PyTorch's transformers, which looks at a mask's values."""
-    return intercept([(torch.backends.mha, "get_fastpath_enabled")], lambda *_: False)
+@contextmanager
+def _on_meta() -> Iterator[None]:
+    """Let code run that takes a real device for granted."""
+
+    def autocast(original: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        def on_cpu(item: Any) -> Any:
+            return "cpu" if isinstance(item, str) and item == "meta" else item
+
+        return original(*map(on_cpu, args), **{key: on_cpu(each) for key, each in kwargs.items()})
+
+    with (
+        # The fast path of PyTorch's transformers looks at a mask's values.
+        intercept([(torch.backends.mha, "get_fastpath_enabled")], lambda *_: False),
+        intercept([(torch.autocast, "__init__")], autocast),
+    ):
+        yield
 
 
 def _refuse_without_values(target: _Target, arguments: object, request: Request) -> None:
