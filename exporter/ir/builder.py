@@ -108,6 +108,7 @@ class GraphBuilder:
         carried: Mapping[int, int] | None = None,
         sliced: Container[int] = (),
         condition: Graph | None = None,
+        condition_operands: Iterable[int | None] | None = None,
         label: str | None = None,
     ) -> None:
         """Make a node a loop.
@@ -120,6 +121,7 @@ class GraphBuilder:
                 next value. Without it, each input is fed by the result at its own place.
             sliced: The inputs that see one slice of their operand in each trip.
             condition: A test that takes the same inputs as the body.
+            condition_operands: As for `call`, if the test takes other inputs.
             label: The scope that the body opens as.
 
         """
@@ -131,7 +133,10 @@ class GraphBuilder:
         if not {each.feedback for each in bindings}.issubset(results):
             raise MalformedError(f"the body of {node.path!r} returns too few values")
         if condition is not None:
-            _attach(node, BodyKind.CONDITION, condition, bindings, None)
+            shared = {each.operand: each for each in bindings}
+            own = (shared.get(place, Binding(place)) for place in condition_operands or ())
+            tested = bindings if condition_operands is None else own
+            _attach(node, BodyKind.CONDITION, condition, tested, None)
         _attach(node, BodyKind.BODY, body, bindings, label)
 
 

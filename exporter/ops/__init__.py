@@ -56,6 +56,7 @@ from exporter.ops.spatial import (
     Window,
 )
 from exporter.ops.table import OpTable
+from exporter.ops.xla import GeneralConvolution, StoredContraction
 
 __all__ = [
     "END",
@@ -80,6 +81,7 @@ __all__ = [
     "GatedActivation",
     "Gather",
     "GatherND",
+    "GeneralConvolution",
     "Identity",
     "Linear",
     "Loop",
@@ -110,6 +112,7 @@ __all__ = [
     "Split",
     "Squeeze",
     "Stack",
+    "StoredContraction",
     "StridedSlice",
     "Tile",
     "TopK",

@@ -3,12 +3,10 @@
 from exporter.readers.jax.recognition import recognises
 from exporter.readers.toolkit.reader import ObjectReader, lazy
 
-_add_work = lazy(f"{__name__}.work:add_work")
-
 READERS = (
     ObjectReader(
         format="jax",
-        add_work=_add_work,
+        add_work=lazy("exporter.readers.jax.ops:TABLE.add_work"),
         recognises=recognises,
         read=lazy("exporter.readers.jax.reader:read_model"),
     ),

@@ -9,14 +9,21 @@ from typing import Any
 
 from exporter.ir import Binding, BodyKind
 from exporter.readers.jax.compat import traced_function
+from exporter.readers.jax.ops import is_free
 from exporter.readers.jax.primitives import is_jax_code
 
-_WORTH_OPENING = ("dot_general", "conv_general_dilated", "shard_map")
 _CALLS = {
     "jit": "jaxpr",
     "pjit": "jaxpr",
     "remat2": "jaxpr",
     "checkpoint": "jaxpr",
+    "composite": "jaxpr",
+    "compute_on": "jaxpr",
+    "eval_jaxpr": "jaxpr",
+    "fused_call": "jaxpr",
+    "xla_metadata_call": "jaxpr",
+    "custom_partitioning": "call",
+    "call": "call_jaxpr",
     "closed_call": "call_jaxpr",
     "core_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
@@ -47,7 +54,7 @@ def opened(jaxpr: Any) -> Any:
 def nested(equation: Any) -> list[Nested]:
     """Return the sub-jaxprs of an equation."""
     primitive = equation.primitive.name
-    if primitive in _CALLS:
+    if _is_call(equation):
         bindings = [Binding(index) for index in range(len(equation.invars))]
         return [Nested(BodyKind.CALL, "", equation.params[_CALLS[primitive]], bindings)]
     rule = _RULES.get(primitive)
@@ -68,12 +75,18 @@ def called_name(equation: Any) -> str:
 
 def is_small_call(equation: Any) -> bool:
     """Tell whether this calls one of JAX's own light functions, such as `relu` or `where`."""
-    if equation.primitive.name not in _CALLS:
+    if not _is_call(equation):
         return False
     jaxpr = opened(nested(equation)[0].jaxpr)
-    return is_jax_code(traced_function(jaxpr).filename) and not any(
-        each.primitive.name in _WORTH_OPENING for each in _equations(jaxpr)
+    return is_jax_code(traced_function(jaxpr).filename) and all(
+        is_free(each.primitive.name) and each.primitive.name != "shard_map"
+        for each in _equations(jaxpr)
     )
+
+
+def _is_call(equation: Any) -> bool:
+    jaxpr = opened(equation.params.get(_CALLS.get(equation.primitive.name)))
+    return hasattr(jaxpr, "invars") and len(jaxpr.invars) == len(equation.invars)
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -82,6 +83,16 @@ def variable_class(thing: Any) -> type | None:
     if is_instance(thing, "flax", "Variable"):
         return type(thing)
     return thing.type if is_instance(thing, "flax", "VariableState") else None
+
+
+def device_count(params: Any) -> int | None:
+    """Return on how many devices a `pmap` or `shard_map` runs its body, given its parameters."""
+    if "mesh" not in params:
+        return params.get("axis_size")  # type: ignore[no-any-return]
+    sizes = params["mesh"].shape
+    manual = params.get("newly_manual_axes", params.get("manual_axes"))
+    axes = set(sizes).difference(params.get("auto", ())) if manual is None else manual
+    return math.prod(int(sizes[axis]) for axis in axes)
 
 
 def written_operand(effect: Any, equation: Any) -> Any:

@@ -8,12 +8,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from exporter import limits
-from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
+from exporter.ir import Attr, Binding, BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.readers.jax.bodies import Nested, called_name, is_small_call, nested, opened
-from exporter.readers.jax.compat import Literal
+from exporter.readers.jax.compat import Literal, device_count
 from exporter.readers.jax.dead_code import without_dead_code
 from exporter.readers.jax.modules import Modules
-from exporter.readers.jax.primitives import category_of, constant, provenance, settings, type_of
+from exporter.readers.jax.ops import PLAIN, PRIMITIVE, TABLE
+from exporter.readers.jax.primitives import (
+    constant,
+    is_widely_padded_layer,
+    provenance,
+    settings,
+    type_of,
+)
 from exporter.readers.jax.pytrees import Leaf
 from exporter.readers.jax.references import with_writes, written
 from exporter.readers.jax.scopes import Context, Scopes, shared_owner
@@ -150,8 +157,11 @@ class _Converter:
         bodies = [] if is_small else [with_writes(body, equation) for body in nested(equation)]
         is_call = is_small or any(body.kind is BodyKind.CALL for body in bodies)
         op = called_name(equation) if is_small else equation.primitive.name
-        node = frame.builder.node(op, inputs=inputs, category=category_of(op))
-        node.attrs = {} if is_call else settings(equation.params)
+        node = frame.builder.node(op, inputs=inputs, category=TABLE.category(op))
+        if is_small:
+            node.attrs[PRIMITIVE] = equation.primitive.name
+        elif not is_call:
+            node.attrs = _settings(equation, bodies)
         source, node.step = provenance(equation)
         node.source = source or frame.source
         for variable in (*equation.outvars, *written(equation)):
@@ -164,7 +174,7 @@ class _Converter:
             if call := self._scopes.sole_call(equations):  # As in `remat(Block)`.
                 context = self._scopes.enter(call, context, around_body=True)
             node.name = self._scopes.unique(context.scope, called_name(equation) if is_call else op)
-            node.bodies = tuple(self._body(body, node, context) for body in bodies)
+            _attach(node, bodies, [self._body(body, node, context) for body in bodies])
         else:
             for weight in weights:
                 _move_to_reader(weight, context)
@@ -173,7 +183,7 @@ class _Converter:
         node.scope = context.scope[frame.depth :]
         return node
 
-    def _body(self, body: Nested, parent: Node, outer: Context) -> Body:
+    def _body(self, body: Nested, parent: Node, outer: Context) -> Graph:
         context = outer.inside(*filter(None, (parent.name, body.label)))
         limits.NESTING.check(len(context.scope))
         frame = _Frame(GraphBuilder(parent.name), len(context.scope), parent.source)
@@ -192,7 +202,37 @@ class _Converter:
         results = self._jaxpr(body.jaxpr, formals, frame, context, changed=body.written)
         for index, value in enumerate(results):
             frame.builder.output(f"result_{index}", value)
-        return Body(body.kind, frame.builder.graph, tuple(body.bindings), body.label or None)
+        return frame.builder.graph
+
+
+def _settings(equation: Any, bodies: list[Nested]) -> dict[str, Attr]:
+    attrs = settings(equation.params)
+    if bodies and (devices := device_count(equation.params)):
+        attrs["devices"] = devices
+    if is_widely_padded_layer(equation):
+        attrs[PLAIN] = True
+    return attrs
+
+
+def _attach(node: Node, bodies: list[Nested], graphs: list[Graph]) -> None:
+    places = [[each.operand for each in body.bindings] for body in bodies]
+    last = bodies[-1]
+    if last.kind is BodyKind.CALL:
+        GraphBuilder.call(node, graphs[0])
+    elif last.kind is BodyKind.BODY:
+        bindings = list(enumerate(last.bindings))
+        GraphBuilder.loop(
+            node,
+            graphs[-1],
+            places[-1],
+            carried={at: each.feedback for at, each in bindings if each.feedback is not None},
+            sliced={at for at, each in bindings if each.sliced},
+            condition=graphs[0] if bodies[1:] else None,
+            condition_operands=places[0],
+        )
+    else:
+        for body, graph, operands in zip(bodies, graphs, places, strict=True):
+            GraphBuilder.branch(node, body.kind, graph, operands, body.label)
 
 
 def _formal_name(operand: Value, binding: Binding, weight: _Weight | None) -> str:

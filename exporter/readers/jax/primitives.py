@@ -1,7 +1,8 @@
-"""What an equation does: its op, category and settings, and the line that it came from."""
+"""What an equation does: its settings, and the line that it came from."""
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import os
 from collections.abc import Mapping
@@ -11,23 +12,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from exporter.ir import Attr, Category, DTypeAttr, Shape, Tensor
+from exporter.ir import Attr, DTypeAttr, Shape, Tensor
 from exporter.ir.tensors import is_small
 from exporter.readers.jax.compat import frames, is_symbolic_dim
-from exporter.readers.toolkit.categories import categorise
 
-_NAMES = {
-    Category.CONVOLUTION: "conv_general_dilated",
-    Category.MATMUL: "ragged_dot_general",
-    Category.POOLING: "reduce_window reduce_window_max reduce_window_min reduce_window_sum",
-    Category.ACTIVATION: "hard_silu log_sigmoid",
-    Category.ELEMENTWISE: """add_any atan2 erf_inv erfc exp2 expm1 floor_divide integer_pow
-        is_finite log1p max min rem remainder select_n tan""",
-    Category.REDUCTION: "cummax cummin cumprod reduce_and reduce_or",
-    Category.MOVEMENT: """broadcast_in_dim convert_element_type copy dynamic_slice
-        dynamic_update_slice rev roll scatter-add stop_gradient take take_along_axis""",
-}
-_CATEGORIES = {name: category for category, names in _NAMES.items() for name in names.split()}
 _BOOKKEEPING = ("weak_type", "num_consts", "body_nconsts", "cond_nconsts", "linear", "inline")
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
@@ -38,12 +26,9 @@ _EXPORTER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _TRACER = os.path.join(os.path.dirname(__file__), "reader.py")
 """Frames beyond this file belong to whoever asked for the export."""
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_TRANSPOSERS = ("conv_transpose", "ConvTranspose.__call__")
+"""The functions by which JAX and Equinox make a transposed convolution."""
 _HELPERS = tuple(os.path.join(_JAX, "_src", name) for name in ("nn", "random", "scipy"))
-
-
-def category_of(op: str) -> Category:
-    """Return the category of a primitive or of one of JAX's own functions."""
-    return categorise(op, _CATEGORIES)
 
 
 def is_jax_code(filename: str | None) -> bool:
@@ -77,6 +62,8 @@ def settings(params: Mapping[str, Any]) -> dict[str, Attr]:
     for key, value in params.items():
         if hasattr(value, "_asdict"):
             attrs |= settings(value._asdict())
+        elif key.endswith("dimension_numbers") and dataclasses.is_dataclass(value):
+            attrs |= settings(vars(value))
         elif key not in _BOOKKEEPING and (attr := _attr(value)) is not None:
             attrs[key] = attr
     return attrs
@@ -96,6 +83,26 @@ def _attr(value: Any) -> Attr:
             items = tuple(map(_attr, value))
             return None if None in items else items
     return str(value) if is_symbolic_dim(value) else None
+
+
+def is_widely_padded_layer(equation: Any) -> bool:
+    """Tell a plain convolution whose padding makes it longer, as that of a transposed one does."""
+    if equation.primitive.name != "conv_general_dilated":
+        return False
+    data, _, output = equation.params["dimension_numbers"]
+    before, after = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+    growths = (after[new] - before[old] for old, new in zip(data[2:], output[2:], strict=True))
+    return (
+        any(isinstance(each, int) and each > 0 for each in growths)
+        and max(equation.params["lhs_dilation"]) == 1
+        and not any(map(is_backward, equation.source_info.name_stack.stack))
+        and not any(code.co_qualname in _TRANSPOSERS for code, _ in frames(equation))
+    )
+
+
+def is_backward(entry: Any) -> bool:
+    """Tell the entry of a name stack that marks a backward pass."""
+    return type(entry).__name__ == "Transform" and entry.name == "transpose"
 
 
 def provenance(equation: Any) -> tuple[str | None, str | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import traceback
 from typing import Any
 
 import jax
@@ -20,6 +21,8 @@ from exporter.readers.toolkit.randomness import random_state_kept
 from exporter.readers.toolkit.reader import Request
 
 _TRACES = itertools.count()
+_CALLERS = ("call", "find_target", "_on_method", "_on_linen_method")
+"""Our functions that look up the model's methods or call them."""
 
 
 def read_model(model: Any, request: Request) -> Graph:
@@ -32,6 +35,8 @@ def read_model(model: Any, request: Request) -> Graph:
     except ExportError:
         raise
     except Exception as error:
+        if _is_our_fault(error):
+            raise
         if isinstance(error, TypeError) and request.inputs is None and "missing" in str(error):
             raise missing_inputs(name, model) from error
         cause = " ".join(str(error).split())[:400].rstrip(".")
@@ -42,6 +47,13 @@ def read_model(model: Any, request: Request) -> Graph:
     graph = convert(program)
     graph.name = name
     return graph
+
+
+def _is_our_fault(error: Exception) -> bool:
+    """Tell an error in our own code from one in the model's, or in the arguments that it gets."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_ours = frame.f_globals.get("__package__") == __package__
+    return is_ours and frame.f_code.co_name not in _CALLERS
 
 
 def _given(model: Any) -> Program:

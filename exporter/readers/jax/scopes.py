@@ -10,6 +10,7 @@ from typing import Any
 from exporter.ir import Scope
 from exporter.ir.graph import common_scope
 from exporter.readers.jax.modules import Call, Modules
+from exporter.readers.jax.primitives import is_backward
 
 _BACKWARD = "gradients"
 
@@ -120,9 +121,10 @@ class Scopes:
     def _entries(self, equation: Any) -> Iterator[Call | Scope]:
         """Yield module calls and the user's named scopes, outermost first."""
         for entry in equation.source_info.name_stack.stack:
-            if type(entry).__name__ == "Transform":
-                if entry.name == "transpose":
-                    yield (_BACKWARD,)
+            if is_backward(entry):
+                yield (_BACKWARD,)
+            elif type(entry).__name__ == "Transform":
+                continue
             elif call := self._modules.call_of(entry.name):
                 yield call
             # Equinox names its classes, and `einsum` its equation.
