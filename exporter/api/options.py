@@ -22,6 +22,7 @@ class ReadOptions(TypedDict, total=False):
         signature: The signature or function to show, of a TensorFlow or TFLite model.
         infer_shapes: Have TensorFlow fill in the shapes that its graph does not store.
         startup: The startup program that goes with a Paddle program, live or as a path.
+        phase: Show only the `train` or the `test` layers of a Caffe network.
         graph: Which graph of a logdir to read, by the `name` that it was exported with.
     """
 
@@ -32,6 +33,7 @@ class ReadOptions(TypedDict, total=False):
     signature: str | None
     infer_shapes: bool
     startup: Any
+    phase: str | None
     graph: str | None
 
 

@@ -54,6 +54,13 @@ def _is_dead_end(node: Node) -> bool:
     )
 
 
+def _is_open(value: Value, kind: OpKind) -> bool:
+    """Tell a weight that lacks a size. A format's own rule may also size an input, as a label."""
+    if value.producer.kind is NodeKind.INPUT:
+        return value.shape is None and kind.weights is not None
+    return value.producer.kind in _WEIGHTS and (value.shape is None or None in value.shape)
+
+
 def _completed(stated: Shape, inferred: Shape) -> Shape:
     if stated is None or inferred is None:
         return inferred if stated is None else stated
@@ -115,7 +122,7 @@ class _Inference:
 
     def _op(self, node: Node) -> list[Tensor]:
         kind, op = self._table.categorise(node), Op(node, self._table, self._known)
-        if any(v and v.shape is None and v.producer.kind in _WEIGHTS for v in node.inputs):
+        if any(value and _is_open(value, kind) for value in node.inputs):
             with suppress(*MISFITS):
                 self._size_weights(kind, op)
         if node.bodies:
@@ -131,8 +138,8 @@ class _Inference:
     def _size_weights(self, kind: OpKind, op: Op) -> None:
         for operand, shape in (kind.weights or kind.weight_shapes)(op).items():
             value = op.node.inputs[op.position(operand)] if op.has(operand) else None
-            if value and value.shape is None and shape is not None:
-                value.shape = shown(tuple(map(dims.as_size, shape)))
+            if value and _is_open(value, kind) and shape is not None:
+                value.shape = _completed(value.shape, shown(tuple(map(dims.as_size, shape))))
                 self._current.pop(value, None)
                 self.agreed.pop(value, None)
 

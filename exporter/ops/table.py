@@ -27,16 +27,22 @@ class OpTable:
     """Maps a format's own op types to kinds. An op that it lacks has no shape and no cost."""
 
     def __init__(
-        self, entries: Mapping[str, Entry], key: Callable[[Node], str] = attrgetter("op")
+        self,
+        entries: Mapping[str, Entry],
+        key: Callable[[Node], str] = attrgetter("op"),
+        *,
+        implies_weights: bool = False,
     ) -> None:
         """Make a table.
 
         Args:
             entries: Each key lists one or more op types, with spaces between them.
             key: Gives a node's name in the table, where that is not just its op type.
+            implies_weights: Whether only an op's type tells which weights it has, so that those
+                of an unlisted op are missing from the graph.
 
         """
-        self.key = key
+        self.key, self._implies_weights = key, implies_weights
         self.entries: dict[str, Entry] = {}
         for names, entry in entries.items():
             for name in names.split():
@@ -76,6 +82,9 @@ class OpTable:
                     node.work = _MISFIT.work(op)
                 if any(value.shape and None in value.shape for value in node.outputs):
                     node.work = _with_unnamed_axis(node.work, kind, op)
+                if kind is UNLISTED and self._implies_weights and not node.input_names:
+                    reason = f"the weights of {node.op} are unknown"
+                    node.work = replace(node.work or Work(), hidden_weights=reason)
                 if kind.packed:
                     _unpack_weights(kind.packed, op)
 

@@ -18,6 +18,7 @@ from exporter.checksums import masked_crc
 from exporter.ir.serialization import serialize
 from exporter.readers.toolkit.schemas import message_class
 from exporter.writers.tensorboard.stored import stored_event
+from tests.support import caffe_models as caffe
 from tests.support import cntk_models as cntk
 from tests.support import ge_models as ge
 from tests.support import keras_models as keras
@@ -142,6 +143,9 @@ SEEDS = {
     "model.tflite": Seed("tflite", tflite.model(), tflite.as_flatbuffer),
     "recurrence.model": Seed("cntk", cntk.model_of(*cntk.recurrence()), binary),
     "layers.model": Seed("cntk", cntk.model_of(*cntk.layers()), binary),
+    "deploy.prototxt": _text("caffe", caffe.net(caffe.FORKS), as_text, "#"),
+    "old.caffemodel": Seed("caffe", caffe.net(caffe.OLD), binary),
+    "new.caffemodel": Seed("caffe", caffe.net(caffe.TRAINING), binary),
     "loop.pdmodel": Seed("paddle", paddle.Program.FromString(paddle.legacy_loop()), binary),
     "pir.json": _text("paddle", json.loads(paddle.pir_branches()), as_json),
     "loop.air": Seed("ge", ge.loop(), binary),

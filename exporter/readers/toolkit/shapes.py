@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import UnknownShapeWarning, UsageError
-from exporter.ir import Dim, Graph, NodeKind, Shape, Tensor, dims
+from exporter.ir import Dim, Graph, NodeKind, Shape, Tensor, Value, dims
 from exporter.ir.tensors import format_shape
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
@@ -15,17 +15,25 @@ if TYPE_CHECKING:
     from exporter.ops import OpTable
 
 
-def infer_shapes(graph: Graph, table: OpTable, request: Request) -> None:
+Feeds = Mapping[str, Sequence[Value]]
+
+
+def infer_shapes(graph: Graph, table: OpTable, request: Request, fed: Feeds | None = None) -> None:
     """Fill in all that can be known of a file's graph, in place, and warn of the rest.
 
-    A reader that calls this sets `takes_inputs`.
+    A reader that calls this sets `takes_inputs`. `fed` names the outputs of ops that load data,
+    which the user can size like inputs.
     """
     from exporter.ops.inference import infer_types
 
-    size_inputs(graph, request)
-    dead_ends = infer_types(graph, table)
+    size_inputs(graph, request, fed)
+    loaders = {value.producer for values in (fed or {}).values() for value in values}
+    dead_ends = [node for node in infer_types(graph, table) if node not in loaders]
     unsized = [node.name for node in graph.inputs if node.outputs[0].shape is None]
-    if unsized and any(value.shape is None for node in graph.nodes for value in node.outputs):
+    for name, values in (fed or {}).items():
+        if any(value.shape is None or None in value.shape for value in values):
+            unsized.append(name)
+    if unsized:
         request.warn(
             UnknownShapeWarning(
                 f"The file has no sizes for {name_some(unsized)}. Give them with inputs=, or with "
@@ -36,17 +44,18 @@ def infer_shapes(graph: Graph, table: OpTable, request: Request) -> None:
     warn_of_unknown_shapes(dead_ends, request, remedy)
 
 
-def size_inputs(graph: Graph, request: Request) -> None:
+def size_inputs(graph: Graph, request: Request, fed: Feeds | None = None) -> None:
     """Give a graph's inputs the user's sizes, and so each symbol that they settle, in place."""
-    values = {node.name: node.outputs[0] for node in graph.inputs}
+    values = {**{node.name: node.outputs[:1] for node in graph.inputs}, **(fed or {})}
     given = given_inputs(request, list(values))
     if not given:
         return
     ops = (node for node in graph.walk() if node.kind is NodeKind.OP)
     is_fixed = any(value.shape for node in ops for value in node.outputs)
-    sizes = bound_symbols({name: values[name].shape for name in given}, given, is_fixed)
+    sizes = bound_symbols({name: values[name][0].shape for name in given}, given, is_fixed)
     for name, tensor in given.items():
-        values[name].dtype, values[name].shape = values[name].dtype or tensor.dtype, tensor.shape
+        for value in values[name]:
+            value.dtype, value.shape = value.dtype or tensor.dtype, tensor.shape
     for node in graph.walk() if sizes else ():
         for value in node.outputs:
             if value.shape:
