@@ -253,12 +253,13 @@ class Resize(Spatial):
             new = per_axis(sizes, len(axes))
         else:
             scales = per_axis((None,) if self.scales is None else op.listed(self.scales), len(axes))
-            new = [self._scaled(shape[at], scale) for at, scale in zip(axes, scales, strict=True)]
+            new = [self.scaled(shape[at], scale) for at, scale in zip(axes, scales, strict=True)]
         for axis, size in zip(axes, new, strict=True):
             shape[axis] = size
         return [tuple(shape)]
 
-    def _scaled(self, size: Dim, scale: object) -> Dim:
+    def scaled(self, size: Dim, scale: object) -> Dim:
+        """Return one axis's new size."""
         if not isinstance(scale, int | float):
             return None
         if isinstance(size, int):

@@ -14,7 +14,7 @@ import pytest
 
 import exporter
 from exporter.ir import Category
-from tests.support import caffe_models, keras_models
+from tests.support import caffe_models, darknet_models, keras_models, mxnet_models, ncnn_models
 from tests.support.graphs import only, read
 from tests.support.needs import require
 
@@ -78,12 +78,16 @@ def as_pytorch():
 
 FORMS = {
     "caffe": lambda: caffe_models.ONE_NETWORK,
+    "darknet": lambda: darknet_models.as_text(darknet_models.ONE_NETWORK),
     "keras": as_keras,
+    "mxnet": lambda: json.dumps(mxnet_models.one_network()),
+    "ncnn": lambda: ncnn_models.as_text(ncnn_models.ONE_NETWORK),
     "onnx": as_onnx,
     "pytorch": as_pytorch,
     "tflite": as_tflite,
 }
 INPUTS = {
+    "mxnet": lambda: IMAGE,
     "pytorch": lambda: require("torch").zeros(IMAGE),
 }
 """For the formats that store no sizes."""

@@ -25,3 +25,9 @@ def results(graph):
 def weights(node):
     stored = (NodeKind.PARAMETER, NodeKind.BUFFER)
     return [value.shape for value in node.inputs if value.producer.kind in stored]
+
+
+def saved(folder, content):
+    path = folder / "model"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path

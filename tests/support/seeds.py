@@ -20,9 +20,12 @@ from exporter.readers.toolkit.schemas import message_class
 from exporter.writers.tensorboard.stored import stored_event
 from tests.support import caffe_models as caffe
 from tests.support import cntk_models as cntk
+from tests.support import darknet_models as darknet
 from tests.support import ge_models as ge
 from tests.support import keras_models as keras
 from tests.support import mindir_models as mindir
+from tests.support import mxnet_models as mxnet
+from tests.support import ncnn_models as ncnn
 from tests.support import onnx_models as onnx
 from tests.support import paddle_models as paddle
 from tests.support import pt2_models as pt2
@@ -144,6 +147,10 @@ SEEDS = {
     "recurrence.model": Seed("cntk", cntk.model_of(*cntk.recurrence()), binary),
     "layers.model": Seed("cntk", cntk.model_of(*cntk.layers()), binary),
     "deploy.prototxt": _text("caffe", caffe.net(caffe.FORKS), as_text, "#"),
+    "net.param": _text("ncnn", ncnn.BRANCHES, ncnn.as_text),
+    "net.pnnx.param": _text("ncnn", ncnn.PNNX, ncnn.as_text),
+    "detector.cfg": _text("darknet", darknet.DETECTOR, darknet.as_text, "#"),
+    "gluon-symbol.json": _text("mxnet", mxnet.gluon(), as_json),
     "old.caffemodel": Seed("caffe", caffe.net(caffe.OLD), binary),
     "new.caffemodel": Seed("caffe", caffe.net(caffe.TRAINING), binary),
     "loop.pdmodel": Seed("paddle", paddle.Program.FromString(paddle.legacy_loop()), binary),

@@ -7,18 +7,8 @@ from tests.support import caffe_models as caffe
 from tests.support.caffe_models import layer, source
 from tests.support.costs import figures, reasons
 from tests.support.graphs import read, read_quietly
-from tests.support.layers import layers, op_counts, results, shapes, weights
+from tests.support.layers import layers, op_counts, results, saved, shapes, weights
 from tests.support.needs import manifest, shared
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content):
-        path = tmp_path / "model"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
 
 
 @pytest.mark.parametrize("entry", manifest("caffe"))
@@ -83,7 +73,7 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize(("type", "settings", "inputs", "outputs", "stored"), RULES)
-def test_a_layer_has_its_shapes(save, type, settings, inputs, outputs, stored):
+def test_a_layer_has_its_shapes(tmp_path, type, settings, inputs, outputs, stored):
     text = "".join(source(f"x{at}", *shape) for at, shape in enumerate(inputs))
     bottoms, tops = (
         " ".join(f"{c}{at}" for at in range(len(n))) for c, n in (("x", inputs), ("y", outputs))
@@ -91,12 +81,12 @@ def test_a_layer_has_its_shapes(save, type, settings, inputs, outputs, stored):
     text += layer(
         type, "it", bottoms, f"{BLOCKS.get(type, type.lower())}_param {{ {settings} }}", tops
     )
-    node = layers(read(save(text)))["it"]
+    node = layers(read(saved(tmp_path, text)))["it"]
     assert ([value.shape for value in node.outputs], weights(node)) == (outputs, stored)
 
 
-def test_layers_that_work_in_place_form_a_chain(save):
-    found = layers(read(save(caffe.FORKS)))
+def test_layers_that_work_in_place_form_a_chain(tmp_path):
+    found = layers(read(saved(tmp_path, caffe.FORKS)))
     chain = [found[name] for name in ("a/größe", "a/bn", "a/scale", "pool")]
     assert [node.inputs[0].producer for node in chain[1:]] == chain[:-1]
     assert {value.producer.scope for value in found["a/bn"].inputs[1:]} == {("a", "bn")}
@@ -104,14 +94,14 @@ def test_layers_that_work_in_place_form_a_chain(save):
 
 
 @pytest.mark.parametrize(("phase", "batch", "ends"), [("train", 8, 1), ("TEST", 4, 2)])
-def test_a_phase_has_its_own_layers(save, phase, batch, ends):
-    graph = read(save(caffe.TRAINING), phase=phase)
+def test_a_phase_has_its_own_layers(tmp_path, phase, batch, ends):
+    graph = read(saved(tmp_path, caffe.TRAINING), phase=phase)
     assert shapes(layers(graph)["one"].outputs) == [[batch, 2]]
     assert (op_counts(graph)["MemoryData"], len(graph.outputs)) == (1, ends)
 
 
-def test_both_phases_feed_a_layer_and_shared_weights_count_once(save):
-    graph = read(save(caffe.TRAINING))
+def test_both_phases_feed_a_layer_and_shared_weights_count_once(tmp_path):
+    graph = read(saved(tmp_path, caffe.TRAINING))
     assert [each.attrs.get("phase") for each in layers(graph)["one"].producers()] == [
         "TEST",
         None,
@@ -122,29 +112,32 @@ def test_both_phases_feed_a_layer_and_shared_weights_count_once(save):
     total = figures(graph)
     assert (total["parameters"], total["frozen"]) == (6 + 2 + 2, 2 + 2)
     with pytest.raises(UsageError, match="Use train, test or all"):
-        read(save(caffe.TRAINING), phase="deploy")
+        read(saved(tmp_path, caffe.TRAINING), phase="deploy")
 
 
-def test_a_data_layer_takes_its_sizes_from_the_user(save):
-    path = save(
-        caffe.ONE_NETWORK.replace(source("x", 1, 3, 8, 8), layer("Data", "db", "", tops="x"))
+def test_a_data_layer_takes_its_sizes_from_the_user(tmp_path):
+    path = saved(
+        tmp_path,
+        caffe.ONE_NETWORK.replace(source("x", 1, 3, 8, 8), layer("Data", "db", "", tops="x")),
     )
     with pytest.warns(UnknownShapeWarning, match="--input x="):
         read(path)
     assert results(read(path, {"x": (7, 3, 8, 8)})) == {"dense": [7, 5]}
 
 
-def test_old_weights_lose_the_axes_that_pad_them(save):
-    found = layers(read(save(caffe.net(caffe.OLD).SerializeToString())))
+def test_old_weights_lose_the_axes_that_pad_them(tmp_path):
+    found = layers(read(saved(tmp_path, caffe.net(caffe.OLD).SerializeToString())))
     assert [weights(node) for node in found.values()] == [[(1, 1, 3, 3), (1,)], [(3, 4), (3,)]]
     assert found["fc"].op == "INNER_PRODUCT"
 
 
-def test_an_unknown_layer_leaves_its_figures_open(save):
-    path = save(source("x", 1, 2) + layer("Own", "it", "x", "own_param { a: B c { d: [1] } }"))
+def test_an_unknown_layer_leaves_its_figures_open(tmp_path):
+    path = saved(
+        tmp_path, source("x", 1, 2) + layer("Own", "it", "x", "own_param { a: B c { d: [1] } }")
+    )
     assert reasons(figures(path), "parameters") == ["the weights of Own are unknown"]
 
 
-def test_a_cut_takes_a_layer_by_its_name(save):
-    part = exporter.subgraph(save(caffe.ONE_NETWORK), feeds="conv", fetches="dense")
+def test_a_cut_takes_a_layer_by_its_name(tmp_path):
+    part = exporter.subgraph(saved(tmp_path, caffe.ONE_NETWORK), feeds="conv", fetches="dense")
     assert op_counts(part) == {"ReLU": 1, "Pooling": 1, "InnerProduct": 1}
