@@ -73,6 +73,14 @@ class Loop(Call):
     """How often. Without it: once for each slice of an operand, or as a counter says."""
     first_result: Setting[int] = 0
     """The result of the body that is the first output."""
+    unstacks: bool = False
+    """Whether a slice is one index of the first axis. If not, the body must state its type."""
+
+    def slice_of(self, operand: Tensor) -> Tensor:
+        """Return what one trip sees of an operand that is sliced."""
+        return (
+            Tensor(operand.dtype, operand.shape and operand.shape[1:]) if self.unstacks else UNKNOWN
+        )
 
     def results(self, op: Op) -> Sequence[Tensor]:
         """Return the loop variables. How a format stacks any other results is its own affair."""

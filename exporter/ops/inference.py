@@ -11,7 +11,7 @@ from exporter.ir import Body, BodyKind, Graph, Node, NodeKind, Shape, Tensor, Va
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.tensors import element_count
 from exporter.ops import elements
-from exporter.ops.control import either
+from exporter.ops.control import Loop, either
 from exporter.ops.kind import OpKind
 from exporter.ops.op import MISFITS, UNKNOWN, Op
 from exporter.ops.table import OpTable
@@ -127,7 +127,7 @@ class _Inference:
                 self._size_weights(kind, op)
         if node.bodies:
             bodies = sorted(node.bodies, key=lambda body: body.kind is not BodyKind.BODY)
-            results = {body: self._body(node, body) for body in bodies}
+            results = {body: self._body(node, body, kind) for body in bodies}
             op.results = [results[body] for body in node.bodies]
         stated = [Tensor(value.dtype, value.shape) for value in node.outputs]
         is_settled = all(t.dtype and t.shape is not None and None not in t.shape for t in stated)
@@ -143,14 +143,16 @@ class _Inference:
                 self._current.pop(value, None)
                 self.agreed.pop(value, None)
 
-    def _body(self, holder: Node, body: Body) -> list[Tensor]:
+    def _body(self, holder: Node, body: Body, kind: OpKind) -> list[Tensor]:
         """Run a body until its loop variables have shapes that hold in every trip."""
         variables = self._variables
         while True:
             arguments = []
             for binding in body.bindings:
-                is_passed = binding.operand is not None and not binding.sliced
+                is_passed = binding.operand is not None
                 given = self._known(holder.inputs[binding.operand or 0] if is_passed else None)
+                if binding.sliced:
+                    given = kind.slice_of(given) if isinstance(kind, Loop) else UNKNOWN
                 if binding.feedback is not None:
                     key, given = (holder, binding.feedback), Tensor(given.dtype, given.shape)
                     given = variables[key] = either(variables.get(key, given), given)

@@ -298,10 +298,8 @@ def _stacked(op: Op) -> list[Shape]:
     steps = op.shape(0)[0] if op.node.op == "_foreach" else op.size(attr("max_iterations"))
     (results,) = op.results[-1:]
     count = op.whole(attr("num_out_data"))
-    return [
-        each.shape and (steps, *each.shape) if at < count else each.shape
-        for at, each in enumerate(results)
-    ]
+    shapes = [each.shape for each in results]
+    return [each and (steps, *each) for each in shapes[:count]] + shapes[count:]
 
 
 _ARITHMETIC = "add sub mul div mod power maximum minimum hypot plus minus"
@@ -369,7 +367,7 @@ TABLE = ops.OpTable(
         "SequenceReverse reverse flip sort argsort _contrib_box_nms": ops.SameShape(
             category=Category.MOVEMENT
         ),
-        "_copy identity BlockGrad stop_gradient MakeLoss make_loss _CrossDeviceCopy": ops.Identity(),
+        "_copy identity BlockGrad stop_gradient MakeLoss make_loss": ops.Identity(),
         "Cast cast amp_cast": ops.Cast(dtype=_DTYPE),
         "amp_multicast": ops.Movement(shapes=lambda op: [op.tensor(at).shape for at in op.given()]),
         "Flatten flatten": ops.Flatten(1),
@@ -433,7 +431,7 @@ TABLE = ops.OpTable(
         "_contrib_MultiBoxDetection": ops.OpKind(
             shapes=lambda op: [(op.shape(0)[0], op.shape(2)[1], 6)]
         ),
-        "_foreach": ops.Loop(shapes=_stacked, dtype=ops.dtype_like(0)),
+        "_foreach": ops.Loop(unstacks=True, shapes=_stacked, dtype=ops.dtype_like(0)),
         "_while_loop": ops.Loop(lambda op: None, shapes=_stacked),
         "_cond": ops.Branch(
             shapes=lambda op: [either(*each).shape for each in zip(*op.results[1:], strict=True)]
