@@ -12,6 +12,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 
 from benchmarks.measure import Result, against, best_times, in_new_process
+from tests.support import caffe_models as caffe
 from tests.support.needs import SHARED
 
 LAYERS, WIDTH = 250, 1024
@@ -48,6 +49,26 @@ def _save_frozen(path: Path, width: int = WIDTH) -> None:
     path.write_bytes(graph_def.SerializeToString())
 
 
+def _save_caffe(path: Path) -> None:
+    """Write one layer at a time: protobuf joins messages that follow each other."""
+    dense = f"inner_product_param {{ num_output: {WIDTH} bias_term: false }}"
+    net = caffe.net(caffe.layer("InnerProduct", "dense", "v0", dense))
+    (layer,) = net.layer
+    layer.blobs.add(shape={"dim": [WIDTH, WIDTH]}, data=[0.0] * WIDTH**2)
+    with path.open("wb") as file:
+        file.write(caffe.net(caffe.source("v0", 1, WIDTH)).SerializeToString())
+        for index in range(LAYERS):
+            layer.name, layer.bottom[0] = b"layer%d" % index, b"v%d" % index
+            layer.top[0] = b"v%d" % (index + 1)
+            file.write(net.SerializeToString())
+
+
+def _caffe_memory(folder: Path) -> Result:
+    _save_caffe(path := folder / "heavy")
+    usage = in_new_process("", _export(path, folder / "Caffe"))
+    return Result("1 GB Caffe file: peak MB", usage.peak_mb, f"{usage.seconds:.3g} s", most=300)
+
+
 def _export(path: Path, logdir: Path) -> str:
     return f"import exporter; exporter.export_to_tensorboard({str(path)!r}, {str(logdir)!r})"
 
@@ -72,6 +93,8 @@ def results(folder: Path) -> Iterator[Result]:
         )
         yield Result(f"{work}: peak MB", ours.peak_mb, f"against {theirs.peak_mb:.0f} MB", most=300)
         yield Result(f"{work}: log MB", next(logdir.iterdir()).stat().st_size / 1e6, most=1)
+
+    yield _caffe_memory(folder)
 
     _save_frozen(small := folder / "small.pb", width=32)
     arguments = ["export", str(small), "--logdir", str(folder / "small")]

@@ -14,7 +14,7 @@ FILES = [
     for manifest in sorted(CORPUS.glob("*/manifest.json"))
     for entry in json.loads(manifest.read_text())
 ]
-FORMATS = {"hlo": {"hlo", "stablehlo"}, "tfjs": {"tfjs", "keras"}}
+FORMATS = {"hlo": {"hlo", "stablehlo"}}
 """For each folder that is not named after its one format."""
 
 

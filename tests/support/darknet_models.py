@@ -35,5 +35,5 @@ DETECTOR = [
     section("maxpool", size=2, stride=2),
     section("upsample", stride=2),
     section("route", layers=[-1, 5]),
-    section("yolo", mask=[0, 1], anchors=[1, 2, 3, 4], classes=1),
+    section("yolo", mask=[0, 1], anchors=[1, 2, 3, 4], classes=1, num=2, jitter=0.3),
 ]
