@@ -18,6 +18,8 @@ from exporter.cli.terminal import say, working
 )
 @click.argument("before")
 @click.argument("after")
+@click.option("--weights", is_flag=True, help="Also compare values. Takes safetensors too.")
+@click.option("--layers", is_flag=True, help="Report layers: their precision, and LoRA adapters.")
 @click.option("--json", "as_json", is_flag=True, help="Print every edit as JSON.")
 @click.option("--logdir", help="Export both as one graph. Colour it by XLA cluster.")
 @click.option("--output", "-o", metavar="FILE", help="Draw both as one graph.")
@@ -25,6 +27,8 @@ from exporter.cli.terminal import say, working
 def diff(
     before: str,
     after: str,
+    weights: bool,
+    layers: bool,
     as_json: bool,
     logdir: str | None,
     output: str | None,
@@ -33,9 +37,24 @@ def diff(
     """Compare two models. Exit with 0 if they are the same, 1 if they differ, 2 on an error."""
     if output is not None:
         drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
-    graphs = [models.read_argument(argument, flags) for argument in (before, after)]
-    with working("Comparing"):
-        result = comparing.diff(*graphs)
+    if weights:
+        with (
+            working("Comparing"),
+            models.loaded_argument(before, flags) as old,
+            models.loaded_argument(after, flags) as new,
+        ):
+            calls = old, new
+            result = comparing.diff_of(
+                [call.model for call in calls],
+                lambda side: models.read_call(calls[side], flags),
+                weights,
+                layers,
+                flags.format,
+            )
+    else:
+        graphs = [models.read_argument(argument, flags) for argument in (before, after)]
+        with working("Comparing"):
+            result = comparing.diff(*graphs, layers=layers)
     if output is not None:
         with working(f"Drawing {output}"):
             drawing.draw(result.graph, output)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from exporter.api.options import given_options
 from exporter.api.reading import as_graph, read
@@ -61,15 +61,37 @@ read_flags = gathered(
 )
 
 
+class Call(NamedTuple):
+    """A model, and what to call it with."""
+
+    model: Any
+    inputs: Any
+    kwargs: dict[str, Any]
+
+
 def read_argument(
     argument: str, flags: ReadFlags, dims: Mapping[str, int] | None = None, **options: Any
 ) -> Graph:
     """Return the graph of one `MODEL` argument."""
-    inputs, kwargs = _parse_inputs(flags.inputs)
+    with working(f"Reading {argument}"), loaded_argument(argument, flags) as call:
+        return read_call(call, flags, dims, **options)
+
+
+def read_call(
+    call: Call, flags: ReadFlags, dims: Mapping[str, int] | None = None, **options: Any
+) -> Graph:
+    """Return the graph of a model that is loaded."""
     options.update(map(_parse_option, flags.options))
+    with reporting(flags.strict) as warn:
+        return as_graph(*call, flags.format, given_options(read, options), warn, dims)
+
+
+@contextmanager
+def loaded_argument(argument: str, flags: ReadFlags) -> Iterator[Call]:
+    """Yield a path as it is, or else what the code that an argument names has built."""
+    inputs, kwargs = _parse_inputs(flags.inputs)
     reference = code_reference(argument)
     with (
-        working(f"Reading {argument}"),
         redirect_stdout(sys.stderr),  # What the user's code prints is not our result.
         loaded(reference) if reference else nullcontext(argument) as found,
     ):
@@ -78,9 +100,7 @@ def read_argument(
             model, own_inputs, *own_kwargs = model
             if not flags.inputs:
                 inputs, kwargs = own_inputs, own_kwargs[0] if own_kwargs else {}
-        with reporting(flags.strict) as warn:
-            given = given_options(read, options)
-            return as_graph(model, inputs, kwargs, flags.format, given, warn, dims)
+        yield Call(model, inputs, kwargs)
 
 
 def _comes_with_inputs(built: Any) -> bool:

@@ -24,8 +24,10 @@ from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 from exporter.ir.work import Work
 
-VERSION = 1
+VERSION = 2
 """Goes up only for a change that an earlier release would misread. All versions stay readable."""
+
+_MARKS_OF_VERSION_2 = frozenset({Mark.DEAD, Mark.TOO_LARGE, Mark.VANISHING, Mark.DIVERGES})
 
 PLUGIN = "tbexport"
 TAG = "tbexport/graph"
@@ -105,7 +107,9 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=_as_dict, check_circul
 def serialize(graph: Graph) -> bytes:
     """Return a graph with its bodies. Nothing is lost but the ends of very long attributes."""
     packer = zlib.compressobj(level=1)
-    packed = [packer.compress(f'{{"version":{VERSION}'.encode())]
+    # The lowest version that holds the graph, so that earlier releases can open it.
+    version = 1 if _MARKS_OF_VERSION_2.isdisjoint(_column(graph.walk(), "mark")) else 2
+    packed = [packer.compress(f'{{"version":{version}'.encode())]
     packed += (packer.compress(f',"{key}":{text}'.encode()) for key, text in _members(graph))
     return b"".join([*packed, packer.compress(b"}"), packer.flush()])
 

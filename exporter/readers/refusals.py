@@ -21,12 +21,16 @@ _PICKLE = (
     "    exporter.export_to_tensorboard(model, logdir, inputs=x)\n"
     "If it is a state dict or a checkpoint, it holds weights but no graph: build the model first."
 )
+_DIFF = "To compare two sets of weights, use diff with weights=True or --weights."
 _UNPACK = "is a compressed archive. Unpack it and pass the model inside."
 
 _SIGNATURES = (
     (rb"\x80[\x02-\x05]", _PICKLE),
     (rb"GGUF", f"is a GGUF file, which holds weights but no graph. {_BUILD_IT}"),
-    (rb'.{4}\0{4}\{\s*"', f"is a safetensors file, which holds weights but no graph. {_BUILD_IT}"),
+    (
+        rb'.{4}\0{4}\{\s*"',
+        f"is a safetensors file, which holds weights but no graph. {_BUILD_IT} {_DIFF}",
+    ),
     (rb"\x93NUMPY", f"is a NumPy array, which holds no graph. {_BUILD_IT}"),
     (rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", _UNPACK),
 )
@@ -52,7 +56,9 @@ def refuse_object(model: object, request: Request, formats: str) -> ExportError:
     """Return the error for an object that no reader recognises."""
     name = getattr(model, "__name__", type(model).__name__)
     if isinstance(model, Mapping):
-        return UnsupportedModelError(f"A {name}, such as a state dict, has no graph. {_BUILD_IT}")
+        return UnsupportedModelError(
+            f"A {name}, such as a state dict, has no graph. {_BUILD_IT} {_DIFF}"
+        )
     if isinstance(model, type):
         return UnsupportedModelError(f"{name} is a class. Pass an instance of it.")
     if callable(model) and request.inputs is None and not request.kwargs:

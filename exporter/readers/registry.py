@@ -6,8 +6,8 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
 
@@ -23,6 +23,7 @@ from exporter.errors import (
 )
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
+from exporter.ir.weights import Weights
 from exporter.readers.hub import fetched
 from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
@@ -49,6 +50,34 @@ def read_model(model: object, request: Request, format: str | None = None) -> Gr
     if format is not None and object_readers and callable(model):
         return _run(object_readers[-1], model, request)
     raise refuse_object(model, request, _formats(object_readers))
+
+
+def weights_of(model: object, format: str | None, files: ExitStack) -> tuple[Weights, bool]:
+    """Return a model's weights, and whether it has a graph too. `files` closes what is opened."""
+    from exporter.readers.weights import live, safetensors
+
+    available = available_readers(format)
+    if isinstance(model, str | os.PathLike):
+        file = files.enter_context(ModelFile(model))
+        if shards := safetensors.shards(file):
+            return safetensors.read_shards(shards), False
+        file_readers = [each for each in available if isinstance(each, FileReader)]
+        reader = _file_reader(file, file_readers, forced=format is not None)
+        if reader.weights:
+            with _naming_damage(file, reader):
+                return reader.weights(file), True
+    else:
+        request = Request(warn=lambda _: None)
+        for each in available:
+            if isinstance(each, ObjectReader) and each.weights and each.recognises(model, request):
+                return each.weights(model), True
+        if weights := live.live_weights(model):
+            return weights, not isinstance(model, Mapping)
+    name = model if isinstance(model, str | os.PathLike) else f"this {type(model).__name__}"
+    raise UnsupportedModelError(
+        f"We cannot read the values of weights from {name}. Pass live models, state dicts, "
+        "ONNX files, or safetensors files or folders."
+    )
 
 
 def available_readers(format: str | None = None, warn: Warn = lambda _: None) -> list[Reader]:
@@ -99,15 +128,21 @@ def _read_file(
     runs_model = request.options.get("profile")
     with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
         reader = _file_reader(file, available, forced)
-        try:
-            with limited_nesting():
-                graph = _run(reader, file, request)
-        except (MalformedError, DecodeError) as error:
-            raise file.damaged(reader.description or f"a {reader.format} model", error) from error
+        with _naming_damage(file, reader):
+            graph = _run(reader, file, request)
     if (request.inputs is not None or request.kwargs) and not (runs_model or reader.takes_inputs):
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))
     return graph
+
+
+@contextmanager
+def _naming_damage(file: ModelFile, reader: FileReader) -> Iterator[None]:
+    try:
+        with limited_nesting():
+            yield
+    except (MalformedError, DecodeError) as error:
+        raise file.damaged(reader.description or f"a {reader.format} model", error) from error
 
 
 def _file_reader(file: ModelFile, available: list[FileReader], forced: bool) -> FileReader:

@@ -57,8 +57,8 @@ def test_a_later_releases_new_field_is_ignored():
 
 
 def test_a_later_version_says_to_upgrade():
-    with pytest.raises(ExportError, match=r"version 2 .* Upgrade"):
-        deserialize(packed({"version": 2}))
+    with pytest.raises(ExportError, match=r"version 3 .* Upgrade"):
+        deserialize(packed({"version": 3}))
 
 
 def test_unpacking_stops_at_the_limit(monkeypatch):

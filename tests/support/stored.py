@@ -42,6 +42,15 @@ def version_1_sample():
     return graph
 
 
+def version_2_sample():
+    """What `tests/readers/stored/version-2.tfevents` holds. Neither may ever change."""
+    graph = version_1_sample()
+    marks = (Mark.DEAD, Mark.TOO_LARGE, Mark.VANISHING, Mark.DIVERGES)
+    for node, mark in zip(graph.nodes, marks, strict=False):
+        node.mark = mark
+    return graph
+
+
 def spelled(graph):
     """Spell every field of everything, with numbers in place of references."""
     graphs, nodes = graph.graphs(), list(graph.walk())

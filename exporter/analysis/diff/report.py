@@ -15,7 +15,6 @@ from exporter.ir.text import printable
 Edits = Mapping[Mark, Sequence[Edit]]
 
 _SIGNS = {Mark.ADDED: "+", Mark.REMOVED: "-", Mark.CHANGED: "~"}
-_CAVEAT = "The values of weights are not compared."
 _MOST_LINES = 200
 _MOST_LISTED = 6
 
@@ -23,8 +22,6 @@ _MOST_LISTED = 6
 def as_data(edits: Edits) -> dict[str, Any]:
     """Return every edit, and how many each scope holds at any depth."""
     return {
-        "same": not any(edits.values()),
-        "weight_values_compared": False,
         **{str(mark): list(map(_edit_data, edits[mark])) for mark in _SIGNS},
         "scopes": [
             {"scope": "/".join(scope), **{str(mark): counts[mark] for mark in _SIGNS}}
@@ -62,7 +59,7 @@ def _tally(edits: Edits) -> dict[Scope, Counter[Mark]]:
 def as_text(edits: Edits, before: Graph, after: Graph) -> str:
     """Return a tree of the scopes that have edits. A long one is cut to the depth that fits."""
     if not any(edits.values()):
-        return f"No differences. {_CAVEAT}"
+        return "No differences."
     tree = _Tree(edits, before, after)
     deepest = max(map(len, tree.counts))
     for depth in range(deepest, -1, -1):
@@ -71,7 +68,7 @@ def as_text(edits: Edits, before: Graph, after: Graph) -> str:
             break
     if depth < deepest or len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = ["", "This is shortened. --json and to_dict() list every edit."]
-    return "\n".join([*map(printable, lines), "", f"{_counted(tree.counts[()])}. {_CAVEAT}"])
+    return "\n".join([*map(printable, lines), "", f"{_counted(tree.counts[()])}."])
 
 
 class _Tree:

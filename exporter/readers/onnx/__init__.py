@@ -11,6 +11,7 @@ READERS = (
         add_work=_add_work,
         recognises=recognition.is_model_file,
         read=lazy("exporter.readers.onnx.files:read_file"),
+        weights=lazy("exporter.readers.onnx.weight_values:of_file"),
         extensions=(".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"),
         options=("profile",),
     ),
@@ -19,6 +20,7 @@ READERS = (
         add_work=_add_work,
         recognises=recognition.is_model_proto,
         read=lazy("exporter.readers.onnx.model:read_model"),
+        weights=lazy("exporter.readers.onnx.weight_values:of_model"),
         options=("profile",),
     ),
 )

@@ -73,6 +73,21 @@ class ModelFile:
             for name in names
         }
 
+    def beside(self, name: str) -> ModelFile | None:
+        """Return a file in the same directory or below it, if there is one of that name."""
+        found: ModelFile | None = self._directory
+        for part in name.replace("\\", "/").split("/"):
+            found = found and (found if part == "." else found._entries.get(part))
+        return found
+
+    @cached_property
+    def _directory(self) -> ModelFile:
+        return self._cleanup.enter_context(ModelFile(posixpath.dirname(self.location) or "."))
+
+    @cached_property
+    def _entries(self) -> dict[str, ModelFile]:
+        return self.children()
+
     @cached_property
     def stream(self) -> IO[bytes]:
         """Return the file, open and seekable, for libraries that want one."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from exporter.errors import ExportWarning
-from exporter.ir import Graph
+from exporter.ir import Graph, Value
+from exporter.ir.weights import Weights
 from exporter.readers.toolkit.files import ModelFile
 
 
@@ -24,6 +25,11 @@ class Request:
     """Only those that the reader declares. From the command line, values may be strings."""
     dims: Mapping[str, int] = field(default_factory=dict)
     """Sizes by name, for a reader that makes up inputs. It notes those in `Graph.dims`."""
+    observe: Callable[[Value, Any], None] | None = None
+    """With the option `values`, is shown each tensor of the run, weights too, as a NumPy array.
+
+    The array is the observer's only during the call. A dtype that NumPy lacks comes as `float32`.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +53,8 @@ class FileReader:
     """Among readers that recognise a file, the highest wins, whatever the extension."""
     add_work: Callable[[Graph], None] | None = None
     """Sets `Node.work` throughout a graph that `read` has made."""
+    weights: Callable[[ModelFile], Weights] | None = None
+    """Gives the values of the weights, which can be read for as long as the file is open."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,6 +70,8 @@ class ObjectReader:
     """The highest wins: a Keras model is also a module of its backend."""
     add_work: Callable[[Graph], None] | None = None
     """Sets `Node.work` throughout a graph that `read` has made."""
+    weights: Callable[[Any], Weights] | None = None
+    """Gives the values of the weights, where they are not in a state dict or the like."""
 
 
 def lazy(reference: str) -> Callable[..., Any]:

@@ -60,6 +60,10 @@ _KINDS = {
 _MARKS = {
     Mark.FAILED: Paint("#ff9d94", "#a50e0e", 2),
     Mark.NOT_FINITE: Paint("#f7b3e6", "#a3117f", 2),
+    Mark.DIVERGES: Paint("#ffb38a", "#b54708", 2),
+    Mark.TOO_LARGE: Paint("#ffd0a6", "#c4620a", 2),
+    Mark.DEAD: Paint("#c9ccd3", "#30363f", 2),
+    Mark.VANISHING: Paint("#d9c8ff", "#5b34b8", 2),
     Mark.NO_GRADIENT: Paint("#b9d3ff", "#1f56b5", 2),
     Mark.CHANGED: Paint("#ffe08a", "#b07c00", 2),
     Mark.REMOVED: Paint("#ffc9c5", "#cf3a30", 2),

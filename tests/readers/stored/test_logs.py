@@ -1,3 +1,5 @@
+import json
+import zlib
 from pathlib import Path
 
 import pytest
@@ -7,10 +9,11 @@ from tensorboard.context import RequestContext
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from exporter import ExportError, ExportWarning, diff, export_to_tensorboard, read, to_graph_def
+from exporter.ir.serialization import serialize
 from exporter.readers.stored.logs import has_runs_below, is_ours
 from exporter.readers.toolkit.files import ModelFile
 from tests.support.samples import chain
-from tests.support.stored import spelled, version_1_sample
+from tests.support.stored import spelled, version_1_sample, version_2_sample
 
 
 def length(log, **options):
@@ -24,10 +27,12 @@ def log_as_another_writer(run, **content):
     writer.close()
 
 
-def test_a_log_from_the_first_release_still_opens():
-    graph = read(Path(__file__).with_name("version-1.tfevents"))
+@pytest.mark.parametrize(("version", "sample"), [(1, version_1_sample), (2, version_2_sample)])
+def test_each_version_still_opens_and_is_written_only_where_needed(version, sample):
+    graph = read(Path(__file__).with_name(f"version-{version}.tfevents"))
     graph.format = "sample"
-    assert spelled(graph) == spelled(version_1_sample())
+    assert spelled(graph) == spelled(sample())
+    assert json.loads(zlib.decompress(serialize(sample())))["version"] == version
 
 
 def test_a_log_holds_the_graph_as_it_was_read(tmp_path):

@@ -1,0 +1,223 @@
+"""Which weights have other values, and by how much."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from exporter.ir import Graph, Node, NodeKind, Scope
+from exporter.ir.tensors import format_shape
+from exporter.ir.text import printable
+from exporter.ir.weights import Weight, Weights
+
+_PIECE = 1 << 20
+"""How many elements are in memory at once."""
+_MOST_LINES, _MOST_NAMED = 60, 8
+_STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
+
+
+@dataclass(slots=True)
+class Tally:
+    """How far the values of one or more weights have moved."""
+
+    weights: int = 0
+    changed_weights: int = 0
+    elements: int = 0
+    changed_elements: int = 0
+    largest_change: float = 0.0
+    squared_change: float = 0.0
+    squared_before: float = 0.0
+
+    @property
+    def relative_change(self) -> float:
+        """Return the norm of the change over that of the old values."""
+        if not self.squared_before:
+            return math.inf if self.squared_change else 0.0
+        return math.sqrt(self.squared_change / self.squared_before)
+
+    def add(self, other: Tally) -> None:
+        """Count another's weights too."""
+        largest = max(self.largest_change, other.largest_change)
+        for name, figure in asdict(other).items():
+            setattr(self, name, getattr(self, name) + figure)
+        self.largest_change = largest
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures. One that is infinite is `None`, which JSON can hold."""
+        figures = asdict(self) | {"relative_change": self.relative_change}
+        kept = {name: each for name, each in figures.items() if not name.startswith("squared")}
+        return {name: each if math.isfinite(each) else None for name, each in kept.items()}
+
+    def __str__(self) -> str:
+        counted = f"{self.changed_elements:,} of {self.elements:,} values"
+        if not math.isfinite(self.largest_change):
+            return f"{counted}, some to or from NaN or infinity"
+        share = f"{100 * self.relative_change:.3g}% of the norm"
+        size = share if self.squared_before else "from all zeros"
+        return f"{size}, at most {self.largest_change:.3g}, in {counted}"
+
+
+@dataclass(frozen=True, slots=True)
+class WeightChange:
+    """A weight that both models have, with other values or of another type."""
+
+    name: str
+    name_before: str
+    types: tuple[str, str]
+    tally: Tally | None
+    """`None` where the shapes differ."""
+
+    def __str__(self) -> str:
+        retyped = " -> ".join(self.types) if self.types[0] != self.types[1] else None
+        moved = self.tally if self.tally and self.tally.changed_elements else None
+        return ", ".join(str(each) for each in (retyped, moved) if each)
+
+
+@dataclass(slots=True)
+class WeightDiff:
+    """The comparison of two sets of weights."""
+
+    changed: list[WeightChange] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    scopes: defaultdict[Scope, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """For each scope that the names have, all the weights in it."""
+
+    def __bool__(self) -> bool:
+        return bool(self.changed or self.added or self.removed)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every change, and the sum for each scope that has one."""
+        changed = [
+            {"name": each.name, "name_before": each.name_before}
+            | dict(zip(("type_before", "type"), each.types, strict=True))
+            | (each.tally.to_dict() if each.tally else {})
+            for each in self.changed
+        ]
+        scopes = [
+            {"scope": "/".join(scope)} | tally.to_dict()
+            for scope, tally in self.scopes.items()
+            if tally.changed_weights
+        ]
+        return {"changed": changed, "added": self.added, "removed": self.removed, "scopes": scopes}
+
+    def __str__(self) -> str:
+        whole = self.scopes[()]
+        lines = self._tree()
+        for title, names in (("Only after", self.added), ("Only before", self.removed)):
+            more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+            lines += [f"{title}: {', '.join(names[:_MOST_NAMED])}{more}"] * bool(names)
+        total = f"{whole.changed_weights:,} of {whole.weights:,} weights changed"
+        lines += [""] * bool(lines) + [
+            f"{total}: {whole}." if whole.changed_elements else f"{total}."
+        ]
+        return "\n".join(map(printable, lines))
+
+    def _tree(self) -> list[str]:
+        """List the changed scopes and weights, to the greatest depth that fits."""
+        own = {_path(each.name): each for each in self.changed}
+        paths = [path for path, tally in self.scopes.items() if path and tally.changed_weights]
+        depth = max(map(len, paths), default=0)
+        while depth > 1 and sum(len(path) <= depth for path in paths) > _MOST_LINES:
+            depth -= 1
+        shown = [path for path in paths if len(path) <= depth]
+        lines = []
+        for path in sorted(shown, key=_natural)[:_MOST_LINES]:
+            tally, indent = self.scopes[path], "  " * (len(path) - 1)
+            counted = f"{tally.changed_weights:,} of {tally.weights:,} weights"
+            if path in own:
+                lines.append(f"{indent}~ {path[-1]}: {own[path]}")
+            else:
+                lines.append(
+                    f"{indent}{path[-1]}/  ({counted}{f': {tally}' * bool(tally.changed_elements)})"
+                )
+        shortened = "This is shortened. --json and to_dict() list every weight."
+        return lines + [shortened] * (len(lines) < len(paths))
+
+
+def compare_weights(before: Weights, after: Weights, renamed: Mapping[str, str]) -> WeightDiff:
+    """Compare weights of the same name, but for those whose earlier name `renamed` gives."""
+    result, left = WeightDiff(), dict.fromkeys(before)
+    taken = set(renamed.values())
+    for name, new in after.items():
+        earlier = renamed.get(name, None if name in taken else name)
+        if earlier is None or earlier not in before:
+            result.added.append(name)
+            continue
+        left.pop(earlier, None)
+        old = before[earlier]
+        tally = _tally(old, new) if old.shape == new.shape else Tally(weights=1)
+        types = _type(old), _type(new)
+        if tally.changed_elements or types[0] != types[1]:
+            tally.changed_weights = 1
+            known = tally if old.shape == new.shape else None
+            result.changed.append(WeightChange(name, earlier, types, known))
+        path = _path(name)
+        for depth in range(len(path) + 1):
+            result.scopes[path[:depth]].add(tally)
+    result.removed = list(left)
+    return result
+
+
+def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
+    """Return the weight that each stored node stands for, where its name leaves no doubt."""
+    by_ending: defaultdict[Scope, list[str]] = defaultdict(list)
+    whole = {_path(name): name for name in names}
+    for path, name in whole.items():
+        for start in range(len(path)):
+            by_ending[path[start:]].append(name)
+    found = {}
+    for node in graph.nodes:
+        if node.kind in _STORED and node.outputs:
+            paths = [
+                _path(each)
+                for each in (node.outputs[0].name, node.original_name, node.path)
+                if each
+            ]
+            exact = (whole[path] for path in paths if path in whole)
+            ending = (by_ending[path][0] for path in paths if len(by_ending.get(path, ())) == 1)
+            if name := next(exact, None) or next(ending, None):
+                found[node] = name
+    return found
+
+
+def _path(name: str) -> Scope:
+    return tuple(part for part in re.split(r"[./]", name) if part) or (name,)
+
+
+def _natural(path: Scope) -> list[tuple[int, str]]:
+    return [(len(part) if part.isdecimal() else 0, part) for part in path]
+
+
+def _type(weight: Weight) -> str:
+    return f"{weight.dtype} {format_shape(weight.shape)}"
+
+
+def _tally(before: Weight, after: Weight) -> Tally:
+    tally = Tally(weights=1, elements=math.prod(before.shape))
+    with np.errstate(all="ignore"):
+        for old, new in zip(_pieces(before), _pieces(after), strict=True):
+            finite = old[np.isfinite(old)]
+            tally.squared_before += float(np.vdot(finite, finite).real)
+            differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+            if count := int(np.count_nonzero(differs)):
+                change = np.nan_to_num(
+                    np.abs(new[differs] - old[differs]), nan=np.inf, posinf=np.inf
+                )
+                tally.changed_elements += count
+                tally.largest_change = max(tally.largest_change, float(change.max()))
+                tally.squared_change += float(change @ change)
+    return tally
+
+
+def _pieces(weight: Weight) -> Iterator[Any]:
+    count = math.prod(weight.shape)
+    for start in range(0, count, _PIECE):
+        piece = weight.read(start, min(start + _PIECE, count))
+        yield piece.astype(np.complex128 if piece.dtype.kind == "c" else np.float64)

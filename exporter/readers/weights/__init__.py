@@ -1,0 +1,1 @@
+"""Weights without a graph: safetensors files, sharded folders and state dicts."""
