@@ -182,8 +182,8 @@ def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
             ]
             exact = (whole[path] for path in paths if path in whole)
             ending = (by_ending[path][0] for path in paths if len(by_ending.get(path, ())) == 1)
-            if name := next(exact, None) or next(ending, None):
-                found[node] = name
+            if best := next(exact, None) or next(ending, None):
+                found[node] = best
     return found
 
 

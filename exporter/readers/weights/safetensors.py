@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from typing import Any
 
 from exporter import limits
 from exporter.errors import MalformedError, UsageError
@@ -77,7 +78,7 @@ def _read(file: ModelFile) -> Weights:
     return weights
 
 
-def _parsed(text: str | bytes) -> dict[str, object]:
+def _parsed(text: str | bytes) -> dict[str, Any]:
     try:
         with limited_nesting():
             return checked(json.loads(text), dict, "its header")

@@ -77,7 +77,7 @@ class _Config:
 
     def numbers(self, *names: str) -> list[int]:
         for value in (getattr(config, name, None) for name in names for config in self._configs):
-            listed = list(value) if isinstance(value, list | tuple) else [value]
+            listed: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
             if listed and all(isinstance(each, int) and each > 0 for each in listed):
                 return listed
         return []

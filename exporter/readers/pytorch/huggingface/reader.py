@@ -121,7 +121,7 @@ def _frameworks(file: ModelFile) -> tuple[Any, Any]:
 
 def _inert(settings: dict[str, Any], file: ModelFile) -> dict[str, Any]:
     """Return a config, and those inside it, without what could run code or reach the network."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, value in settings.items():
         if key.rpartition("_")[2] in _COUNTS:
             for count in value if isinstance(value, list) else [value]:
