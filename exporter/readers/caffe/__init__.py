@@ -12,7 +12,7 @@ _NAME = re.compile(rb"[^\0-\x1f]{1,255}")
 _NET_FIELDS = {(1, BYTES), (3, BYTES), (4, VARINT), (4, BYTES), (5, VARINT), (6, BYTES), (8, BYTES)}
 
 
-def is_text(file: ModelFile) -> bool:
+def _is_text(file: ModelFile) -> bool:
     """Look for a field of a network at the start, and for a layer that names a blob."""
     return bool(
         re.match(_FIRST_FIELD + r"\s*[:{<]", file.head)
@@ -22,7 +22,7 @@ def is_text(file: ModelFile) -> bool:
     )
 
 
-def _is_binary(file: ModelFile) -> bool:
+def is_binary(file: ModelFile) -> bool:
     """Look, after nothing but a network's own fields, for a layer with a type and a blob."""
     for field in leading_fields(file.data):
         if field[:2] in ((100, BYTES), (2, BYTES)):
@@ -42,7 +42,7 @@ READERS = (
     FileReader(
         format="caffe",
         description="a Caffe network",
-        recognises=lambda file: is_text(file) or _is_binary(file),
+        recognises=lambda file: _is_text(file) or is_binary(file),
         read=lazy(f"{__name__}.convert:read"),
         add_work=lazy(f"{__name__}.ops:TABLE.add_work"),
         takes_inputs=True,

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from exporter.errors import UsageError
+from exporter.errors import UnknownShapeWarning, UsageError
 from exporter.ir import Graph, Node, NodeKind, Shape, Value
 from exporter.ir.tensors import shape_of
+from exporter.readers.caffe import is_binary
 from exporter.readers.caffe.ops import TABLE, layer_key, weights_of
 from exporter.readers.caffe.parse import PHASES, Layer, parse
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, split_path
@@ -21,6 +22,13 @@ def read(file: ModelFile, request: Request) -> Graph:
     if phase not in (*PHASES, "ALL"):
         raise UsageError(f"There is no phase {phase.lower()!r}. Use train, test or all.")
     net = parse(file)
+    if is_binary(file) and any("round_mode" in layer.settings for layer in net.layers):
+        request.warn(
+            UnknownShapeWarning(
+                f"{file} sets how a pooling rounds, which forks of Caffe store in opposite ways. "
+                "We read it as Caffe's own round_mode. To be sure, pass the .prototxt."
+            )
+        )
     builder = _NetBuilder(net.name or file.name, PHASES if phase == "ALL" else (phase,))
     for name, shape in net.inputs.items():
         builder.add_input(name, shape)

@@ -20,7 +20,7 @@ def layer_key(type: str) -> str:
     return type.replace("_", "").lower()
 
 
-_CONVOLUTIONS = "convolution depthwiseconvolution convolution3d ndconvolution"
+_CONVOLUTIONS = "convolution depthwiseconvolution"
 _IMAGE_DATA = "data imagedata windowdata memorydata annotateddata imagesegdata denseimagedata"
 
 
@@ -233,7 +233,7 @@ def _batch(op: Op) -> list[Shape]:
 _LABELLED = ("data", "imagedata", "windowdata", "memorydata")
 
 
-def _dummies(op: Op) -> list[Shape]:
+def _dummies(op: Op) -> Sequence[Shape]:
     count = len(op.node.outputs)
     if "shape" in op.node.attrs:
         return [op.sizes(each) for each in op.listed(attr("shape"))] * count

@@ -11,7 +11,7 @@ from exporter.errors import MalformedError, UnsupportedModelError
 from exporter.ir import Shape
 from exporter.ir.attrs import Attr
 from exporter.ir.tensors import shape_of
-from exporter.readers.caffe import is_text
+from exporter.readers.caffe import is_binary
 from exporter.readers.toolkit import ModelFile, parse_text_message, parse_without_weights
 from exporter.readers.toolkit.schemas import message_class
 
@@ -46,17 +46,18 @@ class Net:
 def parse(file: ModelFile) -> Net:
     """Read a network, without the values of its weights."""
     schema = message_class(__package__, "tbexport.caffe.Net")
-    if is_text(file) or (file.name.lower().endswith("txt") and "\0" not in file.head):
-        net = parse_text_message(file.text(), schema())
-    else:
+    if is_binary(file):
         net = parse_without_weights(schema, file.data, {"Blob": ["data"]})
+    else:
+        net = parse_text_message(file.text(), schema())
     if any(layer.HasField("layer") for layer in net.layers):
         raise UnsupportedModelError(
             f"{file} has Caffe's first kind of layers, from before 2014. "
             "Convert it with Caffe's upgrade_net_proto_text."
         )
     shapes = [shape_of(each.dim) for each in net.input_shape]
-    shapes += [shape_of(net.input_dim[at : at + 4]) for at in range(0, len(net.input_dim), 4)]
+    sizes, rank = net.input_dim, len(net.input_dim) // (len(net.input) or 1) or 1
+    shapes += [shape_of(sizes[at : at + rank]) for at in range(0, len(sizes), rank)]
     names = [_text(name) for name in net.input]
     layers = [_layer(each, net.state) for each in (*net.layers, *net.layer)]
     if not layers:
@@ -132,7 +133,7 @@ def _plain(value: Any) -> Attr:
             return float(f"{value:.7g}")  # As it was written, before it became a `float32`.
         case int():
             return value
-    return tuple(map(_plain, value.dim if isinstance(value, Message) else value))
+    return tuple(map(_plain, getattr(value, "dim", value)))
 
 
 def _text(name: bytes) -> str:

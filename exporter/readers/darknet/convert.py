@@ -53,7 +53,7 @@ def _indices(section: Section, key: str, index: int) -> list[int]:
     indices = []
     for each in given if isinstance(given, tuple) else (given,):
         if not isinstance(each, int) or not -index <= each < index:
-            raise MalformedError(f"{key}={each} of layer {index} is not an earlier layer")
+            raise MalformedError(f"{key}={each!r} of layer {index} is not an earlier layer")
         indices.append(each % index)
     if not indices and key != "share_index" and section.type.lower() in ("route", "shortcut"):
         raise MalformedError(f"layer {index}, a [{section.type}], lacks {key}=")

@@ -236,7 +236,7 @@ TABLE = ops.OpTable(
         "history": ops.Tile(lambda op: [op.get(attr("history_size", 4)), 1, 1]),
         "batchnorm normalization lrn l2norm": ops.Normalization(1),
         "activation logistic softmax soft": ops.Activation(),
-        "dropout empty silence": ops.SameShape(),
+        "dropout empty silence shift_channels control_channels": ops.SameShape(),
         " ".join([*HEADS, "cost", "contrastive"]): ops.SameShape(category=Category.OTHER),
     },
     key=lambda node: node.op.lower(),

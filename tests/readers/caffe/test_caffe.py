@@ -131,6 +131,12 @@ def test_old_weights_lose_the_axes_that_pad_them(tmp_path):
     assert found["fc"].op == "INNER_PRODUCT"
 
 
+def test_rounding_in_a_binary_file_is_doubted(tmp_path):
+    net = caffe.net(caffe.ONE_NETWORK.replace("pool: MAX", "round_mode: CEIL"))
+    with pytest.warns(UnknownShapeWarning, match="opposite ways"):
+        read(saved(tmp_path, net.SerializeToString()))
+
+
 def test_an_unknown_layer_leaves_its_figures_open(tmp_path):
     path = saved(
         tmp_path, source("x", 1, 2) + layer("Own", "it", "x", "own_param { a: B c { d: [1] } }")
