@@ -5,8 +5,8 @@ import re
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import FileReader, lazy
 
-_FIRST_SECTION = r"(?i)(?:\s|[#;].*+)*+\[[ \t]*(net|network)[ \t]*\]"
-_INPUT_SIZE = r"(?im)^[ \t]*(width|height|channels|inputs)[ \t]*="
+_FIRST_SECTION = r"(?i)(?:\s|[#;][^\r\n]*+)*+\[[ \t]*(net|network)[ \t]*\]"
+_INPUT_SIZE = r"(?i)[\r\n][ \t]*(width|height|channels|inputs)[ \t]*="
 
 
 def _recognises(file: ModelFile) -> bool:

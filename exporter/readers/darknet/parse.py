@@ -28,8 +28,8 @@ def parse(text: str) -> list[Section]:
             sections.append(Section(header[1], {}))
             limits.NODES.check(len(sections))
         elif equals and sections:
-            items = tuple(number_or_text(each) for each in value.split(",") if each)
-            sections[-1].settings.setdefault(key, items[0] if len(items) == 1 else items)
+            items = tuple(number_or_text(each) for each in value.strip("\"'").split(",") if each)
+            sections[-1].settings.setdefault(key.lower(), items[0] if len(items) == 1 else items)
         elif line:
             raise MalformedError(f"line {number} is neither a [section] nor key=value in one")
     if len(sections) < 2:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from exporter.errors import UnknownShapeWarning, UsageError
 from exporter.ir import Dim, Graph, NodeKind, Shape, Tensor, Value, dims
 from exporter.ir.tensors import format_shape
+from exporter.ir.text import printable
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
@@ -37,7 +38,7 @@ def infer_shapes(graph: Graph, table: OpTable, request: Request, fed: Feeds | No
         request.warn(
             UnknownShapeWarning(
                 f"The file has no sizes for {name_some(unsized)}. Give them with inputs=, or with "
-                f"--input {unsized[0]}=1x3x224x224."
+                f"--input {printable(unsized[0])}=1x3x224x224."
             )
         )
     remedy = "We do not know this op or this form of it, so the shapes after it are unknown too."

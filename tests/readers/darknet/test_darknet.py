@@ -73,7 +73,9 @@ def test_indices_become_edges_and_each_head_is_a_result(tmp_path):
 
 
 def test_spaces_and_comments_do_not_count(tmp_path):
-    text = "; note\n[net]\ninputs = 3\n[ connected ]\n output = 2 # was 9\noutput=7\nmask = 1, 2,\n"
+    text = (
+        "; note\r[net]\rinputs = 3\n[ connected ]\n Output = '2' # was 9\noutput=7\nmask = 1, 2,\n"
+    )
     (node,) = layers(read(saved(tmp_path, text))).values()
     assert node.attrs == {"output": 2, "mask": (1, 2)}
 
