@@ -48,7 +48,7 @@ class Op:
         found = self.get(operand)
         if isinstance(found, str):
             return self.node.input_names.index(found)
-        return range(len(self.node.inputs))[self.whole(found)]
+        return range(len(self.node.inputs))[found if type(found) is int else self.whole(found)]
 
     def has(self, operand: Setting[Operand] | None) -> bool:
         """Tell whether an optional operand is given."""

@@ -37,6 +37,8 @@ class Window:
     """As for `Pad`."""
     output_padding: Setting[int | Sequence[int]] = 0
     """What a transposed convolution adds to the end of each axis."""
+    only_crops: bool = False
+    """Whether a transposed `same` stays short where the window is smaller than the stride."""
 
     def slide(self, op: Op, space: Sizes, size: Sizes | None = None) -> Sizes:
         """Return how many positions the window takes on each axis."""
@@ -59,14 +61,13 @@ class Window:
         """Return the sizes that a transposed convolution gives."""
         extras = per_axis(op.wholes(self.output_padding), len(space))
         axes = zip(space, extras, self._axes(op, space, size), strict=True)
-        return tuple(
-            dims.multiply(length, stride)
-            if ends is None
-            else dims.subtract(
-                dims.add(dims.multiply(length, stride), reach, extra), dims.add(stride, *ends)
-            )
-            for length, extra, (reach, stride, ends) in axes
-        )
+        result = []
+        for length, extra, (reach, stride, ends) in axes:
+            overhang = dims.subtract(dims.add(reach, extra), dims.add(stride, *(ends or ())))
+            if ends is None:
+                overhang = dims.minimum(overhang, 0) if self.only_crops else 0
+            result.append(dims.add(dims.multiply(length, stride), overhang))
+        return tuple(result)
 
     def _axes(
         self, op: Op, space: Sizes, size: Sizes | None

@@ -31,6 +31,7 @@ from tests.support import paddle_models as paddle
 from tests.support import pt2_models as pt2
 from tests.support import tensorflow_models as tf
 from tests.support import tflite_models as tflite
+from tests.support.ort_models import as_ort
 from tests.support.stored import version_1_sample
 
 
@@ -126,6 +127,7 @@ SEEDS = {
     "branches.onnxtxt": _text("onnx", _ONNX_LINES, b"".join, "#"),
     "branches.textproto": _text("onnx", onnx.parse(onnx.MODEL), as_text, "#"),
     "layers.onnxjson": _text("onnx", onnx.parse(onnx.LAYERS), onnx.ENCODINGS["json"]),
+    "layers.ort": Seed("ort", onnx.parse(onnx.LAYERS), as_ort),
     "program.pt2": Seed("pt2", pt2.members(), lambda each: as_zip(each, zipfile.ZIP_DEFLATED)),
     "graph.pb": Seed("tensorflow", tf.graph_def(), binary),
     "graph.pbtxt": _text("tensorflow", tf.graph_def(), as_text, "#"),

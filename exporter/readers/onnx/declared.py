@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from enum import Flag, auto
 
-from exporter.ir import Dim, Shape
-from exporter.readers.onnx import dims
-from exporter.readers.onnx.facts import Fact
+from exporter.ir import Dim, Shape, Tensor, dims
+from exporter.readers.onnx.types import is_container
+
+FREE = "free"
+"""Starts the label of an anonymous size that the model's caller chooses."""
 
 
 class Aspect(Flag):
@@ -33,17 +35,17 @@ class Trust:
         misled, self._used = self._stale & self._used, Aspect.NONE
         return bool(misled)
 
-    def complete(self, inferred: Fact, declared: Fact) -> Fact:
-        """Return a fact with its gaps filled from a declared type."""
-        if inferred.dtype and inferred.containers != declared.containers:
-            return inferred
+    def complete(self, inferred: Tensor, declared: Tensor) -> Tensor:
+        """Return a type with its gaps filled from a declared one."""
         dtype = inferred.dtype
         if dtype and declared.dtype and dtype != declared.dtype:
+            if is_container(dtype) or is_container(declared.dtype):
+                return inferred
             self._stale |= Aspect.DTYPES
-        elif not dtype and declared.dtype and self._relies_on(Aspect.DTYPES):
-            dtype = declared.dtype
-        shape = self._shape(inferred.shape, declared.shape)
-        return Fact(dtype, shape, inferred.values, inferred.containers or declared.containers)
+        elif not dtype and declared.dtype:
+            is_believed = is_container(declared.dtype) or self._relies_on(Aspect.DTYPES)
+            dtype = declared.dtype if is_believed else None
+        return Tensor(dtype, self._shape(inferred.shape, declared.shape), inferred.values)
 
     def _shape(self, inferred: Shape, declared: Shape) -> Shape:
         if declared is None or inferred == declared:
@@ -60,9 +62,9 @@ class Trust:
     def _dim(self, inferred: Dim, declared: Dim) -> Dim:
         if declared is None or inferred == declared:
             return inferred
-        if isinstance(declared, int) and (isinstance(inferred, int) or dims.varies(inferred)):
+        if isinstance(declared, int) and _rules_out_a_number(inferred):
             self._stale |= Aspect.SIZES
-        elif dims.is_private(inferred) and self._relies_on(Aspect.SIZES):
+        elif dims.is_unknown(inferred) and self._relies_on(Aspect.SIZES):
             return declared
         return inferred
 
@@ -71,3 +73,8 @@ class Trust:
             return False
         self._used |= aspect
         return True
+
+
+def _rules_out_a_number(size: Dim) -> bool:
+    """Tell another number, or a size that varies with the model's inputs."""
+    return not dims.is_unknown(size) or dims.anonymous(FREE) in str(size)

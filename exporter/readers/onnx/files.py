@@ -12,10 +12,10 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from exporter import limits
-from exporter.errors import DamagedModelError, MalformedError
+from exporter.errors import MalformedError
 from exporter.ir import Graph
+from exporter.readers.onnx import protos
 from exporter.readers.onnx.model import graph_of
-from exporter.readers.onnx.profiling import profile
 from exporter.readers.onnx.recognition import COMMENT_LINE, encoding_of
 from exporter.readers.toolkit import wire
 from exporter.readers.toolkit.files import ModelFile
@@ -39,11 +39,10 @@ _PARSE_ERRORS = (
     text_format.Error,
     json_format.Error,
     onnx.parser.ParseError,
-    # How exceptions of the C++ parser arrive, and JSON values of the wrong type:
+    # How exceptions of the C++ parser arrive:
     IndexError,
     OverflowError,
     RuntimeError,
-    TypeError,
     ValueError,
 )
 _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
@@ -51,14 +50,8 @@ _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
 
 def read_file(file: ModelFile, request: Request) -> Graph:
     """Read an ONNX file. Its external data is opened only to profile it."""
-    try:
-        graph = graph_of(_parse(file, _PAYLOADS), request)
-    except MalformedError as error:
-        raise _damaged(file, error) from error
-    if request.options.get("profile"):
-        folder = os.path.dirname(file.local_path) if file.local_path else None
-        profile(graph, _parse(file, payloads={}), folder, request)
-    return graph
+    folder = os.path.dirname(file.local_path) if file.local_path else None
+    return graph_of(_parse(file, _PAYLOADS), request, lambda: _parse(file, payloads={}), folder)
 
 
 def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.ModelProto:
@@ -75,7 +68,10 @@ def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.Mod
     except _PARSE_ERRORS as error:
         if "DecodeOptions_MaxDepth" in str(error):
             limits.PROTOBUF_NESTING.check(limits.PROTOBUF_NESTING.most + 1, str(file))
-        raise _damaged(file, error) from error
+        detail = error.args[0] if error.args else error
+        raise MalformedError(
+            protos.text(detail) if isinstance(detail, bytes) else detail
+        ) from error
 
 
 def _parse_json(text: str) -> onnx.ModelProto:
@@ -94,9 +90,3 @@ def _parse_syntax(text: str) -> onnx.ModelProto:
         depth += len(opening) - len(closing)
         limits.NESTING.check(depth)
     return onnx.parser.parse_model(text)
-
-
-def _damaged(file: ModelFile, error: Exception) -> DamagedModelError:
-    detail = error.args[0] if error.args else error
-    text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-    return file.damaged("an ONNX model", text)

@@ -5,24 +5,26 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, NodeProto
 
+from exporter.ir import Tensor
+from exporter.ops import Op
+from exporter.ops.op import UNKNOWN
 from exporter.readers.onnx.control import Opened
-from exporter.readers.onnx.facts import UNKNOWN, Fact
-from exporter.readers.onnx.inference import Op
 from exporter.readers.onnx.protos import domain_of, text
+from exporter.readers.onnx.types import shareable
 
 _MOST_SPECIALISED_NODES = 200_000
 """Past this, the remaining calls of a function share a graph that assumes nothing about them."""
 
-_SHAPE_DTYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+_SHAPE_DTYPES = ("int64", "int32", "bool")
 
 
 class Signature(NamedTuple):
     """All that a function's graph assumes about its call."""
 
     key: Hashable
-    operands: tuple[Fact | None, ...]
+    operands: tuple[Tensor | None, ...]
     arguments: Mapping[str, AttributeProto] | None
 
 
@@ -35,24 +37,32 @@ class Functions:
         """How many nodes have been read inside functions, counting each time."""
         self._protos = {(domain_of(f.domain), text(f.name), f.overload): f for f in protos}
 
-    def called_by(self, node: NodeProto, op: Op) -> FunctionProto | None:
+    def called_by(self, node: NodeProto) -> FunctionProto | None:
         """Return the function that a node calls, if it is a call."""
-        return self._protos.get((op.domain, op.type, node.overload)) if self._protos else None
+        if not self._protos:
+            return None
+        return self._protos.get((domain_of(node.domain), text(node.op_type), node.overload))
 
-    def signature(self, function: FunctionProto, op: Op, is_settled: bool) -> Signature:
-        """Return a call's signature. It `is_settled` if all its attributes are known."""
+    def signature(
+        self, function: FunctionProto, op: Op, given: Mapping[str, AttributeProto] | None
+    ) -> Signature:
+        """Return a call's signature. `given` has its attributes, if all of them are known."""
         operands = tuple(
-            _passed(op.operand(index)) if op.has(index) else None
+            _passed(op.tensor(index)) if op.has(index) else None
             for index in range(len(function.input))
         )
-        arguments = {text(each.name): each for each in function.attribute_proto} | {**op.attributes}
+        arguments = {text(each.name): each for each in function.attribute_proto}
+        arguments.update(given or {})
         settings = frozenset((name, each.SerializeToString()) for name, each in arguments.items())
         key = (id(function), operands, settings)
-        if is_settled and (key in self.opened or self.nodes_read < _MOST_SPECIALISED_NODES):
+        has_room = self.nodes_read < _MOST_SPECIALISED_NODES
+        if given is not None and (has_room or key in self.opened):
             return Signature(key, operands, arguments)
         return Signature(id(function), (UNKNOWN,) * len(operands), None)
 
 
-def _passed(fact: Fact) -> Fact:
+def _passed(tensor: Tensor) -> Tensor:
     """Keep only the elements that could decide a shape, so that other calls can match."""
-    return (fact if fact.dtype in _SHAPE_DTYPES else fact.type_only()).shareable()
+    return shareable(
+        tensor if tensor.dtype in _SHAPE_DTYPES else Tensor(tensor.dtype, tensor.shape)
+    )

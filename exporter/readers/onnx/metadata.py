@@ -21,13 +21,25 @@ class Origin(NamedTuple):
 
     modules: tuple[str, ...] | None
     """The full path of each module that was running, outermost first, without the model."""
-    source: str | None
+    frames: tuple[str, ...]
+    """The stack as `file:line`, outermost first."""
+
+    @property
+    def source(self) -> str | None:
+        """Return the innermost line of the user's own code."""
+        return next((each for each in reversed(self.frames) if not _TORCH_FILE.search(each)), None)
+
+    @property
+    def is_in_layer(self) -> bool:
+        """Tell whether one of PyTorch's own layers made the node."""
+        return any(map(_TORCH_FILE.search, self.frames[-1:]))
 
 
 def origin_of(proto: NodeProto) -> Origin:
     """Return what a node's metadata says."""
     metadata = {each.key: text(each.value) for each in proto.metadata_props}
-    return Origin(_modules(metadata), _source(metadata.get("pkg.torch.onnx.stack_trace", "")))
+    frames = _FRAME.findall(metadata.get("pkg.torch.onnx.stack_trace", ""))
+    return Origin(_modules(metadata), tuple(sys.intern(":".join(each)) for each in frames))
 
 
 def _modules(metadata: dict[str, str]) -> tuple[str, ...] | None:
@@ -41,10 +53,3 @@ def _modules(metadata: dict[str, str]) -> tuple[str, ...] | None:
     if _NO_MODULE in paths:
         return None
     return tuple(sys.intern(path) for path in paths[:-1] if path)
-
-
-def _source(stack_trace: str) -> str | None:
-    for file, line in reversed(_FRAME.findall(stack_trace)):
-        if not _TORCH_FILE.search(file):
-            return f"{file}:{line}"
-    return None

@@ -3,50 +3,61 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 
 from onnx import ModelProto
 
-from exporter import limits
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph
-from exporter.readers.onnx import compat, protos
+from exporter.readers.onnx import compat, profiling, protos
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
-from exporter.readers.onnx.profiling import profile
+from exporter.readers.onnx.inputs import Inputs
 from exporter.readers.onnx.scopes import assign_scopes
 from exporter.readers.onnx.weights import classify_initializers
+from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.shapes import given_inputs
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
 
 def read_model(model: ModelProto, request: Request) -> Graph:
     """Read a `ModelProto`."""
     try:
-        graph = graph_of(model, request)
+        return graph_of(model, request, lambda: copy.deepcopy(model))
     except MalformedError as error:
         raise DamagedModelError(
             f"The ONNX model is invalid: {error}. Export it again from its framework."
         ) from error
-    if request.options.get("profile"):
-        profile(graph, copy.deepcopy(model), None, request)
-    return graph
 
 
-def graph_of(model: ModelProto, request: Request) -> Graph:
-    """Return a model's graph. Raises `MalformedError`, for the caller to name the model."""
+def graph_of(
+    model: ModelProto,
+    request: Request,
+    whole: Callable[[], ModelProto] | None = None,
+    folder: str | None = None,
+) -> Graph:
+    """Return a model's graph. Raises `MalformedError`, for the caller to name the model.
+
+    To be profiled, it needs a `whole` copy with its weights, and the `folder` of its external data.
+    """
     if not (model.graph.node or model.graph.output):
         raise MalformedError("it has no graph")
-    opsets, trust = protos.opsets(model), Trust()
-    try:
-        conversion = Conversion(model, opsets, trust)
+    inputs, trust = Inputs(model), Trust()
+    feeds = None
+    if whole and request.options.get("profile"):
+        feeds = profiling.feeds_for(inputs, request)
+    else:
+        inputs.give(given_inputs(request, list(inputs.listed)))
+    with limited_nesting():
+        conversion = Conversion(model, inputs, trust)
         while trust.was_misled():
-            conversion = Conversion(model, opsets, trust)
-    except RecursionError:  # Python's own limit can come just before ours.
-        limits.NESTING.check(limits.NESTING.most + 1)
-        raise
+            conversion = Conversion(model, inputs, trust)
     classify_initializers(conversion.graph)
     assign_scopes(conversion.graph, conversion.origins)
-    _warn(conversion, opsets.get("", 0), request)
+    _warn(conversion, protos.opsets(model).get("", 0), request)
+    if whole and feeds is not None:
+        profiling.profile(conversion.graph, whole(), inputs, folder, feeds, request)
     return conversion.graph
 
 

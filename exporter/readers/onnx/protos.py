@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,14 @@ from onnx import (
 from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
-from exporter.readers.onnx import compat, dims
-from exporter.readers.onnx.facts import MOST_VALUES, Fact, dtype_name, from_type
+from exporter.ops.elements import MOST_FOLLOWED
+from exporter.ops.op import HIGHEST_RANK, UNKNOWN
+from exporter.readers.onnx import compat
+from exporter.readers.onnx.types import DTYPE_CODES, dtype_name, from_type
 
 _DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "stash_type"})
 _FIRST_IR_WITH_OPSETS = 3
-_LITERAL_DTYPES = {int: TensorProto.INT64, float: TensorProto.FLOAT}
+_LITERAL_DTYPES = {int: "int64", float: "float32"}
 
 
 def text(string: str | bytes) -> str:
@@ -37,41 +40,46 @@ def domain_of(string: str | bytes) -> str:
     return "" if string == "ai.onnx" else text(string)
 
 
-def tensor_fact(proto: TensorProto | SparseTensorProto) -> Fact:
+def stored_tensor(proto: TensorProto | SparseTensorProto) -> Tensor:
     """Return a stored tensor's type, and its elements if they are few and in the model itself."""
-    shape = shape_of(proto.dims) if len(proto.dims) <= dims.LARGEST_RANK else None
+    shape = shape_of(proto.dims) if len(proto.dims) <= HIGHEST_RANK else None
     if isinstance(proto, SparseTensorProto):
-        return Fact(proto.values.data_type, shape)
-    most = MOST_VALUES if proto.data_type == TensorProto.INT64 else PREVIEW_ELEMENTS
-    count = element_count(shape)
-    if count is None or count > most or proto.data_location == TensorProto.EXTERNAL:
-        return Fact(proto.data_type, shape)
-    try:
-        values = compat.elements(proto)
-    except (KeyError, TypeError, ValueError):  # An unknown dtype, or data of another length.
-        return Fact(proto.data_type, shape)
-    return Fact(proto.data_type, shape, values)
+        return Tensor(dtype_name(proto.values.data_type), shape)
+    dtype, count = dtype_name(proto.data_type), element_count(shape)
+    is_few = count is not None and count <= (
+        MOST_FOLLOWED if dtype == "int64" else PREVIEW_ELEMENTS
+    )
+    if is_few and dtype in DTYPE_CODES and proto.data_location != TensorProto.EXTERNAL:
+        with suppress(KeyError, ValueError):  # Data of another length.
+            return Tensor(dtype, shape, compat.elements(proto))
+    return Tensor(dtype, shape)
 
 
-def constant_fact(attributes: Iterable[AttributeProto]) -> Fact:
+def initializers(graph: GraphProto) -> list[tuple[str, Tensor]]:
+    """Return a graph's stored tensors with their names."""
+    dense = [(each.name, stored_tensor(each)) for each in graph.initializer]
+    return dense + [(each.values.name, stored_tensor(each)) for each in graph.sparse_initializer]
+
+
+def constant_tensor(attributes: Iterable[AttributeProto]) -> Tensor:
     """Return the tensor that a `Constant` node holds, in whichever attribute."""
     for proto in attributes:
         content = _content(proto)
         if isinstance(content, TensorProto | SparseTensorProto):
-            return tensor_fact(content)
+            return stored_tensor(content)
         items = content if isinstance(content, tuple) else (content,)
         if items and isinstance(items[0], int | float | bytes):
-            dtype = _LITERAL_DTYPES.get(type(items[0]), TensorProto.STRING)
-            values = tuple(map(_plain, items)) if len(items) <= MOST_VALUES else None
-            return Fact(dtype, (len(items),) if items is content else (), values)
+            dtype = _LITERAL_DTYPES.get(type(items[0]), "string")
+            values: Any = tuple(map(_plain, items)) if len(items) <= MOST_FOLLOWED else None
+            return Tensor(dtype, (len(items),) if items is content else (), values)
         if proto.type == AttributeProto.INTS:
-            return Fact(TensorProto.INT64, (0,), ())
-    return Fact()
+            return Tensor("int64", (0,), ())
+    return UNKNOWN
 
 
-def preview(fact: Fact) -> Tensor:
+def preview(tensor: Tensor) -> Tensor:
     """Return a stored tensor as the graph keeps it."""
-    return Tensor(dtype_name(fact.dtype), fact.shape, fact.values if is_small(fact.shape) else None)
+    return tensor if is_small(tensor.shape) else Tensor(tensor.dtype, tensor.shape)
 
 
 def graphs_in(proto: AttributeProto) -> list[GraphProto]:
@@ -82,6 +90,8 @@ def graphs_in(proto: AttributeProto) -> list[GraphProto]:
 def attribute(proto: AttributeProto, name: str) -> Attr:
     """Return the value of an attribute that is not a graph."""
     content = _content(proto)
+    if name == "to" and isinstance(content, bytes):  # The first opset names the dtype.
+        content = dict(TensorProto.DataType.items()).get(text(content), 0)
     if isinstance(content, int) and name in _DTYPE_ATTRIBUTES:
         dtype = dtype_name(content)
         return DTypeAttr(dtype) if dtype else content
@@ -127,9 +137,9 @@ def _string(content: bytes) -> str | bytes:
 
 _CONVERSIONS: dict[type, Callable[[Any], Attr]] = {
     bytes: _string,
-    TensorProto: lambda proto: preview(tensor_fact(proto)),
-    SparseTensorProto: lambda proto: preview(tensor_fact(proto)),
-    TypeProto: lambda proto: DTypeAttr(from_type(proto, declared=True).shown()[0] or "?"),
+    TensorProto: lambda proto: preview(stored_tensor(proto)),
+    SparseTensorProto: lambda proto: preview(stored_tensor(proto)),
+    TypeProto: lambda proto: DTypeAttr(from_type(proto).dtype or "?"),
 }
 
 

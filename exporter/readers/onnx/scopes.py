@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from exporter import limits
 from exporter.ir import BodyKind, Graph, Node, NodeKind, Scope
+from exporter.ir.graph import common_scope
 from exporter.readers.onnx.metadata import Origin
+from exporter.readers.onnx.modules import scope_by_modules
 from exporter.readers.onnx.weights import place_initializers, split_weight_name
 from exporter.readers.toolkit.scopes import (
-    common_scope,
     place_with_readers,
     scope_ops_by_weights,
     split_path,
@@ -56,21 +57,21 @@ def _scope_graph(graph: Graph, origins: Mapping[Node, Origin]) -> None:
         for node in graph.nodes
         if node.kind in (NodeKind.OP, NodeKind.CONSTANT) and node not in initializers
     ]
-    placed = _scope_by_modules(ops, origins) or _scope_by_names(ops)
+    placed = scope_by_modules(ops, origins) or _scope_by_names(ops)
     if any(node.scope for node in ops if node.kind is NodeKind.OP):
         if loose := [node for node in ops if node not in placed]:
             _scope_by_neighbours(graph, loose, placed)
         place_initializers(graph, initializers)
     else:
         for node in initializers:
-            if node.kind is NodeKind.PARAMETER:
+            if node.kind is not NodeKind.CONSTANT:
                 node.scope, node.name = split_weight_name(node.name)
         scope_ops_by_weights(graph)
         place_with_readers(graph)
 
 
 def _is_initializer(node: Node) -> bool:
-    return node.kind is NodeKind.PARAMETER or (
+    return node.kind in (NodeKind.PARAMETER, NodeKind.BUFFER) or (
         node.kind is NodeKind.CONSTANT and node.op == "Const"
     )
 
@@ -80,8 +81,7 @@ def _scope_by_names(ops: list[Node]) -> set[Node]:
     placed = set()
     for node in ops:
         output = node.outputs[0].name if node.outputs else None
-        # TensorFlow Lite joins the names of the ops that it fuses with semicolons.
-        path = (node.name or output or "").partition(";")[0]
+        path = _first_of_fused(node.name or output or "")
         if "/" in path:
             path = _FUSION_SUFFIX.sub("", _TENSORFLOW_CALL.sub("", path))
             node.scope, name = split_path(path)
@@ -90,50 +90,11 @@ def _scope_by_names(ops: list[Node]) -> set[Node]:
     return placed
 
 
-@dataclass(slots=True, eq=False)
-class _Call:
-    """One call of a module."""
-
-    scope: Scope
-    number: int = 0
-    left_at: int | None = None
-    """The position of the first op outside it that reads one of its results."""
-
-
-def _scope_by_modules(ops: list[Node], origins: Mapping[Node, Origin]) -> set[Node]:
-    """Use the modules that the exporter recorded, and return the nodes that have them.
-
-    Calls of one module are recorded alike. A new one starts where data comes back into it.
-    """
-    latest: dict[tuple[Scope, str], _Call] = {}
-    seen: dict[Node, tuple[int, list[_Call]]] = {}
-    for position, node in enumerate(ops):
-        modules = origins[node].modules if node in origins else None
-        if modules is None:
-            continue
-        limits.NESTING.check(len(modules))
-        sources = [seen[each.producer] for each in node.inputs if each and each.producer in seen]
-        node.name = node.name.removeprefix("node_")
-        calls: list[_Call] = []
-        for parent, module in zip(("", *modules), modules, strict=False):
-            *outer, own = module.removeprefix(f"{parent}.").split(".")
-            scope = (*node.scope, *outer)
-            call = latest.setdefault((scope, own), _Call((*scope, own)))
-            if call.left_at is not None and any(
-                made_at >= call.left_at and call not in inside for made_at, inside in sources
-            ):
-                number = call.number + 1
-                call = latest[scope, own] = _Call((*scope, f"{own}_call{number + 1}"), number)
-            calls.append(call)
-            node.scope = call.scope
-        for _, inside in sources:
-            for call in inside:
-                if call.left_at is None and call not in calls:
-                    call.left_at = position
-        # The optimiser shares shape arithmetic between modules, so that says nothing of calls.
-        is_data = any(each.dtype != "int64" for each in node.outputs)
-        seen[node] = position, calls if is_data and node.kind is NodeKind.OP else []
-    return set(seen)
+def _first_of_fused(name: str) -> str:
+    """Take `net/a/Relu` from `net/a/Relu;net/a/BiasAdd`, as TensorFlow Lite names fused ops."""
+    first = name.partition(";")[0]
+    root, slash, _ = first.partition("/")
+    return first if root and slash and f";{root}/" in name else name
 
 
 def _scope_by_neighbours(graph: Graph, loose: list[Node], placed: set[Node]) -> None:

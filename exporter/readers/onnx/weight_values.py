@@ -7,12 +7,12 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from exporter.errors import MalformedError, ModelNotFoundError, UnsupportedModelError
 from exporter.ir.weights import Weight, Weights
 from exporter.readers.onnx.recognition import encoding_of
+from exporter.readers.onnx.types import dtype_name
 from exporter.readers.toolkit import ModelFile, parse_without_weights
 from exporter.readers.toolkit.weight_values import live_weight, stored_weight
 from exporter.readers.toolkit.wire import fields
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 def of_file(file: ModelFile) -> Weights:
@@ -57,9 +57,7 @@ def _decoded(tensor: TensorProto) -> Weight:
 
 
 def _stored(file: ModelFile, start: int, size: int, tensor: TensorProto) -> Weight:
-    known = tensor.data_type in TensorProto.DataType.values()
-    name = TensorProto.DataType.Name(tensor.data_type).lower() if known else "unknown"
-    dtype = _NUMPY_NAMES.get(name, name).replace("float8e", "float8_e")
+    dtype = (dtype_name(tensor.data_type) or "unknown").replace("float8e", "float8_e")
     return stored_weight(file, start, size, dtype, tuple(tensor.dims))
 
 

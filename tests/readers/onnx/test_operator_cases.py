@@ -12,7 +12,10 @@ from exporter.ir import validate
 from exporter.passes.inline import inline
 from exporter.readers import Request
 from exporter.readers.onnx.model import read_model
+from exporter.readers.onnx.ops import TABLE
 from tests.support.onnx_models import contradicts
+
+NEWEST_OPSET = 29
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +62,28 @@ def judge(case, graph, symbols=None):
         yield case.name, each, contradicts(each, array, symbols)
 
 
-def check(verdicts, least_ranked):
+def check(verdicts, least_known):
+    """Demand that no dtype, rank or size is wrong, and that this share of shapes is whole."""
     assert [(name, each) for name, each, is_wrong in verdicts if is_wrong] == []
-    assert np.mean([each.shape is not None for _, each, _ in verdicts]) >= least_ranked
+    shapes = [each.shape for _, each, _ in verdicts]
+    assert np.mean([shape is not None and None not in shape for shape in shapes]) >= least_known
+
+
+def test_every_standard_op_is_in_the_table():
+    schemas = onnx.defs.get_all_schemas_with_history()
+    names = {
+        f"{each.domain}:{each.name}"
+        for each in schemas
+        if each.domain in ("", "ai.onnx.ml") and each.since_version <= NEWEST_OPSET
+    }
+    assert names - TABLE.entries.keys() == set()
 
 
 def test_every_case_converts_without_a_warning(cases):
     warned = []
-    check([each for case in cases for each in judge(case, read(case.model, warned.append))], 1)
+    verdicts = [each for case in cases for each in judge(case, read(case.model, warned.append))]
+    check(verdicts, 0.98)  # The sizes of the rest depend on the data.
+    assert all(each.shape is not None for _, each, _ in verdicts)
     assert warned == []
 
 
@@ -76,6 +93,7 @@ def test_shapes_follow_from_constant_inputs(cases):
         model = undeclared(case)
         for info, array in tensors(model.graph.input, case.data_sets[0][0]):
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), info.name))
+        model.ir_version = 3  # In which an initializer cannot be overridden.
         verdicts += judge(case, read(model))
     check(verdicts, 0.95)
 
@@ -89,4 +107,4 @@ def test_shapes_follow_from_symbolic_inputs(cases):
                 dim.dim_param = f"n{size}"
                 symbols[dim.dim_param] = size
         verdicts += judge(case, read(model), symbols)
-    check(verdicts, 0.7)
+    check(verdicts, 0.8)

@@ -5,7 +5,7 @@ import pytest
 
 import exporter
 from exporter.errors import UnknownShapeWarning
-from exporter.readers.onnx.protos import tensor_fact
+from exporter.readers.onnx.protos import stored_tensor
 from tests.support.onnx_models import parse, value
 
 HUGE = 1 << 40
@@ -34,7 +34,7 @@ def test_an_omitted_operand_does_not_stop_inference():
 
 def test_bits_are_never_shown_as_values():
     tensor = onnx.TensorProto(data_type=onnx.TensorProto.BFLOAT16, dims=[1], raw_data=b"\xc0\x3f")
-    assert tensor_fact(tensor).values in (None, (1.5,))
+    assert stored_tensor(tensor).values in (None, (1.5,))
 
 
 def test_an_op_of_a_newer_opset_asks_for_a_newer_onnx():

@@ -63,6 +63,11 @@ def test_tensorflow_names_and_the_nodes_that_converters_add():
     assert value(graph, "net/a/MatMul/ReadVariableOp:0").producer.scope == ("net", "a")
 
 
+@pytest.mark.parametrize("name", ["/net/a;b/Relu", "net/a;b/Relu"])
+def test_a_semicolon_in_a_name_is_kept(name):
+    assert paths(read(chain(("Relu", name))), NodeKind.OP) == ["net/a;b/Relu"]
+
+
 def test_without_names_the_weights_give_the_scopes():
     graph = read(
         chain(
@@ -144,3 +149,37 @@ def test_pytorch_exports_show_the_users_modules(exported, settings, block):
     assert (product.source or "").startswith(__file__) == settings["dynamo"]
     assert graph.outputs[0].inputs[0].shape == ("batch", 24)
     assert wrong_values(graph, model, {"x": np.ones((5, 3, 8), "f")}, batch=5) == []
+
+
+def test_calls_that_follow_one_another_are_told_apart(tmp_path):
+    torch = require("torch")
+    nn = torch.nn
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.act, self.fc = nn.Tanh(), nn.Linear(4, 4)
+
+        def forward(self, x):
+            return self.fc(self.act(self.fc(x)))
+
+    class Cube(nn.Module):
+        def forward(self, x):
+            return x * x * x
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block, self.act, self.cube = Block(), nn.Sigmoid(), Cube()
+
+        def forward(self, x):
+            for _ in range(2):
+                x = self.block(x)
+            return self.cube(self.act(self.act(x)))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(Net().eval(), (torch.ones(2, 4),), tmp_path / "a.onnx", dynamo=True)
+    scopes = ["/".join(n.scope) for n in read(tmp_path / "a.onnx").nodes if n.kind is NodeKind.OP]
+    inside = [f"{a}/{b}" for a in ("block", "block_call2") for b in ("fc", "act", "fc_call2")]
+    assert scopes == [*inside, "act", "act_call2", "cube", "cube"]

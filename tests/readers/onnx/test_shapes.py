@@ -80,6 +80,12 @@ def test_sizes_computed_in_floats_round_as_the_runtime_does():
     assert wrong_values(graph, model, {"x": np.ones((10, 90), "f")}) == []
 
 
+@pytest.mark.parametrize("call", ["Slice (x, a, a, a)", "Pad (x, a)", "ReduceSum (x, a)"])
+def test_the_rank_survives_settings_that_are_not_known(call):
+    graph = read(parse(f"g (float[2, 3] x, int64[?] a) => (y) {{ y = {call} }}"))
+    assert value(graph, "y").shape == (None, None)
+
+
 def test_declared_types_fill_gaps():
     graph = read(
         parse("g (float[3] x) => (y) <int32[n, 7] h> { h = custom.Op (x) y = Transpose (h) }")

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -5,7 +7,7 @@ import pytest
 import exporter
 from tests.support.costs import figures, macs, reasons
 from tests.support.needs import require
-from tests.support.onnx_models import LAYERS, has_onnx, parse
+from tests.support.onnx_models import LAYERS, has_onnx, parse, value, wrong_values
 
 # The inputs, the op, and the count by reasoning.
 OPS = [
@@ -76,23 +78,22 @@ def test_statistics_and_tables_are_buffers():
     assert found["macs"] == LAYERED_MACS
 
 
+def examples():
+    batches = iter([{"x": np.ones((1, 3, 8, 8), "float32")}])
+    return SimpleNamespace(get_next=lambda: next(batches, None))
+
+
 def test_quantising_changes_the_bytes_but_not_the_work(tmp_path):
     quantization = require("onnxruntime.quantization")
     model = layered()
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, ["batch", 5]))
     onnx.save(model, tmp_path / "float.onnx")
 
-    class Examples(quantization.CalibrationDataReader):
-        batches = iter([{"x": np.ones((1, 3, 8, 8), "float32")}])
-
-        def get_next(self):
-            return next(self.batches, None)
-
     quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "dynamic.onnx")
     quantization.quantize_static(
         tmp_path / "float.onnx",
         tmp_path / "static.onnx",
-        Examples(),
+        examples(),
         quant_format=quantization.QuantFormat.QOperator,
         activation_type=quantization.QuantType.QUInt8,
     )
@@ -100,6 +101,70 @@ def test_quantising_changes_the_bytes_but_not_the_work(tmp_path):
         found = figures(tmp_path / name, dims={"batch": 2})
         assert (found["macs"], found["weight_bytes"]) == (2 * LAYERED_MACS, 108 + 200 + 8 * 4)
         assert not reasons(found)
+
+
+@pytest.mark.parametrize("form", ["dynamic", "QOperator", "QDQ"])
+def test_scales_for_each_channel_are_not_parameters(tmp_path, form):
+    quantization = require("onnxruntime.quantization")
+    model = layered()
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, ["batch", 5]))
+    paths = tmp_path / "float.onnx", tmp_path / "small.onnx"
+    onnx.save(model, paths[0])
+    if form == "dynamic":
+        quantization.quantize_dynamic(*paths, per_channel=True)
+    else:
+        quantization.quantize_static(
+            *paths, examples(), quantization.QuantFormat[form], per_channel=True
+        )
+    assert figures(paths[1])["parameters"] == 108 + 8 + 200
+
+
+@pytest.mark.parametrize(
+    ("call", "stored", "values", "shape"),
+    [
+        ("MatMulNBits <K=40, N=3, bits=4, block_size=32> (x, w, s, z)", (3, 2, 16), 120, (2, 3)),
+        ("MatMulBnb4 <K=40, N=3, block_size=32, quant_type=1> (x, w, s)", (60,), 120, (2, 3)),
+        ("GatherBlockQuantized <bits=4, block_size=16> (w, i, s, z)", (3, 16), 96, (7, 32)),
+    ],
+)
+def test_packed_weights_count_their_learned_values(call, stored, values, shape):
+    model = parse(f"net (float[2, 40] x, int64[7] i) => (y) {{ y = com.microsoft.{call} }}")
+    arrays = {"w": np.ones(stored, "uint8"), "s": np.ones((3, 2), "f"), "z": np.ones(3, "uint8")}
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name)
+        for name, array in arrays.items()
+        if name in model.graph.node[0].input
+    )
+    found = figures(model)
+    assert (found["parameters"], found["weight_bytes"]) == (values, np.prod(stored))
+    assert value(exporter.read(model), "y").shape == shape
+
+
+def test_a_cnn_is_counted_for_any_image_size():
+    model = parse("""net (float[n, 3, height, width] x, float[8, 3, 3, 3] a, float[4, 8, 1, 1] b)
+        => (y) <float[4] twice = {1, 1, 2, 2}> {
+        c = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (x, a)
+        p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+        r = Resize (p, "", twice)
+        y = Conv (r, b) }""")
+    assert macs(model, dims={"height": 65, "width": 48}) == 33 * 24 * 8 * 27 + 32 * 24 * 4 * 8
+
+
+@pytest.mark.parametrize("operands", ["q, k, k", 'packed, "", ""'])
+def test_group_query_attention_over_a_cache(operands):
+    model = parse(f"""net (float[1, seq, 32] q, float[1, seq, 16] k, float[1, seq, 64] packed,
+        float[1, 2, past, 8] cache, int64[1, "past + seq"] mask, int32[1] last) => (y)
+        <int64 one = {{1}}> {{
+        shape = Shape (mask) length = Gather (shape, one) total = Cast <to = 6> (length)
+        y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2>
+            ({operands}, cache, cache, last, total) }}""")
+    assert macs(model, dims={"seq": 1, "past": 5}) == 2 * 4 * 8 * 6
+    graph = exporter.read(model)
+    assert value(graph, "keys").shape == (1, 2, "past + seq", 8)
+    shapes = {"q": (1, 1, 32), "k": (1, 1, 16), "packed": (1, 1, 64), "cache": (1, 2, 5, 8)}
+    feeds = {name: np.ones(shape, "f") for name, shape in shapes.items()}
+    feeds |= {"mask": np.ones((1, 6), "int64"), "last": np.int32([5])}
+    assert wrong_values(graph, model, feeds, seq=1, past=5) == []
 
 
 def test_weights_in_constant_nodes_count():
