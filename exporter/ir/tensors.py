@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -18,6 +19,7 @@ PREVIEW_ELEMENTS = 32
 """A constant keeps its values only when it has at most this many."""
 
 _LONGEST_LABEL = 24
+_BITS = re.compile(r"(?:q?u?int|b?float|complex)(\d{1,3})(?!\d)\w*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,12 @@ def element_count(shape: Shape) -> int | None:
         return None
     sizes = [dim for dim in shape if isinstance(dim, int)]
     return math.prod(sizes) if len(sizes) == len(shape) else None
+
+
+def element_bits(dtype: str | None) -> int:
+    """Return the width of one stored element, or 0 if that is not known."""
+    width = _BITS.fullmatch(dtype or "")
+    return int(width[1]) * (2 if "_x2" in width[0] else 1) if width else 8 * (dtype == "bool")
 
 
 def is_small(shape: Shape) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from enum import Enum, auto
 
-from exporter.ir import Graph, Node, NodeKind, Value, Work
+from exporter.ir import BodyKind, Graph, Node, NodeKind, Value, Work
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.tensors import element_count
 from exporter.ir.work import MULTIPLYING
@@ -30,6 +30,8 @@ class Role(Enum):
     STATISTIC = auto()
     SETTING = auto()
     """Never learned: a quantiser's scale, the bound of a clip."""
+    INITIAL = auto()
+    """The first value of a loop variable."""
     OPERAND = auto()
     """Any other."""
 
@@ -44,7 +46,9 @@ def stored_roles(graph: Graph, table: OpTable) -> dict[Node, set[Role]]:
         for node in each.nodes:
             for position, value in enumerate(node.inputs if node.kind is NodeKind.OP else ()):
                 if value and (source := table.behind(value, prepares).producer).kind in sources:
-                    if formals := _formals(node, position):
+                    if _starts_variable(Op(node, table), position):
+                        roles[source].add(Role.INITIAL)
+                    elif formals := _formals(node, position):
                         roles[source].update(*(roles[formal] for formal in formals))
                     elif role := _role(table.kind_of(node), Op(node, table), position):
                         roles[source].add(role)
@@ -70,7 +74,7 @@ def stored_as(node: Node, roles: set[Role]) -> NodeKind:
     dtype, shape = (
         (node.outputs[0].dtype or "", node.outputs[0].shape) if node.outputs else ("", ())
     )
-    if not shape or roles == {Role.SETTING}:
+    if not shape or (roles and roles <= {Role.SETTING, Role.INITIAL}):
         return NodeKind.CONSTANT
     if roles == {Role.STATISTIC}:
         return NodeKind.BUFFER
@@ -93,9 +97,28 @@ def mark_constant_weights(graph: Graph, table: OpTable) -> None:
             node.work = replace(node.work or Work(), stores=counts_as)
 
 
+def mark_unlearned(graph: Graph, table: OpTable) -> None:
+    """Make a buffer of each parameter that is only a setting or a statistic, in place."""
+    for node, roles in stored_roles(graph, table).items():
+        if node.kind is NodeKind.PARAMETER and roles and roles <= {Role.SETTING, Role.STATISTIC}:
+            node.kind = NodeKind.BUFFER
+            node.attrs.pop("trainable", None)
+
+
 def prepares(kind: OpKind) -> bool:
     """Tell an op that only rearranges or dequantises what may be a weight."""
     return kind.keeps_elements or isinstance(kind, Quantization)
+
+
+def _starts_variable(op: Op, position: int) -> bool:
+    """Tell whether an operand is only the first value of something that a loop changes."""
+    for body in op.node.bodies:
+        for index, binding in enumerate(body.bindings if body.kind is BodyKind.BODY else ()):
+            if binding.operand == position and binding.feedback is not None:
+                following = body.graph.outputs[binding.feedback].inputs[0]
+                source = following and op.table.behind(following).producer
+                return source is not body.graph.inputs[index]
+    return False
 
 
 def _role(kind: OpKind, op: Op, position: int) -> Role | None:

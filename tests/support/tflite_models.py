@@ -11,11 +11,11 @@ _OPS = ("FULLY_CONNECTED", "WHILE", "IF", "LESS", "TANH", "CUSTOM")
 _ELEMENTS = {"Data": "u1", "CustomOptions": "u1", "Scale": "<f4", "ZeroPoint": "<i8"}
 
 
-def _tensor(name, *shape, **more):
+def tensor(name, *shape, **more):
     return {"_": "Tensor", "Name": name, "Shape": list(shape), "HasRank": True, **more}
 
 
-def _operator(op, inputs, outputs, options=None, **settings):
+def operator(op, inputs, outputs, options=None, **settings):
     table = {"_": "Operator", "OpcodeIndex": _OPS.index(op), "Inputs": inputs, "Outputs": outputs}
     if options is None:
         return table | settings
@@ -23,7 +23,7 @@ def _operator(op, inputs, outputs, options=None, **settings):
     return table | {"BuiltinOptionsType": code, "BuiltinOptions": {"_": options, **settings}}
 
 
-def _subgraph(name, tensors, operators):
+def subgraph(name, tensors, operators):
     ends = {"Inputs": [0], "Outputs": [len(tensors) - 1]}
     return {"_": "SubGraph", "Name": name, "Tensors": tensors, "Operators": operators, **ends}
 
@@ -32,18 +32,18 @@ def model():
     """Applies a quantised weight and a custom op, loops, and takes one of two branches."""
     scales = {"_": "QuantizationParameters", "Scale": [0.5, 2.0], "ZeroPoint": [0, 1]}
     tensors = [
-        _tensor("x", 1, 2, ShapeSignature=[-1, 2]),
-        _tensor("fc/kernel", 2, 2, Buffer=1, Quantization=scales),
-        *(_tensor(name, 1, 2) for name in ("fc/MatMul;fc/Relu", "own", "loop", "Identity")),
+        tensor("x", 1, 2, ShapeSignature=[-1, 2]),
+        tensor("fc/kernel", 2, 2, Buffer=1, Quantization=scales),
+        *(tensor(name, 1, 2) for name in ("fc/MatMul;fc/Relu", "own", "loop", "Identity")),
     ]
     operators = [
-        _operator("FULLY_CONNECTED", [0, 1, -1], [2], "FullyConnectedOptions", KeepNumDims=True),
-        _operator("CUSTOM", [2], [3], CustomOptions=list(flexbuffers.Dumps({"n": 3, "s": "a"}))),
-        _operator("WHILE", [3], [4], "WhileOptions", CondSubgraphIndex=1, BodySubgraphIndex=2),
-        _operator("IF", [0, 4], [5], "IfOptions", ThenSubgraphIndex=2, ElseSubgraphIndex=1),
+        operator("FULLY_CONNECTED", [0, 1, -1], [2], "FullyConnectedOptions", KeepNumDims=True),
+        operator("CUSTOM", [2], [3], CustomOptions=list(flexbuffers.Dumps({"n": 3, "s": "a"}))),
+        operator("WHILE", [3], [4], "WhileOptions", CondSubgraphIndex=1, BodySubgraphIndex=2),
+        operator("IF", [0, 4], [5], "IfOptions", ThenSubgraphIndex=2, ElseSubgraphIndex=1),
     ]
-    test = [_tensor("a", 1, 2), _tensor("go", Type=tflite.TensorType.BOOL)]
-    step = [_tensor("a", 1, 2), _tensor("loop/Tanh", 1, 2)]
+    test = [tensor("a", 1, 2), tensor("go", Type=tflite.TensorType.BOOL)]
+    step = [tensor("a", 1, 2), tensor("loop/Tanh", 1, 2)]
     codes = [getattr(tflite.BuiltinOperator, op) for op in _OPS]
     inputs = [{"_": "TensorMap", "Name": "in", "TensorIndex": 0}]
     return {
@@ -54,9 +54,9 @@ def model():
             for code in codes
         ],
         "Subgraphs": [
-            _subgraph("main", tensors, operators),
-            _subgraph("test", test, [_operator("LESS", [0, 0], [1])]),
-            _subgraph("step", step, [_operator("TANH", [0], [1])]),
+            subgraph("main", tensors, operators),
+            subgraph("test", test, [operator("LESS", [0, 0], [1])]),
+            subgraph("step", step, [operator("TANH", [0], [1])]),
         ],
         "Buffers": [{"_": "Buffer"}, {"_": "Buffer", "Data": list(struct.pack("<4f", 1, 2, 3, 4))}],
         "SignatureDefs": [{"_": "SignatureDef", "SignatureKey": "run", "Inputs": inputs}],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
@@ -10,9 +9,7 @@ from typing import NamedTuple
 
 from exporter.ir import Shape
 from exporter.ir.dims import LARGEST
-from exporter.ir.tensors import element_count
-
-_BITS = re.compile(r"(?:q?u?int|b?float|complex)(\d{1,3})(?!\d)\w*")
+from exporter.ir.tensors import element_bits, element_count
 
 MEASURES = ("parameters", "weight_bytes", "macs", "activation_bytes")
 """The figures that tables, exports and drawings show."""
@@ -51,6 +48,5 @@ def size_of(dtype: str | None, shape: Shape) -> tuple[int | None, int | None]:
     count = element_count(shape)
     if count is None or count > LARGEST:
         return None, None
-    width = _BITS.fullmatch(dtype or "")
-    bits = int(width[1]) * (2 if "_x2" in width[0] else 1) if width else 8 * (dtype == "bool")
+    bits = element_bits(dtype)
     return count, -(-count * bits // 8) if bits else None

@@ -10,12 +10,11 @@ def _recognises(file: ModelFile) -> bool:
     return file.data[4:8] == b"TFL3"
 
 
-_add_work = lazy(f"{__name__}.work:add_work")
-
 READERS = (
     FileReader(
         format="tflite",
-        add_work=_add_work,
+        description="a TFLite model",
+        add_work=lazy(f"{__name__}.ops:TABLE.add_work"),
         recognises=_recognises,
         read=lazy(f"{__name__}.graphs:read"),
         extensions=(".tflite", ".lite"),

@@ -1,34 +1,136 @@
-"""What each operator is: its name, its category, its ports and the subgraphs that it runs."""
+"""What each of TFLite's operators is. Files state their shapes, so few settings are needed."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from exporter import ops
+from exporter.ir import Category, Shape
+from exporter.ir.tensors import element_bits
+from exporter.ops import Op, OpKind, attr, operand
+from exporter.ops.reshaping import reshaped
 
-from flatbuffers.number_types import Int32Flags
+_LSTM = (*range(1, 9), 16)
+"""The operands that are matrices: four for the input, four for the state, and a projection."""
 
-from exporter.ir import BodyKind, Category
-from exporter.readers.tflite.compat import tflite
-from exporter.readers.tflite.vectors import Vectors, enum_names
 
-_NAMES = {209: "STABLEHLO_CASE", **enum_names(tflite.BuiltinOperator)}  # Newer than the package.
-_BUILTIN_CODE = 10
-"""The offset of that field in the table of an `OperatorCode`."""
+def _dense_shape(op: Op) -> list[Shape]:
+    """Unless it is told to keep the data's axes, the op folds them all into rows."""
+    features, width = op.shape(1)
+    is_kept = op.flag(attr("keep_num_dims", False))
+    return [(*(op.shape(0) if is_kept else reshaped(op.shape(0), [-1, width]))[:-1], features)]
 
-_OWN_CATEGORIES = {
-    Category.MATMUL: "STABLEHLO_DOT_GENERAL",
-    Category.CONVOLUTION: "STABLEHLO_CONVOLUTION",
-    Category.RECURRENT: """UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM SVDF
-        UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN""",
-    Category.NORMALIZATION: "LOCAL_RESPONSE_NORMALIZATION",
-    Category.ACTIVATION: "RELU_N1_TO_1 RELU_0_TO_1",
-    Category.POOLING: "L2_POOL_2D",
-    Category.ELEMENTWISE: "SQUARED_DIFFERENCE",
-    Category.REDUCTION: "REDUCE_ANY REDUCE_ALL",
-    Category.MOVEMENT: """QUANTIZE DEQUANTIZE DENSIFY CONCATENATION SPLIT_V GATHER_ND MIRROR_PAD
-        SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND SPACE_TO_DEPTH DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE""",
-    Category.CONTROL: "CALL CALL_ONCE STABLEHLO_WHILE STABLEHLO_CASE",
-}
-CATEGORIES = {op: category for category, ops in _OWN_CATEGORIES.items() for op in ops.split()}
+
+def _fully_connected(op: Op) -> OpKind:
+    """Count nothing for the zeros that a sparse weight leaves out."""
+    weight = op.node.inputs[1]
+    size = weight and weight.producer.attrs.get("stored_bytes")
+    if weight and isinstance(size, int) and (bits := element_bits(weight.dtype)):
+        return ops.Product(f"out0[:-1] * {8 * size // bits}", shapes=_dense_shape, keeps_axes=False)
+    return ops.MatMul(shapes=_dense_shape, keeps_axes=False)
+
+
+def _stablehlo_convolution(op: Op) -> OpKind:
+    if set(op.wholes(attr("lhs_dilation", ()))) - {1}:
+        return ops.Uncounted(category=Category.CONVOLUTION)
+    filters = op.whole(attr("kernel_output_feature_dimension"))
+    return ops.Product(f"out0 * in1 // in1[{filters}]", category=Category.CONVOLUTION)
+
+
+def _convolution(kernel: str, data: int = 0, transposed: bool = False) -> OpKind:
+    """Where the data is not first, the output's shape is."""
+    return ops.Convolution(
+        kernel=kernel, channel_axis=-1, data=data, transposed=transposed, settings=[0] * bool(data)
+    )
+
+
+def _blocks(inverse: bool) -> OpKind:
+    return ops.DepthToSpace(operand(1), inverse, True, operand(2), channel_axis=-1)
+
+
+TABLE = ops.OpTable(
+    {
+        "FULLY_CONNECTED": _fully_connected,
+        "BATCH_MATMUL": ops.MatMul(transposes_left=attr("adj_x", False)),
+        "STABLEHLO_DOT_GENERAL": ops.Contraction(attr("lhs_contracting_dimensions")),
+        "CONV_2D": _convolution("O*I"),
+        "DEPTHWISE_CONV_2D": _convolution("I*O"),
+        "CONV_3D": _convolution("*IO"),
+        "TRANSPOSE_CONV": _convolution("O*I", data=2, transposed=True),
+        "CONV_3D_TRANSPOSE": _convolution("*OI", data=2, transposed=True),
+        "STABLEHLO_CONVOLUTION": _stablehlo_convolution,
+        "RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": ops.Recurrent((1, 2), settings=[4]),
+        "BIDIRECTIONAL_SEQUENCE_RNN": ops.Recurrent((1, 2, 5, 6, 10, 11), settings=[4, 8]),
+        # The basic kernel has five operands, and all its matrices in one.
+        "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM": ops.Recurrent(
+            lambda op: (2,) if len(op.node.inputs) == 5 else _LSTM, settings=[18, 19]
+        ),
+        "BIDIRECTIONAL_SEQUENCE_LSTM": ops.Recurrent(
+            (*_LSTM, *(index + 17 for index in _LSTM), *range(40, 48)), settings=range(35, 39)
+        ),
+        "RFFT2D LSH_PROJECTION": ops.Uncounted(),
+        "EMBEDDING_LOOKUP EMBEDDING_LOOKUP_SPARSE": ops.Embedding(),
+        "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION": ops.Normalization(),
+        "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": ops.Pooling(channel_axis=-1),
+        """RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH LOGISTIC TANH
+        SOFTMAX LOG_SOFTMAX STABLEHLO_LOGISTIC STABLEHLO_TANH""": ops.Activation(),
+        "QUANTIZE DEQUANTIZE FAKE_QUANT": ops.Quantization(category=Category.MOVEMENT),
+        "ADD STABLEHLO_ADD": ops.Elementwise("add"),
+        "SUB STABLEHLO_SUBTRACT": ops.Elementwise("subtract"),
+        "LOGICAL_AND": ops.Comparison("and"),
+        "LESS LESS_EQUAL GREATER GREATER_EQUAL": ops.Comparison(lambda op: op.node.op.lower()),
+        "EQUAL NOT_EQUAL LOGICAL_OR LOGICAL_NOT STABLEHLO_COMPARE": ops.Comparison(settings=[0, 1]),
+        """ABS ADD_N ATAN2 BITWISE_XOR BUCKETIZE CEIL COMPLEX_ABS COS DIV EXP FLOOR FLOOR_DIV
+        FLOOR_MOD IMAG LOG MAXIMUM MINIMUM MUL NEG POW REAL RIGHT_SHIFT ROUND RSQRT SELECT SELECT_V2
+        SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE ZEROS_LIKE STABLEHLO_ABS STABLEHLO_AND
+        STABLEHLO_CBRT STABLEHLO_CLAMP STABLEHLO_COSINE STABLEHLO_DIVIDE STABLEHLO_EXPONENTIAL
+        STABLEHLO_FLOOR STABLEHLO_LOG STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_MULTIPLY
+        STABLEHLO_NEGATE STABLEHLO_OR STABLEHLO_POWER STABLEHLO_REMAINDER STABLEHLO_RSQRT
+        STABLEHLO_SELECT STABLEHLO_SHIFT_LEFT""": ops.Elementwise(),
+        """SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL ARG_MAX ARG_MIN CUMSUM
+        STABLEHLO_REDUCE""": ops.Reduction(),
+        "TOPK_V2": ops.TopK(operand(1), -1),
+        "RESHAPE SQUEEZE EXPAND_DIMS STABLEHLO_RESHAPE": ops.View(),
+        "TRANSPOSE STABLEHLO_TRANSPOSE SPACE_TO_DEPTH DEPTH_TO_SPACE": ops.Rearrangement(),
+        "DENSIFY": ops.Identity(),
+        "CAST STABLEHLO_CONVERT": ops.Cast(),
+        "CONCATENATION": ops.Concat(attr("axis", 0)),
+        "STABLEHLO_CONCATENATE": ops.Concat(attr("dimension")),
+        "PACK": ops.Stack(attr("axis", 0)),
+        "UNPACK": ops.Unstack(attr("axis", 0)),
+        "SPLIT": ops.Split(operand(0), data=1),
+        "SPLIT_V": ops.Split(operand(2), operand(1)),
+        "SLICE": ops.Slice(operand(1), lengths=operand(2)),
+        "STRIDED_SLICE": ops.StridedSlice(operand(1), operand(2), operand(3)),
+        "GATHER": ops.Gather(attr("axis", 0), batch_axes=attr("batch_dims", 0)),
+        "GATHER_ND": ops.GatherND(),
+        "TILE": ops.Tile(operand(1)),
+        "BROADCAST_TO": ops.Expand(operand(1)),
+        "PAD PADV2 MIRROR_PAD": ops.Pad(operand(1), paired=True, settings=[2]),
+        "ONE_HOT": ops.OneHot(operand(1), attr("axis", -1)),
+        "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": ops.Resize(operand(1), channel_axis=-1),
+        "SPACE_TO_BATCH_ND": _blocks(inverse=True),
+        "BATCH_TO_SPACE_ND": _blocks(inverse=False),
+        """REVERSE_V2 REVERSE_SEQUENCE MATRIX_SET_DIAG DYNAMIC_UPDATE_SLICE STABLEHLO_SCATTER
+        STABLEHLO_DYNAMIC_UPDATE_SLICE STABLEHLO_SORT""": ops.SameShape(category=Category.MOVEMENT),
+        """SCATTER_ND SPARSE_TO_DENSE DILATE CONCAT_EMBEDDINGS STABLEHLO_BROADCAST_IN_DIM
+        STABLEHLO_SLICE STABLEHLO_DYNAMIC_SLICE STABLEHLO_PAD STABLEHLO_GATHER""": ops.Movement(),
+        "SHAPE": ops.ShapeOf(),
+        "RANK BROADCAST_ARGS": ops.Other(category=Category.SHAPE),
+        "BITCAST MATRIX_DIAG MULTINOMIAL HASHTABLE_FIND": ops.Other(keeps_axes=True),
+        """FILL RANGE STABLEHLO_IOTA RANDOM_UNIFORM RANDOM_STANDARD_NORMAL
+        STABLEHLO_RNG_BIT_GENERATOR WHERE UNIQUE SKIP_GRAM SEGMENT_SUM UNSORTED_SEGMENT_SUM
+        UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN NON_MAX_SUPPRESSION_V4
+        NON_MAX_SUPPRESSION_V5 REDUCE_WINDOW STABLEHLO_REDUCE_WINDOW HASHTABLE HASHTABLE_LOOKUP
+        HASHTABLE_IMPORT HASHTABLE_SIZE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE""": ops.Other(),
+        "IF STABLEHLO_CASE": ops.Branch(),
+        "WHILE STABLEHLO_WHILE": ops.Loop(),
+        "CALL": ops.Call(),
+        "CALL_ONCE STABLEHLO_COMPOSITE": ops.Loop(trips=lambda _: "1"),
+        # The custom operators of the object detection API and of MediaPipe.
+        "TFLite_Detection_PostProcess": ops.Other(settings=[2]),
+        "Convolution2DTransposeBias": _convolution("O*I", transposed=True),
+        "MaxPoolingWithArgmax2D MaxUnpooling2D": ops.Pooling(channel_axis=-1),
+    }
+)
 
 INPUT_NAMES = {
     **dict.fromkeys(("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D"), ("input", "filter", "bias")),
@@ -39,33 +141,3 @@ INPUT_NAMES = {
     "EMBEDDING_LOOKUP": ("ids", "table"),
     "PRELU": ("input", "alpha"),
 }
-
-
-class Role(NamedTuple):
-    """How an operator runs the subgraph that one of its options names."""
-
-    kind: BodyKind
-    first_operand: int | None = None
-    """Where the subgraph's inputs start among the operands; `None` if the operator makes them."""
-    label: str | None = None
-
-
-LOOPS = ("WHILE", "STABLEHLO_WHILE")
-ROLES = {
-    "then_subgraph_index": Role(BodyKind.TRUE, 1),
-    "else_subgraph_index": Role(BodyKind.FALSE, 1),
-    "cond_subgraph_index": Role(BodyKind.CONDITION, 0),
-    "body_subgraph_index": Role(BodyKind.BODY),
-    "init_subgraph_index": Role(BodyKind.BODY, label="init"),
-    "decomposition_subgraph_index": Role(BodyKind.BODY, 0, "decomposition"),
-    "update_computation_subgraph_index": Role(BodyKind.BODY, label="update"),
-    "comparator_subgraph_index": Role(BodyKind.BODY, label="comparator"),
-}
-
-
-def op_name(code: Any, vectors: Vectors) -> str:
-    """Return the name in an `OperatorCode`. A code that we do not know shows by its number."""
-    # The code is in either of two fields. The package's `BuiltinCode` ignores a small new one.
-    number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags))
-    custom = vectors.text(code.CustomCode()) if _NAMES.get(number) == "CUSTOM" else ""
-    return custom or _NAMES.get(number, f"BUILTIN_{number}")

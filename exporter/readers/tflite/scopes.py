@@ -9,8 +9,8 @@ from exporter.ir import Category, Node, NodeKind, Scope
 from exporter.ir.graph import common_scope
 from exporter.readers.toolkit.scopes import split_path
 
-WEIGHTED = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.EMBEDDING)
-UNPACKING = ("DEQUANTIZE", "DENSIFY")
+_WEIGHTED = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.EMBEDDING)
+_UNPACKING = ("DEQUANTIZE", "DENSIFY")
 
 _STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 _LAYER_OPS = (r"BiasAdd\d*", r"(Conv[23]D|convolution|depthwise|MatMul|matmul)\d*")
@@ -21,7 +21,7 @@ _Readers = dict[Node, list[Node]]
 
 def operator_path(result_name: str, category: Category) -> tuple[Scope, str]:
     """Name an operator after its result, but a fused layer after itself, not its activation."""
-    is_fused = category in WEIGHTED and ";" in result_name
+    is_fused = category in _WEIGHTED and ";" in result_name
     if is_fused and (layer := _layer(result_name)) is not None:
         return layer, ""
     scope, name = split_name(result_name)
@@ -43,7 +43,7 @@ def settle_scopes(nodes: list[Node], root: Scope) -> None:
         producers = list(node.producers())
         if node.kind in _STORED:
             stored[node] = node
-        elif node.op in UNPACKING and producers and producers[0] in stored:
+        elif node.op in _UNPACKING and producers and producers[0] in stored:
             stored[node] = stored[producers[0]]
         for producer in producers if node.kind is NodeKind.OP else ():
             readers[producer].append(node)
@@ -70,7 +70,7 @@ def _place_results(
                 if each in stored and len(readers[each]) == len(readers[stored[each]]) == 1
             )
             layers = (_layer(each.outputs[0].name or "") for each in own)
-            if node.category in WEIGHTED and (layer := next(filter(None, layers), None)):
+            if node.category in _WEIGHTED and (layer := next(filter(None, layers), None)):
                 node.scope = root + layer
             elif node.kind is NodeKind.OP:
                 lost.append(node)

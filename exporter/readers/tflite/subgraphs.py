@@ -2,105 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
-from exporter.ir import Category, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
-from exporter.ir.tensors import is_small
-from exporter.readers.tflite.ops import CATEGORIES, INPUT_NAMES
-from exporter.readers.tflite.options import read_options
-from exporter.readers.tflite.scopes import UNPACKING, WEIGHTED, operator_path, split_name
-from exporter.readers.tflite.tensors import TensorInfo
-from exporter.readers.tflite.vectors import Vectors, pick
-from exporter.readers.toolkit.categories import categorise
+from exporter.ir import Category, GraphBuilder, Node, NodeKind, Scope, Value
+from exporter.readers.tflite.ops import INPUT_NAMES, TABLE
+from exporter.readers.tflite.parse import Operator, Signature, Subgraph
+from exporter.readers.tflite.scopes import operator_path, settle_scopes, split_name
+from exporter.readers.tflite.weights import Stored
+from exporter.readers.toolkit.flatbuffer import pick
 
 _OMITTED = -1
 
-Weights = dict[tuple[int, Tensor], Value]
-"""The parameters that a graph already has, by their buffer and type."""
-
 
 class SubgraphReader:
-    """Adds one subgraph to a graph, under a scope."""
+    """Adds one subgraph to a graph, under a scope. All that the file stores is a constant."""
 
     def __init__(
-        self, builder: GraphBuilder, scope: Scope, tensors: list[TensorInfo], weights: Weights
+        self, builder: GraphBuilder, scope: Scope, subgraph: Subgraph, stored: Stored
     ) -> None:
-        self._builder, self._scope, self._tensors, self._weights = builder, scope, tensors, weights
+        self._builder, self._scope, self._subgraph, self._stored = builder, scope, subgraph, stored
         self._values: dict[int, Value] = {}
 
-    def add_inputs(self, indices: list[int], names: Mapping[int, str]) -> None:
-        """Add the inputs. `names` are a signature's, by tensor."""
-        for position, index in enumerate(indices):
-            tensor = pick(self._tensors, index, "tensor")
-            name = names.get(index) or split_name(tensor.name)[1] or f"input_{position}"
-            node = self._builder.node("Placeholder", name, self._scope, kind=NodeKind.INPUT)
-            self._produce(node, index)
+    def add(self, signature: Signature) -> list[Node]:
+        """Add all nodes, and return those of the operators."""
+        builder, subgraph, first = self._builder, self._subgraph, len(self._builder.graph.nodes)
+        for position, index in enumerate(subgraph.inputs):
+            own = split_name(pick(subgraph.tensors, index, "tensor").name)[1]
+            name = signature.inputs.get(index) or own or f"input_{position}"
+            self._produce(
+                builder.node("Placeholder", name, self._scope, kind=NodeKind.INPUT), index
+            )
+        operators = list(map(self._add_operator, subgraph.operators))
+        for position, index in enumerate(subgraph.outputs):
+            plain = "output" if len(subgraph.outputs) == 1 else f"output_{position}"
+            builder.output(signature.outputs.get(index) or plain, self._read(index), self._scope)
+        settle_scopes(builder.graph.nodes[first:], self._scope)
+        return operators
 
-    def add_operator(self, op: str, operator: Any, vectors: Vectors) -> Node:
+    def _add_operator(self, operator: Operator) -> Node:
         """Add an operator, named after its first result, and the constants that it reads."""
-        operands, results = vectors.items(operator, "Inputs"), vectors.items(operator, "Outputs")
-        results = [index for index in results if index != _OMITTED]
-        category = categorise(op, CATEGORIES)
-        result_name = pick(self._tensors, results[0], "tensor").name if results else ""
-        scope, name = operator_path(result_name, category)
-        scope = self._scope + scope
+        op, operands = operator.op, operator.operands
         ports = INPUT_NAMES.get(op, ())
         ports = ports[: len(operands)] if len(operands) <= len(ports) else ()
-        applies_weights = category in WEIGHTED or op in (*UNPACKING, "PRELU")
         inputs = [
-            None if index == _OMITTED else self._read(index, scope, port, applies_weights)
+            None if index == _OMITTED else self._read(index, port)
             for index, port in zip(operands, ports or [""] * len(operands), strict=True)
         ]
-        attrs = read_options(operator, vectors)
-        node = self._builder.node(op, name, scope, inputs, category=category, attrs=attrs)
+        node = self._builder.node(op, inputs=inputs, attrs=operator.options)
         node.input_names = ports
+        TABLE.categorise(node)
+        results = [index for index in operator.results if index != _OMITTED]
+        result_name = pick(self._subgraph.tensors, results[0], "tensor").name if results else ""
+        scope, node.name = operator_path(result_name, node.category)
+        node.scope = self._scope + scope
+        is_image = node.category in (Category.CONVOLUTION, Category.POOLING) and op.endswith("_2D")
         for index in results:
-            self._produce(node, index)
-        if category in (Category.CONVOLUTION, Category.POOLING) and op.endswith("_2D"):
-            for value in node.outputs:
-                value.layout = "NHWC"
+            self._produce(node, index).layout = "NHWC" if is_image else None
         return node
 
-    def add_outputs(self, indices: list[int], names: Mapping[int, str]) -> None:
-        """Add the results. `names` are a signature's, by tensor."""
-        for position, index in enumerate(indices):
-            name = names.get(index) or ("output" if len(indices) == 1 else f"output_{position}")
-            self._builder.output(name, self._read(index, self._scope, "", False), self._scope)
-
-    def _read(self, index: int, scope: Scope, port: str, applies_weights: bool) -> Value:
-        """Return a tensor. One that no operator wrote is stored, and joins its first reader."""
+    def _read(self, index: int, port: str = "") -> Value:
+        """Return a tensor. One that no operator wrote is stored."""
         if index in self._values:
             return self._values[index]
-        tensor: TensorInfo = pick(self._tensors, index, "tensor")
-        name, content = port or split_name(tensor.name)[1], tensor.content
-        if content is None:
-            return self._produce(
-                self._builder.node("Buffer", name, scope, kind=NodeKind.BUFFER), index
-            )
-        is_real = "float" in tensor.dtype or bool(tensor.quantization)
-        if not (is_real and (applies_weights or not is_small(tensor.shape))):
-            node = self._builder.node("Const", name, scope, kind=NodeKind.CONSTANT)
-            node.attrs["value"] = content
-            return self._produce(node, index)
-        if shared := self._weights.get((tensor.buffer, content)):
-            return shared
-        node = self._builder.node("Parameter", name, scope, kind=NodeKind.PARAMETER)
+        tensor = pick(self._subgraph.tensors, index, "tensor")
+        name = port or split_name(tensor.name)[1]
+        if tensor.buffer is None:
+            node = self._builder.node("Buffer", name, self._scope, kind=NodeKind.BUFFER)
+        else:
+            node = self._builder.node("Const", name, self._scope, kind=NodeKind.CONSTANT)
+            node.attrs["value"] = tensor.type
+            self._stored[node] = self._scope, tensor.buffer
         return self._produce(node, index)
 
-    def share_weights(self) -> None:
-        """Offer this subgraph's parameters to the entry points that are added after it."""
-        for index, value in self._values.items():
-            tensor = self._tensors[index]
-            if tensor.content and value.producer.kind is NodeKind.PARAMETER:
-                self._weights[tensor.buffer, tensor.content] = value
-
     def _produce(self, node: Node, index: int) -> Value:
-        tensor: TensorInfo = pick(self._tensors, index, "tensor")
-        value = node.add_output(tensor.dtype, tensor.shape, name=tensor.name or None)
+        tensor = pick(self._subgraph.tensors, index, "tensor")
+        value = node.add_output(tensor.type.dtype, tensor.type.shape, name=tensor.name or None)
         if not value.port and tensor.name and tensor.name != node.path:
             node.original_name = tensor.name
         suffix = f"_{value.port}" if value.port else ""
-        node.attrs.update({key + suffix: attr for key, attr in tensor.quantization.items()})
+        node.attrs.update({key + suffix: attr for key, attr in tensor.attrs.items()})
         self._values[index] = value
         return value

@@ -79,11 +79,11 @@ class _Buffer:
 class Table:
     """One table. A field that is absent reads as its default, as empty, or as `None`."""
 
-    __slots__ = ("_buffer", "_position", "_vtable", "_vtable_bytes")
+    __slots__ = ("_buffer", "_vtable", "_vtable_bytes", "position")
 
     def __init__(self, buffer: _Buffer, position: int) -> None:
         buffer.spend(1)
-        self._buffer, self._position = buffer, position
+        self._buffer, self.position = buffer, position
         self._vtable: int = position - buffer.unpack("<i", position)[0]
         self._vtable_bytes: int = buffer.unpack("<H", self._vtable)[0]
 
@@ -137,7 +137,7 @@ class Table:
         if entry >= self._vtable_bytes:
             return None
         offset: int = self._buffer.unpack("<H", self._vtable + entry)[0]
-        return self._position + offset if offset else None
+        return self.position + offset if offset else None
 
     def _target(self, slot: int) -> int | None:
         position = self._field(slot)

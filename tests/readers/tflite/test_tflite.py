@@ -2,12 +2,15 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import tflite
 
 import exporter
 from exporter.errors import UsageError
 from exporter.ir import NodeKind
 from exporter.passes.inline import inline
+from exporter.readers.tflite.ops import TABLE
 from tests.support import tflite_models
+from tests.support.costs import figures, reasons
 from tests.support.graphs import ancestors, only, read, with_op
 from tests.support.needs import manifest, require, shared, shared_module
 
@@ -125,3 +128,57 @@ def test_the_larger_of_an_ops_two_codes_is_the_op(tmp_path, old, new, op):
     (tmp_path / "model").write_bytes(tflite_models.as_flatbuffer(model))
     ops = {node.op for node in read(tmp_path / "model").walk()}
     assert ops & {op, "ADD", "TANH"} == {op}
+
+
+def test_every_builtin_operator_is_listed():
+    names = {name for name in vars(tflite.BuiltinOperator) if name.isupper()}
+    opaque = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES", "STABLEHLO_CUSTOM_CALL"}
+    assert names - TABLE.entries.keys() == opaque
+
+
+@pytest.mark.parametrize("units", [3, 40])
+def test_a_loops_bias_is_a_parameter_and_its_first_state_is_not(tmp_path, units):
+    tf = require("tensorflow")
+    rng = np.random.default_rng(0)
+    weights = [rng.random(shape, "float32") for shape in [(4, units), (units, units), (units,)]]
+
+    def model(x):
+        def step(count, state):
+            return count + 1, tf.tanh(x[count] @ weights[0] + state @ weights[1] + weights[2])
+
+        return tf.while_loop(lambda count, _: count < 5, step, [0, tf.zeros([1, units])])[1]
+
+    found = figures(converted(tmp_path, model, [5, 1, 4]))
+    assert found["parameters"] == sum(each.size for each in weights)
+    assert (found["macs"], reasons(found)) == (5 * (4 + units) * units, [])
+
+
+def dense(tmp_path, data, x=(1, 8), y=(1, 4), **weight):
+    """Save one `FULLY_CONNECTED` with a weight of 4x8, and any batch."""
+    model = tflite_models.model()
+    model["Buffers"][1]["Data"] = [1] * data
+    tensors = [
+        tflite_models.tensor("x", *x, ShapeSignature=[-1, *x[1:]]),
+        tflite_models.tensor("w", 4, 8, Buffer=1, **weight),
+        tflite_models.tensor("y", *y, ShapeSignature=[-1, *y[1:]]),
+    ]
+    operators = [tflite_models.operator("FULLY_CONNECTED", [0, 1, -1], [2])]
+    model["Subgraphs"] = [tflite_models.subgraph("main", tensors, operators)]
+    (tmp_path / "model").write_bytes(tflite_models.as_flatbuffer(model))
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize(
+    ("data", "weight", "macs"),
+    [
+        (16, {"Type": tflite.TensorType.INT4}, 32),
+        (24, {"Sparsity": {"_": "SparsityParameters", "TraversalOrder": [0, 1]}}, 6),
+    ],
+)
+def test_packed_and_sparse_weights_have_the_bytes_that_are_stored(tmp_path, data, weight, macs):
+    found = figures(dense(tmp_path, data, **weight))
+    assert (found["parameters"], found["weight_bytes"], found["macs"]) == (32, data, macs)
+
+
+def test_a_dense_layer_folds_the_batch_with_other_axes(tmp_path):
+    assert figures(dense(tmp_path, 128, (1, 3, 8), (3, 4)), dims={"batch": 2})["macs"] == 6 * 32
