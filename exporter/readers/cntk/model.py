@@ -1,24 +1,22 @@
-"""A model's dictionary as plain data. Shapes and axes stay in stored order, fastest first."""
+"""A model's dictionary as plain data. Settings stay in stored order, fastest axis first."""
 
 from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from exporter.errors import MalformedError
-from exporter.ir import Tensor
+from exporter.ir import Shape, Tensor
 from exporter.ir.tensors import Scalar, element_count, is_small, shape_of
+from exporter.ops.op import HIGHEST_RANK
 from exporter.readers.cntk.ops import op_name
-
-Dims: TypeAlias = tuple[int | None, ...]
-"""Static axes. `None` is a free size, or one that CNTK has yet to infer."""
+from exporter.readers.toolkit.parsed import member, members
 
 _DTYPES = {0: None, 1: "float32", 2: "float64", 4: "float16", 5: "int8", 6: "int16"}
 _UNKNOWN_RANK = [-2]
 _UNKNOWN_AXES = "UnknownAxes"
-LARGEST_RANK = 64
 
 
 class Kind(IntEnum):
@@ -41,7 +39,7 @@ class Axis(NamedTuple):
     @property
     def is_static(self) -> bool:
         """Tell whether `position` counts into a shape."""
-        return abs(self.position) < LARGEST_RANK
+        return abs(self.position) < HIGHEST_RANK
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +53,8 @@ class Type(NamedTuple):
     """What is known of a tensor. `None` means unknown."""
 
     dtype: str | None = None
-    dims: Dims | None = None
+    dims: Shape = None
+    """Its static axes, in Python's order. A free size is `None`."""
     dynamic: tuple[str, ...] | None = None
     """The names of its sequence and batch axes, which lie outside `dims`."""
 
@@ -106,68 +105,54 @@ def dtype_name(code: int) -> str | None:
 def decode(top: Any) -> Model:
     """Return the model in a dictionary. Raises `MalformedError`."""
     entries = _entries(top)
-    variables = map(_variable, _items(entries, "inputs", dict))
-    functions = map(_function, _items(entries, "primitive_functions", dict))
+    variables = map(_variable, members(entries, "inputs", dict))
+    functions = map(_function, members(entries, "primitive_functions", dict))
     return Model(
-        _get(entries, "name", str, ""),
-        _get(entries, "root", str),
+        member(entries, "name", str, ""),
+        member(entries, "root", str),
         {each.uid: each for each in variables},
         {each.uid: each for each in functions},
     )
 
 
 def _variable(entries: dict[str, Any]) -> Variable:
-    uid, kind = _get(entries, "uid", str), _get(entries, "kind", int)
+    uid, kind = member(entries, "uid", str), member(entries, "kind", int)
     if kind not in tuple(Kind):
         raise MalformedError(f"the variable {uid!r} is of no known kind")
-    stored = list(_get(entries, "shape", StoredShape).dims)
-    if len(stored) > LARGEST_RANK:
+    stored = list(member(entries, "shape", StoredShape).dims)
+    if len(stored) > HIGHEST_RANK:
         raise MalformedError(f"the variable {uid!r} has {len(stored):,} axes")
-    dims = None if stored == _UNKNOWN_RANK else tuple(d if d >= 0 else None for d in stored)
-    dynamic = tuple(axis.name for axis in _items(entries, "dynamic_axis", Axis))
-    dtype = dtype_name(_get(entries, "data_type", int))
+    dims = None if stored == _UNKNOWN_RANK else shape_of(reversed(stored))
+    dynamic = tuple(axis.name for axis in members(entries, "dynamic_axis", Axis))
+    dtype = dtype_name(member(entries, "data_type", int))
     return Variable(
         uid,
-        _get(entries, "name", str, ""),
+        member(entries, "name", str, ""),
         Kind(kind),
         Type(dtype, dims, None if _UNKNOWN_AXES in dynamic else dynamic),
-        _get(entries, "is_sparse", bool, False),
-        _get(entries, "needs_gradient", bool, False),
-        _get(entries, "value", Tensor, Tensor(None, None)).values,
+        member(entries, "is_sparse", bool, False),
+        member(entries, "needs_gradient", bool, False),
+        member(entries, "value", Tensor, Tensor(None, None)).values,
     )
 
 
 def _function(entries: dict[str, Any]) -> Function:
-    uid, name = _get(entries, "uid", str), _get(entries, "name", str, "")
-    inputs = _items(entries, "inputs", str)
-    settings = _get(entries, "attributes", dict, {})
+    uid, name = member(entries, "uid", str), member(entries, "name", str, "")
+    inputs = tuple(members(entries, "inputs", str))
+    settings = member(entries, "attributes", dict, {})
     if "user_defined_state" in entries:
-        state = _get(entries, "user_defined_state", dict)
+        state = member(entries, "user_defined_state", dict)
         # The prefix keeps a user's op from being taken for the primitive of the same name.
-        return Function(uid, name, f"User:{_get(state, 'op_name', str, 'Function')}", inputs, {})
+        return Function(uid, name, f"User:{member(state, 'op_name', str, 'Function')}", inputs, {})
     if "block_function_composite" not in entries:
-        return Function(uid, name, op_name(_get(entries, "op", int)), inputs, settings)
-    inner = _items(entries, "block_function_composite_arguments_map_keys", str)
-    outer = _items(entries, "block_function_composite_arguments_map_values", str)
+        return Function(uid, name, op_name(member(entries, "op", int)), inputs, settings)
+    inner = members(entries, "block_function_composite_arguments_map_keys", str)
+    outer = members(entries, "block_function_composite_arguments_map_values", str)
     if len(inner) != len(outer):
         raise MalformedError(f"the block {uid!r} does not bind each of its arguments")
-    op = _get(entries, "block_function_op_name", str)
-    root = _get(_get(entries, "block_function_composite", dict), "root", str)
+    op = member(entries, "block_function_op_name", str)
+    root = member(member(entries, "block_function_composite", dict), "root", str)
     return Function(uid, name, op, inputs, settings, root, tuple(zip(inner, outer, strict=True)))
-
-
-def _get(entries: dict[str, Any], key: str, expected: type, default: Any = None) -> Any:
-    value = entries.get(key, default)
-    if not isinstance(value, expected):
-        raise MalformedError(f"the entry {key!r} is missing or of the wrong type")
-    return value
-
-
-def _items(entries: dict[str, Any], key: str, expected: type) -> tuple[Any, ...]:
-    items = _get(entries, key, list)
-    if not all(isinstance(item, expected) for item in items):
-        raise MalformedError(f"the entry {key!r} holds an item of the wrong type")
-    return tuple(items)
 
 
 def _entries(dictionary: Any) -> dict[str, Any]:
@@ -194,7 +179,7 @@ def _content(value: Any) -> Any:
 
 
 def _tensor(array: Any) -> Tensor:
-    shape = shape_of(reversed(array.shape.dims[:LARGEST_RANK]))
+    shape = shape_of(reversed(array.shape.dims[:HIGHEST_RANK]))
     values = None
     if (field := array.WhichOneof("elements")) and is_small(shape):
         stored = getattr(array, field).values

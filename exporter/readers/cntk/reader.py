@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from google.protobuf.message import DecodeError
-
-from exporter.errors import MalformedError
 from exporter.ir import Graph, GraphBuilder, Node, Scope, Shape, Tensor, Value
 from exporter.ir.graph import common_scope
 from exporter.ir.tensors import element_count
 from exporter.readers.cntk.container import dictionary
 from exporter.readers.cntk.inference import BATCH_AXIS, infer_types
 from exporter.readers.cntk.model import Function, Kind, Model, Type, Variable, decode
-from exporter.readers.cntk.ops import OPERAND_NAMES, category
+from exporter.readers.cntk.ops import OPERAND_NAMES
 from exporter.readers.cntk.settings import attributes
 from exporter.readers.cntk.wiring import Port, Source, Wiring, output_count
 from exporter.readers.toolkit.files import ModelFile
@@ -25,10 +22,7 @@ _SYMBOLS = {BATCH_AXIS: "batch", "defaultDynamicAxis": "sequence"}
 
 def read(file: ModelFile, request: Request) -> Graph:
     """Return the graph of a model file."""
-    try:
-        graph = _Translator(decode(dictionary(file))).builder.graph
-    except (DecodeError, MalformedError) as error:
-        raise file.damaged("a CNTK model", error) from error
+    graph = _Translator(decode(dictionary(file))).builder.graph
     warn_of_unknown_shapes(
         [node for node in graph.nodes if any(value.shape is None for value in node.outputs)],
         request,
@@ -44,7 +38,7 @@ class _Translator:
         self.builder = GraphBuilder(model.name)
         self._wiring = wiring = Wiring(model)
         results = wiring.results()
-        self._types = infer_types(model, wiring)
+        self._types: dict[Value | None, Type] = {}
         self._scopes = _block_scopes(wiring)
         self._nodes: dict[Function, Node] = {}
         self._variables: dict[str, Value] = {}
@@ -62,6 +56,17 @@ class _Translator:
         for number, result in enumerate(results):
             name = f"output_{number}" if len(results) > 1 else "output"
             self.builder.output(name, self._value(result))
+        self._add_types(model)
+
+    def _add_types(self, model: Model) -> None:
+        """Start from the types stored on placeholders: block arguments and forward references."""
+        for uid, variable in model.variables.items():
+            if None not in variable.type and self._wiring.is_needed(uid):
+                self._types.setdefault(self._value(self._wiring.source(uid)), variable.type)
+        infer_types(list(self._nodes.values()), self._types)
+        for value, known in self._types.items():
+            if value:
+                value.dtype, value.shape = known.dtype, _shape(known)
 
     def _scope(self, function: Function) -> Scope:
         blocks = self._wiring.blocks[function]
@@ -81,14 +86,13 @@ class _Translator:
         if variable.is_sparse:
             value.producer.attrs["sparse"] = True
         _identify(value.producer, variable)
-        self._variables[variable.uid] = value
+        self._variables[variable.uid], self._types[value] = value, variable.type
 
     def _add_primitive(self, function: Function) -> None:
         node = self._nodes[function] = self.builder.node(
             function.op,
             _name(function),
             self._scope(function),
-            category=category(function.op),
             attrs=attributes(function),
         )
         if len(names := OPERAND_NAMES.get(function.op, ())) == len(function.inputs):
@@ -105,9 +109,8 @@ class _Translator:
             return self._variables[source.uid]
         node = self._nodes[source.function]
         # How many outputs a user's function has shows only in those that are read.
-        for number in range(len(node.outputs), source.number + 1):
-            known = self._types.get(Port(source.function, number), Type())
-            node.add_output(known.dtype, _shape(known))
+        while len(node.outputs) <= source.number:
+            node.add_output()
         return node.outputs[source.number]
 
 
@@ -141,4 +144,4 @@ def _shape(known: Type) -> Shape:
     """Return a shape as CNTK's Python users see it: batch, sequence, then the static axes."""
     if known.dims is None or known.dynamic is None:
         return None
-    return (*(_SYMBOLS.get(name, name) for name in reversed(known.dynamic)), *reversed(known.dims))
+    return (*(_SYMBOLS.get(name, name) for name in reversed(known.dynamic)), *known.dims)

@@ -6,9 +6,10 @@ from typing import Any
 
 from exporter.ir import Attr, DTypeAttr
 from exporter.readers.cntk.model import Axis, Function, StoredShape, dtype_name
+from exporter.readers.cntk.ops import LEADING_AXIS
 
-# Run-time state and tuning, and the bounds of a reshape, which its shapes show.
-_LEFT_OUT = {"rngSeed", "rngOffset", "maxTempMemSizeInSamples", "beginAxis", "endAxis"}
+_END_OF_STATIC_AXES = 2**31 - 3
+_LEFT_OUT = {"rngSeed", "rngOffset", "maxTempMemSizeInSamples"}  # Run-time state and tuning.
 _PER_AXIS = {"autoPadding", "sharing", "paddingHead", "paddingFoot"}
 _CHOICES = {"poolingType": ("max", "average"), "paddingMode": ("constant", "reflect", "symmetric")}
 
@@ -34,6 +35,8 @@ def _setting(op: str, key: str, value: Any) -> Attr:
 
 def _attr(value: Any) -> Attr:
     match value:
+        case Axis(position) if position == _END_OF_STATIC_AXES:
+            return LEADING_AXIS
         case Axis():
             return -1 - value.position if value.is_static else value.name
         case StoredShape(dims):
