@@ -20,6 +20,7 @@ class ReadOptions(TypedDict, total=False):
         find_nan: Mark where a NaN or an infinity begins in a PyTorch model.
         gradients: Add a PyTorch model's backward pass, and mark the weights that it misses.
         signature: The signature or function to show, of a TensorFlow or TFLite model.
+        method: The method to show, of a TorchScript or ExecuTorch file.
         infer_shapes: Have TensorFlow fill in the shapes that its graph does not store.
         startup: The startup program that goes with a Paddle program, live or as a path.
         phase: Show only the `train` or the `test` layers of a Caffe network.
@@ -31,6 +32,7 @@ class ReadOptions(TypedDict, total=False):
     find_nan: bool
     gradients: bool
     signature: str | None
+    method: str | None
     infer_shapes: bool
     startup: Any
     phase: str | None

@@ -17,15 +17,17 @@ _BUILD_IT = (
 )
 _PICKLE = (
     "is a pickle, which we never load because that can run code. If you trust it, run:\n"
-    "    model = torch.load(path, weights_only=False)  # torch.jit.load for TorchScript\n"
+    "    model = torch.load(path, weights_only=False)\n"
     "    exporter.export_to_tensorboard(model, logdir, inputs=x)\n"
-    "If it is a state dict or a checkpoint, it holds weights but no graph: build the model first."
+    "A file of torch.jit.save or torch.export.save can be passed as it is. "
+    "A state dict or a checkpoint holds weights but no graph: build the model first."
 )
 _DIFF = "To compare two sets of weights, use diff with weights=True or --weights."
 _UNPACK = "is a compressed archive. Unpack it and pass the model inside."
 
 _SIGNATURES = (
     (rb"\x80[\x02-\x05]", _PICKLE),
+    (rb".{4}PTMF", "is a PyTorch Mobile FlatBuffer. Pass the file of torch.jit.save instead."),
     (rb"GGUF", f"is a GGUF file, which holds weights but no graph. {_BUILD_IT}"),
     (
         rb'.{4}\0{4}\{\s*"',

@@ -31,6 +31,7 @@ from tests.support import paddle_models as paddle
 from tests.support import pt2_models as pt2
 from tests.support import tensorflow_models as tf
 from tests.support import tflite_models as tflite
+from tests.support import torchscript_models as torchscript
 from tests.support.ort_models import as_ort
 from tests.support.stored import version_1_sample
 
@@ -129,6 +130,7 @@ SEEDS = {
     "layers.onnxjson": _text("onnx", onnx.parse(onnx.LAYERS), onnx.ENCODINGS["json"]),
     "layers.ort": Seed("ort", onnx.parse(onnx.LAYERS), as_ort),
     "program.pt2": Seed("pt2", pt2.members(), lambda each: as_zip(each, zipfile.ZIP_DEFLATED)),
+    "scripted.pt": Seed("torchscript", torchscript.members(), torchscript.as_archive),
     "graph.pb": Seed("tensorflow", tf.graph_def(), binary),
     "graph.pbtxt": _text("tensorflow", tf.graph_def(), as_text, "#"),
     "graph.meta": Seed("tensorflow", tf.meta_graph(), binary),

@@ -1,11 +1,11 @@
-"""PyTorch: live modules, methods and functions, and the programs that `torch.export` makes."""
+"""PyTorch: live modules, methods and functions, exported programs, and TorchScript files."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
 
-from exporter.readers.pytorch import huggingface
+from exporter.readers.pytorch import huggingface, torchscript
 from exporter.readers.pytorch.exported import archive
 from exporter.readers.toolkit.objects import example_leaves, is_instance
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, lazy
@@ -47,6 +47,16 @@ READERS = (
         recognises=archive.recognises,
         read=archive.read,
         extensions=(".pt2",),
+    ),
+    FileReader(
+        format="torchscript",
+        description="a TorchScript model",
+        add_work=_add_work,
+        recognises=torchscript.recognises,
+        read=lazy("exporter.readers.pytorch.torchscript.reader:read"),
+        takes_inputs=True,
+        extensions=(".pt", ".ptl", ".pth", ".jit", ".torchscript"),
+        options=("method",),
     ),
     FileReader(
         format="huggingface",

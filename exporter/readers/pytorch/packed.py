@@ -85,7 +85,7 @@ def add_operands(
             count += 1
         for name, setting in packed.settings.items():
             if isinstance(setting, list | tuple):
-                node.attrs[name] = tuple(filter(_is_number, setting[is_flat:]))
+                node.attrs[name] = tuple(filter(_is_number, setting[-1:] if is_flat else setting))
             elif _is_number(setting):
                 node.attrs[name] = setting
 

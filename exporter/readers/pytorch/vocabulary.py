@@ -17,6 +17,13 @@ RESHAPES_IN_PLACE = words(
 )
 """These change a tensor, but none of its elements."""
 
+VIEWS = RESHAPES_IN_PLACE | words(
+    """view view_as _unsafe_view slice select narrow expand expand_as broadcast_to permute transpose
+    t numpy_T mT movedim moveaxis swapaxes swapdims squeeze unsqueeze unflatten unfold diagonal
+    as_strided alias detach detach_ split split_with_sizes tensor_split chunk unbind"""
+)
+"""These give tensors that share the elements of their first operand."""
+
 UNINITIALISED = words("empty empty_like empty_strided new_empty new_empty_strided")
 
 TEMPLATES = {

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import UnknownShapeWarning, UsageError
-from exporter.ir import Dim, Graph, NodeKind, Shape, Tensor, Value, dims
+from exporter.ir import Dim, Graph, Node, NodeKind, Shape, Tensor, Value, dims
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
 from exporter.readers.toolkit.reader import Request
@@ -30,6 +30,13 @@ def infer_shapes(graph: Graph, table: OpTable, request: Request, fed: Feeds | No
     size_inputs(graph, request, fed)
     loaders = {value.producer for values in (fed or {}).values() for value in values}
     dead_ends = [node for node in infer_types(graph, table) if node not in loaders]
+    warn_of_gaps(graph, dead_ends, request, fed)
+
+
+def warn_of_gaps(
+    graph: Graph, dead_ends: Sequence[Node], request: Request, fed: Feeds | None = None
+) -> None:
+    """Name the inputs that have no sizes, and the ops at which our knowledge of shapes ends."""
     unsized = [node.name for node in graph.inputs if node.outputs[0].shape is None]
     for name, values in (fed or {}).items():
         if any(value.shape is None or None in value.shape for value in values):
@@ -82,6 +89,11 @@ def bound_symbols(
 
 def given_inputs(request: Request, names: list[str]) -> dict[str, Tensor]:
     """Return the type of each input that the user describes, by its name in the file."""
+    return {name: described(name, each) for name, each in given_examples(request, names).items()}
+
+
+def given_examples(request: Request, names: list[str]) -> dict[str, Any]:
+    """Return what the user gives for each input, as it is."""
     inputs, named = request.inputs, dict(request.kwargs or {})
     if isinstance(inputs, Mapping):
         named = {**inputs, **named}
@@ -94,8 +106,7 @@ def given_inputs(request: Request, names: list[str]) -> dict[str, Tensor]:
     for name in named:
         if name not in names:
             raise UsageError(f"The model has no input {name!r}. {listed}")
-    examples = dict(zip(names, positional, strict=False)) | named
-    return {name: _described(name, example) for name, example in examples.items()}
+    return dict(zip(names, positional, strict=False)) | named
 
 
 def _is_shape(example: Any) -> bool:
@@ -104,7 +115,7 @@ def _is_shape(example: Any) -> bool:
     )
 
 
-def _described(name: str, example: Any) -> Tensor:
+def described(name: str, example: Any) -> Tensor:
     """Take a shape, or any framework's tensor."""
     shape = tuple(example.shape) if hasattr(example, "shape") else example
     if not _is_shape(shape) or any(size != dims.as_size(size) for size in shape):

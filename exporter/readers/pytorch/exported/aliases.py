@@ -10,13 +10,8 @@ import math
 from exporter.ir import GraphBuilder, Value
 from exporter.readers.pytorch.aliasing import Region, Write, WriteLog, join_writes
 from exporter.readers.pytorch.exported.schema import Json, region_in
-from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE, words
+from exporter.readers.pytorch.vocabulary import VIEWS, words
 
-_VIEWS = RESHAPES_IN_PLACE | words(
-    """view view_as _unsafe_view slice select narrow expand expand_as broadcast_to permute transpose
-    t numpy_T mT movedim moveaxis swapaxes swapdims squeeze unsqueeze unflatten unfold diagonal
-    as_strided alias detach detach_ split split_with_sizes tensor_split chunk unbind"""
-)
 _VIEWS_IF_POSSIBLE = words("reshape reshape_as flatten ravel")
 _COPIES_IF_NEEDED = words("to type_as contiguous")
 
@@ -48,7 +43,7 @@ class Names:
         """Say that a name holds an op's result, which may be a view of its first operand."""
         op = value.producer.op
         if first_operand is not None:
-            writes = op.endswith("_") and op not in _VIEWS
+            writes = op.endswith("_") and op not in VIEWS
             if writes or self._is_view(op, first_operand, name):
                 self._bases[name] = self._bases.get(first_operand, first_operand)
             if writes:
@@ -69,7 +64,7 @@ class Names:
         if op in _COPIES_IF_NEEDED:
             types = self._graph["tensor_values"]
             return bool(types.get(operand) == types.get(result))
-        return op in _VIEWS
+        return op in VIEWS
 
 
 def _is_contiguous(region: Region) -> bool:

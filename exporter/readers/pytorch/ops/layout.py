@@ -249,6 +249,9 @@ LAYOUT: dict[str, Entry] = {
     "to to_copy type type_as": Cast(dtype=_cast_dtype),
     **{name: Cast(dtype=dtype) for name, dtype in _CASTS.items()},
     "view view_copy reshape unsafe_view reshape_copy": Reshape(_SIZE, dtype=arg("dtype", None)),
+    "Int IntImplicit": Reshape((), dtype="int64"),
+    "Float FloatImplicit": Reshape((), dtype="float64"),
+    "Bool": Reshape((), dtype="bool"),
     "view_as reshape_as": Reshape(shape_like("other")),
     "flatten ravel": Flatten(arg("start_dim", 0), arg("end_dim", -1)),
     "unflatten": Reshape(
