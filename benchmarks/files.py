@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tarfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 
 from benchmarks.measure import Result, against, best_times, in_new_process
 from tests.support import caffe_models as caffe
+from tests.support import torchscript_models as torchscript
 from tests.support.needs import SHARED
 
 LAYERS, WIDTH = 250, 1024
@@ -69,6 +71,23 @@ def _caffe_memory(folder: Path) -> Result:
     return Result("1 GB Caffe file: peak MB", usage.peak_mb, f"{usage.seconds:.3g} s", most=300)
 
 
+def _torchscript_memory(folder: Path) -> Result:
+    layers = {
+        f"layer{n}": torchscript.module("Linear", weight=torchscript.tensor(f"w{n}", (WIDTH,) * 2))
+        for n in range(LAYERS)
+    }
+    calls = "".join(f"    x = self.{name}.forward(x)\n" for name in layers)
+    code = f"class Heavy(Module):\n  def forward(self, x: Tensor):\n{calls}    return x\n"
+    members = torchscript.members(torchscript.LINEAR + code, torchscript.module("Heavy", **layers))
+    (path := folder / "heavy").write_bytes(torchscript.as_archive(members))
+    with zipfile.ZipFile(path, "a") as archive:
+        for index in range(LAYERS):
+            archive.writestr(f"model/data/w{index}", bytes(4 * WIDTH**2))
+    usage = in_new_process("", _export(path, folder / "TorchScript"))
+    work = "1 GB TorchScript file: peak MB"
+    return Result(work, usage.peak_mb, f"{usage.seconds:.3g} s", most=300)
+
+
 def _export(path: Path, logdir: Path) -> str:
     return f"import exporter; exporter.export_to_tensorboard({str(path)!r}, {str(logdir)!r})"
 
@@ -95,6 +114,7 @@ def results(folder: Path) -> Iterator[Result]:
         yield Result(f"{work}: log MB", next(logdir.iterdir()).stat().st_size / 1e6, most=1)
 
     yield _caffe_memory(folder)
+    yield _torchscript_memory(folder)
 
     _save_frozen(small := folder / "small.pb", width=32)
     arguments = ["export", str(small), "--logdir", str(folder / "small")]

@@ -119,7 +119,7 @@ def _on_numbers(emitter: Emitter, name: str, items: list[Item], _: Sequence[Item
         case "__is__" | "__isnot__", [Value() as first, Value() as second]:
             if first is second or not (first.producer.bodies or second.producer.bodies):
                 result = (first is second) == (name == "__is__")
-        case "format", [str(text), *fields]:
+        case "format", [str(text), *fields] if not any(isinstance(x, Value) for x in fields):
             pieces = text.split("{}")
             spelled = [str(each) if isinstance(each, _LITERALS) else "?" for each in fields]
             emitter.step(len(text) + sum(map(len, spelled)) >> 8)
