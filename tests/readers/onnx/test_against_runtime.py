@@ -127,6 +127,8 @@ def stated(model):
     [convolution, transposed_convolution, pooling, resizing, slicing, padding, reshaping, joining],
 )
 def test_shapes_are_those_of_the_runtime(make):
+    if make is pooling:  # Older runtimes' AveragePool keeps a window that starts past the data.
+        pytest.importorskip("onnxruntime", minversion="1.21")
     draw, options = random.Random(0), runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     settled = 0

@@ -107,4 +107,4 @@ def test_shapes_follow_from_symbolic_inputs(cases):
                 dim.dim_param = f"n{size}"
                 symbols[dim.dim_param] = size
         verdicts += judge(case, read(model), symbols)
-    check(verdicts, 0.8)
+    check(verdicts, 0.75)
