@@ -45,10 +45,12 @@ class Op:
 
     def position(self, operand: Setting[Operand]) -> int:
         """Return an operand's place among the node's inputs."""
+        if type(operand) is int and 0 <= operand < len(self.node.inputs):
+            return operand
         found = self.get(operand)
         if isinstance(found, str):
             return self.node.input_names.index(found)
-        return range(len(self.node.inputs))[found if type(found) is int else self.whole(found)]
+        return range(len(self.node.inputs))[self.whole(found)]
 
     def has(self, operand: Setting[Operand] | None) -> bool:
         """Tell whether an optional operand is given."""

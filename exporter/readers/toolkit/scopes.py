@@ -91,9 +91,10 @@ def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> No
                 if producer in readers:
                     readers[producer].append(node)
     for node, found in readers.items():
-        if found and (scope := max(found, key=partial(_fit, node.path)).scope) != node.scope:
+        best = max(found, key=partial(_fit, node.path)) if found[1:] else next(iter(found), node)
+        if best.scope != node.scope:
             node.original_name = node.original_name or node.path
-            node.scope = scope
+            node.scope = best.scope
 
 
 def _fit(path: str, reader: Node) -> tuple[float, bool]:
