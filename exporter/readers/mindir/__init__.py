@@ -2,11 +2,12 @@
 
 from exporter.readers.toolkit.reader import FileReader, lazy
 
-_add_work = lazy(f"{__name__}.work:add_work")
+_add_work = lazy(f"{__name__}.ops:TABLE.add_work")
 
 READERS = (
     FileReader(
         format="mindir",
+        description="a MindIR model",
         add_work=_add_work,
         recognises=lazy("exporter.readers.mindir.container:recognises"),
         read=lazy("exporter.readers.mindir.reader:read"),

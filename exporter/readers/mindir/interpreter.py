@@ -11,16 +11,24 @@ from dataclasses import dataclass, replace
 
 from exporter import limits
 from exporter.errors import MalformedError
-from exporter.ir import Body, BodyKind, Category, Node, NodeKind, Scope, Value
+from exporter.ir import BodyKind, Category, Node, NodeKind, Scope, Value
 from exporter.ir.graph import common_scope
-from exporter.readers.mindir import terms
-from exporter.readers.mindir.canvas import Canvas, add_outputs
+from exporter.readers.mindir import abstract_values
+from exporter.readers.mindir.abstract_values import (
+    AbstractValue,
+    Literal,
+    Monad,
+    Ordered,
+    Pack,
+    items_of,
+    pack,
+)
+from exporter.readers.mindir.emitter import Emitter, add_outputs
 from exporter.readers.mindir.exits import Exit, Exits, join, leave_bodies
 from exporter.readers.mindir.jumps import Jumps, Routine
 from exporter.readers.mindir.loops import Loop
 from exporter.readers.mindir.program import CALL, Function, Program, Step
 from exporter.readers.mindir.scopes import cells
-from exporter.readers.mindir.terms import Literal, Monad, Ordered, Pack, Term, items_of, pack
 
 _SHARED_CELL_MARK = "CR_"
 """Starts the name of a weight that is passed to a `lazy_inline` cell."""
@@ -30,7 +38,7 @@ _SHARED_CELL_MARK = "CR_"
 class _Place:
     """Where in the program, and in the drawing, we are."""
 
-    canvas: Canvas
+    emitter: Emitter
     routine: Routine
     calls: int = 0
     head: Function | None = None
@@ -55,38 +63,42 @@ class Interpreter:
     def __init__(self, program: Program, weights: dict[str, Value]) -> None:
         self._jumps = Jumps(program)
         limits.NODES.check(self._jumps.opened_size(program.functions[:1]))
-        self._names: dict[str, Term] = {
+        self._names: dict[str, AbstractValue] = {
             **{function.name: function for function in program.functions},
             **{name: Literal(value) for name, value in program.literals.items()},
             **dict.fromkeys(program.monads, Monad.STATE),
             **weights,
         }
         self._running: set[Function] = set()
-        self._conditions: dict[Canvas, Term] = {}
+        self._conditions: dict[Emitter, AbstractValue] = {}
         self._steps = 0
         self.closed_calls: list[Node] = []
         """The calls of a function that is known only at run time."""
 
-    def run(self, main: Function, arguments: Sequence[Term], canvas: Canvas) -> Term:
+    def run(
+        self, main: Function, arguments: Sequence[AbstractValue], emitter: Emitter
+    ) -> AbstractValue:
         """Draw the main graph, and return its result."""
-        place = _Place(canvas, self._jumps.routine([main]))
+        place = _Place(emitter, self._jumps.routine([main]))
         result = self._settle({main: Exit(pack(arguments))}, place).get(None)
         if result is None:
             raise MalformedError("its graph never returns")
         return result.term
 
-    def _call(self, step: Step, operands: list[Term], place: _Place) -> Term:
+    def _call(self, step: Step, operands: list[AbstractValue], place: _Place) -> AbstractValue:
         callee, *arguments = operands
         entries = [each[0] for each in _options(callee)]
         routine = self._jumps.routine(entries)
         if entries and self._running.isdisjoint(entries):
-            inner = _Place(place.canvas, routine, place.calls + 1, None, place.renamed)
+            inner = _Place(place.emitter, routine, place.calls + 1, None, place.renamed)
             exits = self._settle(self._jump(callee, arguments, inner), inner)
             if exits.keys() != {None}:
                 raise MalformedError(f"the call {step.name!r} never returns")
             return exits[None].term
         plain = isinstance(callee, Function)
-        node = place.canvas.node("Call", place.scope(step.domain), arguments if plain else operands)
+        node = place.emitter.node(
+            "Call", place.scope(step.domain), arguments if plain else operands
+        )
         node.category = Category.CONTROL
         if entries:
             node.attrs["calls"] = tuple(entry.name for entry in entries)
@@ -96,7 +108,7 @@ class Interpreter:
 
     def _settle(self, exits: Exits, place: _Place) -> Exits:
         """Open each function that every jump has reached, and return the exits that remain."""
-        limits.NESTING.check(place.canvas.depth + place.calls)
+        limits.NESTING.check(place.emitter.depth + place.calls)
         opened = set()
         pending = list(exits)
         for target in pending:  # The list grows as we go.
@@ -111,7 +123,7 @@ class Interpreter:
                 opened.add(target)
                 open_it = self._loop if target in place.routine.loops else self._open
                 more = open_it(target, arguments, place)
-                join(exits, more, place.canvas)
+                join(exits, more, place.emitter)
                 pending += more
         return exits
 
@@ -136,7 +148,11 @@ class Interpreter:
         return {None: Exit(results[0] if len(results) == 1 else pack(results))}
 
     def _jump(
-        self, callee: Term, arguments: list[Term], place: _Place, from_head: bool = False
+        self,
+        callee: AbstractValue,
+        arguments: list[AbstractValue],
+        place: _Place,
+        from_head: bool = False,
     ) -> Exits:
         closures = _options(callee)
         options: list[Exits] = [
@@ -151,75 +167,77 @@ class Interpreter:
             # The loop's own condition: it runs the body, or ends the loop.
             exits: Exits = {}
             for option in options:
-                join(exits, option, place.canvas)
-            self._conditions[place.canvas] = condition
+                join(exits, option, place.emitter)
+            self._conditions[place.emitter] = condition
             return exits
         scope = place.scope(callee.domain)
         is_if = callee.op == "Switch"
         kinds = [BodyKind.TRUE, BodyKind.FALSE] if is_if else [BodyKind.CASE] * len(options)
         bodies = []
         for option in options:
-            canvas = Canvas(parent=place.canvas, base=scope)
-            bodies.append((canvas, self._settle(option, replace(place, canvas=canvas))))
-        holder = place.canvas.node(callee.op, scope, [condition], "If" if is_if else "Case")
-        holder.category, holder.original_name = Category.CONTROL, callee.domain or None
-        holder.bodies = tuple(
-            Body(kind, canvas.builder.graph)
-            for kind, (canvas, _) in zip(kinds, bodies, strict=True)
-        )
-        return leave_bodies(holder, place.canvas, bodies)
+            emitter = Emitter(parent=place.emitter, base=scope)
+            bodies.append((emitter, self._settle(option, replace(place, emitter=emitter))))
+        caller = place.emitter.node(callee.op, scope, [condition], "If" if is_if else "Case")
+        caller.category, caller.original_name = Category.CONTROL, callee.domain or None
+        for kind, (emitter, _) in zip(kinds, bodies, strict=True):
+            emitter.builder.branch(caller, kind, emitter.builder.graph)
+        return leave_bodies(caller, place.emitter, bodies)
 
     def _loop(self, head: Function, arguments: Pack, place: _Place) -> Exits:
         scope = common_scope(place.scope(step.domain) for step in head.steps if step.op == "Switch")
-        loop = Loop(place.canvas, scope, head.formals, arguments)
-        inside = replace(place, canvas=loop.canvas, head=head)
+        loop = Loop(place.emitter, scope, head.formals, arguments)
+        inside = replace(place, emitter=loop.emitter, head=head)
         exits = self._settle(self._open(head, loop.arguments, inside), inside)
         again = exits.pop(head, None)
-        holder = loop.close(again.term if again else None)
-        if (condition := self._conditions.pop(loop.canvas, None)) is not None:
-            loop.canvas.result(loop.outside(condition), "condition")
+        caller = loop.close(again.term if again else None)
+        if (condition := self._conditions.pop(loop.emitter, None)) is not None:
+            loop.emitter.result(loop.outside(condition), "condition")
         exits = {target: Exit(loop.outside(term), ways) for target, (term, ways) in exits.items()}
-        return leave_bodies(holder, place.canvas, [(loop.canvas, exits)])
+        return leave_bodies(caller, place.emitter, [(loop.emitter, exits)])
 
-    def _term(self, name: str) -> Term:
+    def _term(self, name: str) -> AbstractValue:
         if name not in self._names:
             raise MalformedError(f"nothing defines {name!r}")
         return self._names[name]
 
 
-def _options(callee: Term) -> list[tuple[Function, tuple[Term, ...]]]:
+def _options(callee: AbstractValue) -> list[tuple[Function, tuple[AbstractValue, ...]]]:
     """Return the closures that a callee chooses from, or none unless all are known."""
-    choices: Sequence[Term] = [callee]
+    choices: Sequence[AbstractValue] = [callee]
     if isinstance(callee, Pack) and callee.op == "Switch" and len(callee.items) == 3:
         choices = callee.items[1:]
     elif isinstance(callee, Pack) and callee.op == "SwitchLayer" and len(callee.items) == 2:
         choices = items_of(callee.items[1]) or ()
-    found = [known for known in map(terms.closure, choices) if known]
+    found = [known for known in map(abstract_values.closure, choices) if known]
     return found if len(found) == len(choices) else []
 
 
-def _apply(step: Step, operands: list[Term], place: _Place) -> Term:
+def _apply(step: Step, operands: list[AbstractValue], place: _Place) -> AbstractValue:
     """Return the result of a primitive. Bookkeeping draws nothing."""
-    canvas = place.canvas
+    emitter = place.emitter
     match step.op, operands:
         case "UpdateState", _:
             return Monad.STATE
         case "Load", [Value() as value, *_]:
-            return Ordered(value, canvas.awaited(value))
+            return Ordered(value, emitter.awaited(value))
         case "Load", [term, *_]:
             return term
         case "Depend", [term, *others]:
-            nodes = (value.producer for value in terms.values_in(pack(others)))
+            nodes = (value.producer for value in abstract_values.values_in(pack(others)))
             after = tuple(node for node in nodes if node.kind is NodeKind.OP)
-            return terms.ordered_after(term, canvas.awaited(term) + after) if after else term
+            return (
+                abstract_values.ordered_after(term, emitter.awaited(term) + after)
+                if after
+                else term
+            )
         case (("TupleGetItem" | "ListGetItem" | "list_getitem"), [term, Literal(int(index))]):
             if (items := items_of(term)) and -len(items) <= index < len(items):
                 return items[index]
-        case "Switch", [_, *choices] if not any(map(terms.closure, choices)):
+        case "Switch", [_, *choices] if not any(map(abstract_values.closure, choices)):
             pass  # A choice between tensors is an op like any other.
-        case op, _ if op in terms.PACKING_OPS:
+        case op, _ if op in abstract_values.PACKING_OPS:
             return pack(operands, op, step.domain)
-    return canvas.primitive(step, place.scope(step.domain), operands)
+    return emitter.primitive(step, place.scope(step.domain), operands)
 
 
 def _instance(function: Function, arguments: Pack) -> tuple[Scope, Scope] | None:

@@ -112,10 +112,10 @@ def _step(node: Any, primitives: dict[str, tuple[str, dict[str, Attr]]]) -> Step
     return Step(node.outputs[0], _SPELLINGS.get(op, op), inputs, settings, result, node.domain)
 
 
-def _settings(holder: Any) -> dict[str, Attr]:
+def _settings(caller: Any) -> dict[str, Attr]:
     return attributes.settings(
         each
-        for each in holder.attributes
+        for each in caller.attributes
         if not (_is_shape(each) or each.name in INTERNAL_SETTINGS)
     )
 

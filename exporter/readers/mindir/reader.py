@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from google.protobuf.message import DecodeError
-
-from exporter.errors import IncompleteGraphWarning, MalformedError
+from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Graph, NodeKind, Tensor, Value
-from exporter.readers.mindir.canvas import Canvas, add_outputs
+from exporter.readers.mindir.abstract_values import AbstractValue
 from exporter.readers.mindir.container import parse
+from exporter.readers.mindir.emitter import Emitter, add_outputs
 from exporter.readers.mindir.interpreter import Interpreter
 from exporter.readers.mindir.ops import STATISTICS
-from exporter.readers.mindir.program import Formal, Program, decode
+from exporter.readers.mindir.program import Formal, decode
 from exporter.readers.mindir.scopes import place_weights, separate_calls
-from exporter.readers.mindir.terms import Term
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some
@@ -20,21 +18,15 @@ from exporter.readers.toolkit.unknowns import name_some
 
 def read(file: ModelFile, request: Request) -> Graph:
     """Return the graph of a MindIR file."""
-    try:
-        return _draw(decode(parse(file)), request)
-    except (DecodeError, MalformedError) as error:
-        raise file.damaged("a MindIR model", error) from error
-
-
-def _draw(program: Program, request: Request) -> Graph:
+    program = decode(parse(file))
     main = program.functions[0]
-    canvas = Canvas(main.name)
-    graph = canvas.builder.graph
-    arguments = [_input(canvas, formal) for formal in main.formals]
-    weights = {name: _weight(canvas, *weight) for name, weight in program.weights.items()}
-    canvas.homes.update(dict.fromkeys(graph.nodes, canvas))
+    emitter = Emitter(main.name)
+    graph = emitter.builder.graph
+    arguments = [_input(emitter, formal) for formal in main.formals]
+    weights = {name: _weight(emitter, *weight) for name, weight in program.weights.items()}
+    emitter.homes.update(dict.fromkeys(graph.nodes, emitter))
     interpreter = Interpreter(program, weights)
-    canvas.result(interpreter.run(main, arguments, canvas), "output")
+    emitter.result(interpreter.run(main, arguments, emitter), "output")
     for each in graph.graphs():
         separate_calls(each)
     place_weights(graph)
@@ -48,12 +40,12 @@ def _draw(program: Program, request: Request) -> Graph:
     return graph
 
 
-def _input(canvas: Canvas, formal: Formal) -> Term:
-    node = canvas.builder.node("Placeholder", formal.label, kind=NodeKind.INPUT)
+def _input(emitter: Emitter, formal: Formal) -> AbstractValue:
+    node = emitter.builder.node("Placeholder", formal.label, kind=NodeKind.INPUT)
     return add_outputs(node, formal.type or Tensor(None, None))
 
 
-def _weight(canvas: Canvas, path: str, type: Tensor) -> Value:
+def _weight(emitter: Emitter, path: str, type: Tensor) -> Value:
     if path.endswith(STATISTICS):
-        return canvas.builder.buffer(path, type.dtype, type.shape)
-    return canvas.builder.parameter(path, type.dtype, type.shape)
+        return emitter.builder.buffer(path, type.dtype, type.shape)
+    return emitter.builder.parameter(path, type.dtype, type.shape)

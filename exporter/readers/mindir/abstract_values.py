@@ -38,18 +38,18 @@ class Pack:
     """Terms held together by `MakeTuple`, `Partial`, `Switch` or `SwitchLayer`."""
 
     op: str
-    items: tuple[Term, ...]
+    items: tuple[AbstractValue, ...]
     domain: str
     size: int
     depth: int
 
 
-Term: TypeAlias = Value | Ordered | Literal | Monad | Function | Pack
+AbstractValue: TypeAlias = Value | Ordered | Literal | Monad | Function | Pack
 
 PACKING_OPS = ("MakeTuple", "Partial", "Switch", "SwitchLayer")
 
 
-def pack(items: Iterable[Term], op: str = "MakeTuple", domain: str = "") -> Pack:
+def pack(items: Iterable[AbstractValue], op: str = "MakeTuple", domain: str = "") -> Pack:
     """Hold terms together, unless that would be too much to unpack."""
     held = tuple(items)
     inner = [item for item in held if isinstance(item, Pack)]
@@ -60,14 +60,14 @@ def pack(items: Iterable[Term], op: str = "MakeTuple", domain: str = "") -> Pack
     return Pack(op, held, domain, size, depth)
 
 
-def items_of(term: Term) -> tuple[Term, ...] | None:
+def items_of(term: AbstractValue) -> tuple[AbstractValue, ...] | None:
     """Return a tuple's items, or `None` for any other term."""
     if isinstance(term, Literal) and isinstance(term.value, tuple):
         return tuple(map(Literal, term.value))
     return term.items if isinstance(term, Pack) and term.op == "MakeTuple" else None
 
 
-def leaves(term: Term) -> Iterator[Term]:
+def leaves(term: AbstractValue) -> Iterator[AbstractValue]:
     """Yield in order all that a term holds, apart from monads."""
     pending = [term]
     while pending:
@@ -78,14 +78,14 @@ def leaves(term: Term) -> Iterator[Term]:
             yield each
 
 
-def values_in(term: Term) -> Iterator[Value]:
+def values_in(term: AbstractValue) -> Iterator[Value]:
     """Yield the tensors that a term holds."""
     for leaf in leaves(term):
         if isinstance(leaf, Value | Ordered):
             yield leaf if isinstance(leaf, Value) else leaf.value
 
 
-def ordered_after(term: Term, nodes: tuple[Node, ...]) -> Term:
+def ordered_after(term: AbstractValue, nodes: tuple[Node, ...]) -> AbstractValue:
     """Return a term whose readers wait for these nodes too."""
     match term:
         case Value():
@@ -97,9 +97,9 @@ def ordered_after(term: Term, nodes: tuple[Node, ...]) -> Term:
     return term
 
 
-def closure(term: Term) -> tuple[Function, tuple[Term, ...]] | None:
+def closure(term: AbstractValue) -> tuple[Function, tuple[AbstractValue, ...]] | None:
     """Return the one function that a term calls, with the arguments that it has been given."""
-    bound: tuple[Term, ...] = ()
+    bound: tuple[AbstractValue, ...] = ()
     while isinstance(term, Pack) and term.op == "Partial" and term.items:
         bound = term.items[1:] + bound
         term = term.items[0]

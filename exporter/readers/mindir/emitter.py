@@ -9,28 +9,38 @@ from exporter.errors import MalformedError
 from exporter.ir import Attr, FunctionAttr, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
 from exporter.ir.graph import common_scope
 from exporter.readers.mindir import ops
+from exporter.readers.mindir.abstract_values import (
+    AbstractValue,
+    Literal,
+    Monad,
+    Ordered,
+    leaves,
+    pack,
+    values_in,
+)
 from exporter.readers.mindir.attributes import UNKNOWN, Type, as_tensor
 from exporter.readers.mindir.program import Function, Step
-from exporter.readers.mindir.terms import Literal, Monad, Ordered, Term, leaves, pack, values_in
 
 
-class Canvas:
+class Emitter:
     """One graph in the making. Scopes are passed in full, and stored relative to the body's."""
 
-    def __init__(self, name: str = "", parent: Canvas | None = None, base: Scope = ()) -> None:
+    def __init__(self, name: str = "", parent: Emitter | None = None, base: Scope = ()) -> None:
         self.builder = GraphBuilder(name)
         self.parent = parent
         self._base = base
         self.depth: int = parent.depth + 2 if parent else 0
-        """The holder and its body each open a scope."""
-        self.homes: dict[Node, Canvas] = parent.homes if parent else {}
+        """The caller and its body each open a scope."""
+        self.homes: dict[Node, Emitter] = parent.homes if parent else {}
         """Where each node of the model was made."""
         self.writers: ChainMap[Value | None, Node]
         """The last op with a side effect on each value. `None` stands for the outside world."""
         self.writers = parent.writers.new_child() if parent else ChainMap()
-        self._visible: set[Canvas] = {self, *(parent._visible if parent else ())}
+        self._visible: set[Emitter] = {self, *(parent._visible if parent else ())}
 
-    def node(self, op: str, scope: Scope, operands: Iterable[Term] = (), name: str = "") -> Node:
+    def node(
+        self, op: str, scope: Scope, operands: Iterable[AbstractValue] = (), name: str = ""
+    ) -> Node:
         """Add a node that reads the operands, and waits for what they wait for."""
         scope = scope[len(common_scope([scope, self._base])) :]
         inputs: list[Value | None] = []
@@ -38,7 +48,7 @@ class Canvas:
         for leaf in leaves(pack(operands)):
             inputs.append(self._value(leaf, scope))
             after.update(dict.fromkeys(self.awaited(leaf)))
-        node = self.builder.node(op, name, scope, inputs, category=ops.category(op))
+        node = self.builder.node(op, name, scope, inputs)
         producers = set(node.producers())
         node.control_inputs = tuple(each for each in after if each not in producers)
         if any(self.homes[each] not in self._visible for each in node.producers()):
@@ -46,7 +56,9 @@ class Canvas:
         self.homes[node] = self
         return node
 
-    def primitive(self, step: Step, scope: Scope, operands: Sequence[Term]) -> Term:
+    def primitive(
+        self, step: Step, scope: Scope, operands: Sequence[AbstractValue]
+    ) -> AbstractValue:
         """Add an op, with the operands that are its settings as attributes."""
         given = [each for each in operands if each is not Monad.STATE]
         settings, data = dict(step.settings), []
@@ -61,26 +73,26 @@ class Canvas:
             self._record_effect(node, data)
         return add_outputs(node, step.type)
 
-    def result(self, term: Term, name: str = "") -> None:
+    def result(self, term: AbstractValue, name: str = "") -> None:
         """Add a result of the graph for each tensor in a term."""
         found = [each for each in leaves(term) if each != Literal(None)]
         for number, leaf in enumerate(found):
             node = self.node("Output", (), [leaf], f"{name}_{number}" if len(found) > 1 else name)
             node.kind = NodeKind.OUTPUT
 
-    def awaited(self, leaf: Term) -> tuple[Node, ...]:
+    def awaited(self, leaf: AbstractValue) -> tuple[Node, ...]:
         """Return the nodes that a reader of this term must wait for."""
         if isinstance(leaf, Ordered):
             return leaf.after
         return (self.writers[leaf],) if isinstance(leaf, Value) and leaf in self.writers else ()
 
-    def sees(self, term: Term) -> bool:
+    def sees(self, term: AbstractValue) -> bool:
         """Tell whether all that a term needs was made here or in an enclosing graph."""
         nodes = [value.producer for value in values_in(term)]
         nodes += (node for leaf in leaves(term) if isinstance(leaf, Ordered) for node in leaf.after)
         return all(self.homes[node] in self._visible for node in nodes)
 
-    def _record_effect(self, node: Node, operands: Sequence[Term]) -> None:
+    def _record_effect(self, node: Node, operands: Sequence[AbstractValue]) -> None:
         """Note what an op that takes a monad may write: weights that it got without a `Load`."""
         written: list[Value | None] = [
             each
@@ -94,7 +106,7 @@ class Canvas:
             node.control_inputs = tuple(dict.fromkeys([*node.control_inputs, self.writers[None]]))
         self.writers.update(dict.fromkeys(written or [None], node))
 
-    def _value(self, leaf: Term, scope: Scope) -> Value | None:
+    def _value(self, leaf: AbstractValue, scope: Scope) -> Value | None:
         match leaf:
             case Value():
                 return leaf
@@ -115,7 +127,7 @@ class Canvas:
         return value
 
 
-def add_outputs(node: Node, type: Type) -> Term:
+def add_outputs(node: Node, type: Type) -> AbstractValue:
     """Give a node one port for each tensor of a type."""
     if isinstance(type, Tensor):
         return node.add_output(type.dtype, type.shape)
