@@ -5,7 +5,7 @@ from __future__ import annotations
 from exporter.readers.paddle.recognition import is_dynamic, is_paddle_file, is_programs
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, lazy
 
-_add_work = lazy(f"{__name__}.work:add_work")
+_add_work = lazy(f"{__name__}.ops:add_work")
 
 READERS = (
     FileReader(

@@ -15,7 +15,7 @@ from exporter.ir import Graph, GraphBuilder, NodeKind, Tensor
 from exporter.readers.paddle import pir, pir_live
 from exporter.readers.paddle.examples import example_specs, named_leaves, undecorated
 from exporter.readers.paddle.in_place import mark_overwrites, watched_overwrites
-from exporter.readers.paddle.ops import add_weight
+from exporter.readers.paddle.nodes import add_weight
 from exporter.readers.paddle.programs import read_program
 from exporter.readers.paddle.scopes import (
     WEIGHTS,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
-from exporter.readers.paddle.ops import add_op, add_weight, mark_literal
+from exporter.readers.paddle.nodes import add_op, add_weight, mark_literal
 from exporter.readers.paddle.program_desc import Block, Op, Variable, main_block
 from exporter.readers.toolkit.wire import Buffer
 

@@ -20,7 +20,8 @@ from exporter.ir import (
     Tensor,
     Value,
 )
-from exporter.readers.paddle.ops import add_op, add_weight, base_type, mark_literal
+from exporter.readers.paddle.nodes import add_op, add_weight, mark_literal
+from exporter.readers.paddle.ops import base_type
 
 STORES = {"builtin.set_parameter": "parameter_name", "builtin.shadow_output": "output_name"}
 """The ops that store a value in a variable, and the attribute that names it."""

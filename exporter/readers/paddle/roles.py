@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from exporter.ir import Graph, Node, NodeKind
-from exporter.readers.paddle.ops import BACKWARD, FORWARD, OPTIMIZER, ROLE, base_type
+from exporter.readers.paddle.nodes import BACKWARD, FORWARD, OPTIMIZER, ROLE
+from exporter.readers.paddle.ops import base_type
 
 _UPDATES = """sgd momentum merged_momentum lars_momentum adam adamw merged_adam fused_adam adamax
     adagrad decayed_adagrad adadelta rmsprop lamb nadam radam rprop asgd ftrl dpsgd"""

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from exporter import limits
 from exporter.ir import Graph, Node, NodeKind, Scope, Value
 from exporter.ir.graph import common_scope
-from exporter.readers.paddle.ops import BACKWARD, FORWARD, OPTIMIZER, base_type, is_pir
+from exporter.readers.paddle.nodes import BACKWARD, FORWARD, OPTIMIZER
+from exporter.readers.paddle.ops import base_type, is_pir
 from exporter.readers.paddle.roles import mark_roles, role
 from exporter.readers.toolkit.scopes import scope_ops_by_weights, split_path
 

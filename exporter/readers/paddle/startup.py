@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from exporter.errors import UsageError
 from exporter.ir import Graph, Node, NodeKind, Value
-from exporter.readers.paddle.ops import ROLE
+from exporter.readers.paddle.nodes import ROLE
 from exporter.readers.paddle.pir import STORES
 from exporter.readers.paddle.scopes import WEIGHTS, make_bodies_relative
 
