@@ -24,6 +24,9 @@ Formula: TypeAlias = str
 takes only some axes. A product of matrices is `out0 * in0[-1]`.
 """
 
+BATCH = "batch"
+"""The name for the first axis of an input, where that is unknown. A formula may use it."""
+
 _TERM = re.compile(r"(in|out)(\d{1,9})(?:\[(-?\d{1,9})\]|\[(-?\d{1,9})?:(-?\d{1,9})?\])?")
 
 
@@ -48,14 +51,14 @@ class Work:
 
 
 def evaluate_formula(
-    formula: Formula, operands: Sequence[Shape], outputs: Sequence[Shape]
+    formula: Formula, operands: Sequence[Shape], outputs: Sequence[Shape], batch: int | None = None
 ) -> int | frozenset[str]:
     """Return a formula's value for these shapes or else the symbols that it lacks, if any."""
     unbound: set[str] = set()
 
     def size(name: str) -> int | None:
         if not (term := _TERM.fullmatch(name)):
-            return None
+            return batch if name == BATCH else None
         axis, start, stop = (None if each is None else int(each) for each in term.groups()[2:])
         try:
             shape = (operands if term[1] == "in" else outputs)[int(term[2])]

@@ -12,11 +12,16 @@ from exporter.ops.kind import Other, kind, uncounted
 from exporter.ops.op import MISFITS, UNKNOWN, Op, Setting
 from exporter.ops.trips import counted_trips, sliced_trips
 
+EMPTY_LIST = Tensor("empty list", None)
+"""The content of a list to which nothing has been written yet."""
+
 
 def either(first: Tensor, second: Tensor) -> Tensor:
     """Return what holds for a tensor that may be the one or the other."""
-    if first == second:
+    if second in (first, EMPTY_LIST):
         return first
+    if first == EMPTY_LIST:
+        return second
     shape = None
     if (
         first.shape is not None

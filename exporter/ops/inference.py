@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from exporter import limits
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind, Shape, Tensor, Value, dims
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.tensors import element_count
+from exporter.ir.work import BATCH
 from exporter.ops import elements
 from exporter.ops.control import Loop, either
 from exporter.ops.kind import OpKind
@@ -17,6 +19,8 @@ from exporter.ops.op import MISFITS, UNKNOWN, Op
 from exporter.ops.table import OpTable
 
 _WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
+_HANDLES = ("resource", "variant")
+"""A value of such a dtype is followed as what it holds: a variable, or a list's elements."""
 _VISITS_PER_NODE, _SPARE_VISITS = 20, 100_000
 """Bodies are gone through once for each use, until this much is spent. The rest stay unknown."""
 
@@ -36,6 +40,31 @@ def infer_types(graph: Graph, table: OpTable) -> list[Node]:
                 value.dtype = value.dtype or found.dtype
                 value.shape = _completed(value.shape, shown(found.shape))
     return [node for node in graph.walk() if _is_dead_end(node)]
+
+
+def follow_batch(graph: Graph, table: OpTable) -> None:
+    """Say how long an unnamed axis is where an op's own operands do not tell, in place.
+
+    That is so for a state that is made from the input's shape. Call it after `add_work`.
+    """
+    lost = [n for n in graph.walk() if n.work and n.work.resizes and not n.work.elements]
+    given = [Tensor(v.dtype, v.shape) for node in graph.inputs for v in node.outputs[:1]]
+    named = [
+        Tensor(x.dtype, (BATCH, *x.shape[1:])) if x.shape and x.shape[0] is None else x
+        for x in given
+    ]
+    if not lost or named == given:
+        return
+    inference = _Inference(graph, table)
+    inference.run(graph, named)
+    doubtful = {node for each in inference.doubtful for node in each.walk()}
+    for node in lost:
+        stated, found = node.outputs[0].shape, inference.agreed.get(node.outputs[0], UNKNOWN).shape
+        if node.work and stated and found and stated.count(None) == 1 and node not in doubtful:
+            axis = stated.index(None)
+            if found[axis] is not None and dims.symbols(found[axis]) <= {BATCH}:
+                count = f"({found[axis]}) * out0[:{axis}] * out0[{axis + 1}:]"
+                node.work = replace(node.work, elements=count)
 
 
 def shown(shape: Shape) -> Shape:
@@ -113,6 +142,10 @@ class _Inference:
         return self._current.get(value) or Tensor(value.dtype, value.shape)
 
     def _define(self, value: Value, inferred: Tensor) -> None:
+        if value.dtype in _HANDLES:
+            self._current[value] = UNKNOWN if inferred.dtype in _HANDLES else inferred
+            self.agreed[value] = Tensor(value.dtype, ())
+            return
         dtype, shape = value.dtype or inferred.dtype, _completed(value.shape, inferred.shape)
         if shape and None in shape:
             shape = tuple(dims.anonymous(next(self._labels)) if d is None else d for d in shape)
@@ -130,7 +163,10 @@ class _Inference:
             results = {body: self._body(node, body, kind) for body in bodies}
             op.results = [results[body] for body in node.bodies]
         stated = [Tensor(value.dtype, value.shape) for value in node.outputs]
-        is_settled = all(t.dtype and t.shape is not None and None not in t.shape for t in stated)
+        is_settled = all(
+            t.dtype not in (None, *_HANDLES) and None not in (t.shape or ()) and t.shape is not None
+            for t in stated
+        )
         return (
             stated if is_settled and not any(map(elements.is_followed, stated)) else kind.infer(op)
         )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import TypeAlias
 
 from exporter.ir import BodyKind, Category, Graph, Node, NodeKind, Tensor, Value, Work, dims
 from exporter.ops.control import Call
+from exporter.ops.elements import is_followed
 from exporter.ops.kind import OpKind, Uncounted
 from exporter.ops.op import MISFITS, Op
 from exporter.ops.reshaping import Cast, View
@@ -106,6 +107,19 @@ class OpTable:
         source = self.behind(value).producer
         constant = source.attrs.get("value") if source.kind is NodeKind.CONSTANT else None
         return Tensor(value.dtype, value.shape, getattr(constant, "values", None))
+
+    def folded(self, value: Value) -> Tensor:
+        """Return the same, with the elements that a few ops work out from constants and shapes."""
+
+        @cache
+        def fold(depth: int, value: Value) -> Tensor:
+            tensor, node = self.stated(value), value.producer
+            if tensor.values or not (depth and node.kind is NodeKind.OP and is_followed(tensor)):
+                return tensor
+            results = self.kind_of(node).infer(Op(node, self, partial(fold, depth - 1)))
+            return replace(tensor, values=results[value.port].values)
+
+        return fold(_LONGEST_CHAIN, value)
 
 
 def _hands_on(kind: OpKind) -> bool:

@@ -114,8 +114,8 @@ class Counters:
         return None, []
 
     def number(self, value: Value | None) -> int | None:
-        """Return the whole number in a constant."""
-        values = (value and self.op.table.stated(value).values) or ()
+        """Return the whole number in a constant, or one that follows from stated shapes."""
+        values = (value and self.op.table.folded(value).values) or ()
         return values[0] if len(values) == 1 and type(values[0]) is int else None
 
     def binding(self, value: Value | None, body: Body) -> Binding | None:

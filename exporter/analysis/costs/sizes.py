@@ -10,10 +10,7 @@ from collections.abc import Mapping
 from exporter.errors import UsageError
 from exporter.ir import Category, Dim, Graph, Node, NodeKind, Shape, Value
 from exporter.ir.dims import as_size, bind, symbols
-from exporter.ir.work import Formula, evaluate_formula
-
-BATCH = "batch"
-"""The name for the first axis of an input, where that is unknown and has no name of its own."""
+from exporter.ir.work import BATCH, Formula, evaluate_formula
 
 _BATCH_LIKE = re.compile(r".*batch.*|n|b|bs", re.IGNORECASE)
 _GENERATED = re.compile(r"s\d+")
@@ -92,7 +89,7 @@ class Sizes:
         shapes = tuple(map(self.shape, node.inputs)), tuple(map(self.shape, node.outputs))
         key = (formula, *shapes)
         if key not in self._counts:
-            self._counts[key] = evaluate_formula(formula, *shapes)
+            self._counts[key] = evaluate_formula(formula, *shapes, self.dims.get(BATCH))
         return self._counts[key]
 
     def _add_input(self, value: Value) -> bool:

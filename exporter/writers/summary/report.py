@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import MEASURES, Cost, total
-from exporter.analysis.costs.sizes import BATCH
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram, walk
 from exporter.ir import Shape
 from exporter.ir.tensors import element_count, format_shape
 from exporter.ir.text import printable
+from exporter.ir.work import BATCH
 
 TITLES = {
     "parameters": "Parameters",
