@@ -5,9 +5,9 @@ from pathlib import Path
 from tensorboard.compat.proto.op_def_pb2 import OpList
 from tensorflow.python.client import pywrap_tf_session as c_api
 
-from exporter.readers.tensorflow import ops
+from exporter.readers.tensorflow import definitions
 
-SHIPPED = Path(ops.__file__).with_name(ops.TABLE_FILE)
+SHIPPED = Path(definitions.__file__).with_name(definitions.TABLE_FILE)
 _ARG_FIELDS = ("name", "type", "type_attr", "number_attr", "type_list_attr", "is_ref")
 
 

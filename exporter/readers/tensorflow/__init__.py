@@ -27,7 +27,7 @@ def _is_live(model: object, request: Request) -> bool:
     )
 
 
-_add_work = lazy(f"{__name__}.work:add_work")
+_add_work = lazy(f"{__name__}.ops:add_work")
 
 READERS = (
     FileReader(
@@ -35,6 +35,8 @@ READERS = (
         add_work=_add_work,
         recognises=lazy(f"{__name__}.recognise:is_model"),
         read=lazy(f"{__name__}.files:read_model"),
+        description="a TensorFlow graph",
+        takes_inputs=True,
         extensions=(".pb", ".pbtxt", ".meta", ".graphdef"),
         options=_OPTIONS,
     ),
@@ -43,6 +45,8 @@ READERS = (
         add_work=_add_work,
         recognises=lazy(f"{__name__}.recognise:is_training_output"),
         read=lazy(f"{__name__}.files:read_training_output"),
+        description="a TensorFlow graph",
+        takes_inputs=True,
         options=_OPTIONS,
         priority=-3,  # Logs and checkpoints often lie beside a model of another format.
     ),

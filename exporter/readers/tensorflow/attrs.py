@@ -5,8 +5,11 @@ from __future__ import annotations
 import struct
 from typing import Any
 
+from google.protobuf import json_format
 from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
+from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, ShapeAttr, Tensor
 from exporter.ir.tensorflow_dtypes import dtype_name
 from exporter.ir.tensors import PREVIEW_ELEMENTS, Scalar, element_count, shape_of
@@ -59,6 +62,20 @@ def read_attr(proto: Any) -> Attr:
         lists = proto.list.ListFields()
         return tuple(_item(each.name, item) for each, items in lists for item in items)
     return _item(field, getattr(proto, field)) if field else None
+
+
+def read_json_attrs(node_def: dict[str, Any]) -> dict[str, Attr]:
+    """Return the attributes of a `NodeDef` in protobuf's JSON form."""
+    stored = parse_json(node_def, NodeDef()).attr
+    return {name: read_attr(stored[name]) for name in sorted(stored) if not name.startswith("_")}
+
+
+def parse_json(document: dict[str, Any], message: Any) -> Any:
+    """Fill in a message from protobuf's JSON form, and return it."""
+    try:
+        return json_format.ParseDict(document, message, ignore_unknown_fields=True)
+    except (json_format.ParseError, SystemError) as error:  # The latter, for half a surrogate pair.
+        raise MalformedError(str(error)) from error
 
 
 def _item(field: str, value: Any) -> Attr:

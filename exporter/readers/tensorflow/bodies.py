@@ -6,30 +6,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from exporter.ir import Binding, Body, BodyKind, FunctionAttr, Graph, Node, NodeKind, Value
-from exporter.readers.tensorflow.nodes import damaged, source_name
+from exporter.errors import MalformedError
+from exporter.ir import BodyKind, FunctionAttr, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.readers.tensorflow.nodes import source_name
 
-
-class _Role(NamedTuple):
-    """How an op runs the functions in one of its attributes."""
-
-    kind: BodyKind
-    first_operand: int = 0
-    loops: bool = False
-
-
-_CALL = {"f": _Role(BodyKind.CALL)}
-_IF = {"then_branch": _Role(BodyKind.TRUE, 1), "else_branch": _Role(BodyKind.FALSE, 1)}
-_CASE = {"branches": _Role(BodyKind.CASE, 1)}
-_WHILE = {"cond": _Role(BodyKind.CONDITION, loops=True), "body": _Role(BodyKind.BODY, loops=True)}
-_ROLES = {
+_CALL, _WHILE, _CASE = ("f",), ("cond", "body"), ("branches",)
+_FUNCTIONS = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "BatchFunction"), _CALL),
-    **dict.fromkeys(("If", "StatelessIf", "_If"), _IF),
+    **dict.fromkeys(("If", "StatelessIf", "_If"), ("then_branch", "else_branch")),
     **dict.fromkeys(("Case", "StatelessCase"), _CASE),
     **dict.fromkeys(("While", "StatelessWhile", "_While"), _WHILE),
 }
+"""The attributes in which each op of control names its functions."""
 _CAPTURES = "other_arguments:"
 """The ports of a dataset op that become the last arguments of its function."""
 
@@ -45,32 +34,43 @@ def called_functions(node: Node) -> list[str]:
 
 def attach_bodies(holders: Sequence[Node], functions: Mapping[str, Graph]) -> None:
     """Give each of these nodes its bodies."""
-    sizes = {graph: (len(graph.inputs), len(graph.outputs)) for graph in functions.values()}
     for node in holders:
         is_direct = node.op in functions
-        roles = _CALL if is_direct else _ROLES.get(node.op, {})
         called = [("f", node.op)] if is_direct else list(_functions(node))
-        if roles:
-            called = [(key, name) for role in roles for key, name in called if key == role]
-            keys = [key for key, _ in called]
-            if keys != list(roles) and not (keys and roles is _CASE):
-                raise damaged(f"{source_name(node)!r} lacks one of its functions")
-        bodies = []
-        for index, (key, name) in enumerate(called):
-            graph = functions[name]
-            if role := roles.get(key):
-                label = f"branch_{index}" if role.kind is BodyKind.CASE else None
-                bodies.append(Body(role.kind, graph, _bind(node, role, *sizes[graph]), label))
-            else:
-                bodies.append(
-                    Body(BodyKind.BODY, graph, _bind_captures(node, sizes[graph][0]), key)
-                )
-        node.bodies = tuple(bodies)
+        keys = _CALL if is_direct else _FUNCTIONS.get(node.op)
+        if keys is None:
+            for key, name in called:
+                body = functions[name]
+                GraphBuilder.loop(node, body, _captures(node, body), carried={}, label=key)
+            continue
+        graphs = [functions[name] for each in keys for key, name in called if key == each]
+        is_whole = {key for key, _ in called}.issuperset(keys)
+        if not is_whole or (len(graphs) > len(keys) and keys is not _CASE):
+            raise MalformedError(f"{source_name(node)!r} lacks one of its functions")
+        _attach(node, keys, graphs)
+
+
+def _attach(node: Node, keys: Sequence[str], graphs: Sequence[Graph]) -> None:
+    operands = range(len(node.inputs))
+    if keys is _CALL:
+        if len(graphs[0].outputs) < len(node.outputs):
+            raise MalformedError(f"{source_name(node)!r} has more outputs than its function")
+        GraphBuilder.call(node, graphs[0], operands)
+    elif keys is _WHILE:
+        if len(graphs[1].outputs) != len(operands):
+            raise MalformedError(f"the body of {source_name(node)!r} does not return its arguments")
+        GraphBuilder.loop(node, graphs[1], operands, condition=graphs[0])
+    elif keys is _CASE:
+        for index, graph in enumerate(graphs):
+            GraphBuilder.branch(node, BodyKind.CASE, graph, operands[1:], f"branch_{index}")
+    else:
+        for kind, graph in zip((BodyKind.TRUE, BodyKind.FALSE), graphs, strict=True):
+            GraphBuilder.branch(node, kind, graph, operands[1:])
 
 
 def skip_pass_throughs(holders: Sequence[Node]) -> None:
     """Let a loop body return a variable itself, where it hands it back through `Identity` ops."""
-    loops = (node for node in holders if _ROLES.get(node.op) is _WHILE and not is_call(node))
+    loops = (node for node in holders if _FUNCTIONS.get(node.op) is _WHILE and not is_call(node))
     for body in dict.fromkeys(node.bodies[1].graph for node in loops):
         for formal, result in zip(body.inputs, body.outputs, strict=True):
             if _behind_identities(result.inputs[0]) is formal.outputs[0]:
@@ -120,25 +120,13 @@ def _functions(node: Node) -> Iterator[tuple[str, str]]:
                 yield key, item.name
 
 
-def _bind(node: Node, role: _Role, formals: int, results: int) -> tuple[Binding, ...]:
-    if (
-        formals != len(node.inputs) - role.first_operand
-        or (role.kind is BodyKind.BODY and results != formals)
-        or (role.kind is BodyKind.CALL and results < len(node.outputs))
-    ):
-        raise damaged(f"{source_name(node)!r} does not match the arguments of its {role.kind}")
-    return tuple(
-        Binding(role.first_operand + index, index if role.loops else None)
-        for index in range(formals)
-    )
-
-
-def _bind_captures(node: Node, formals: int) -> tuple[Binding, ...]:
-    """Bind the function of any other op, which makes the remaining arguments itself."""
-    captures = [Binding(i) for i, name in enumerate(node.input_names) if name.startswith(_CAPTURES)]
+def _captures(node: Node, function: Graph) -> list[int | None]:
+    """Return the operands of any other op's function. The op makes the first arguments itself."""
+    formals = len(function.inputs)
+    captures = [at for at, name in enumerate(node.input_names) if name.startswith(_CAPTURES)]
     if len(captures) > formals:
         captures = []
-    return (*[Binding()] * (formals - len(captures)), *captures)
+    return [*[None] * (formals - len(captures)), *captures]
 
 
 def _behind_identities(value: Value | None) -> Value | None:

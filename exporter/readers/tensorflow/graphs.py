@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from exporter.errors import IncompleteGraphWarning
+from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.readers.tensorflow.attrs import read_attr, read_dtype
 from exporter.readers.tensorflow.bodies import attach_bodies, called_functions, skip_pass_throughs
-from exporter.readers.tensorflow.nodes import STORED_SHAPES, NodeReader, damaged, stored_shapes
-from exporter.readers.tensorflow.ops import MOST_PORTS
+from exporter.readers.tensorflow.definitions import MOST_PORTS
+from exporter.readers.tensorflow.nodes import STORED_SHAPES, NodeReader, stored_shapes
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some
 
@@ -67,7 +67,9 @@ class _Converter:
         for proto in protos:
             name = proto.name
             if not proto.op or name in named:
-                raise damaged(f"the node {name!r} " + ("is repeated" if proto.op else "has no op"))
+                raise MalformedError(
+                    f"the node {name!r} " + ("is repeated" if proto.op else "has no op")
+                )
             named[name] = self._reader.add(builder, proto, prefix)
             references.append(proto.input[:])
         for (name, node), inputs in zip(named.items(), references, strict=True):
@@ -166,7 +168,7 @@ class _Converter:
             reference = function.ret.get(arg.name, "")
             value = formals.get(reference) or self._value(reference, named)
             if value is None:
-                raise damaged(f"{function.signature.name!r} does not compute {arg.name!r}")
+                raise MalformedError(f"{function.signature.name!r} does not compute {arg.name!r}")
             results.append(builder.output(arg.name, value))
         if results and function.control_ret:
             read = {producer for node in builder.graph.nodes for producer in node.producers()}

@@ -8,7 +8,6 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from exporter import limits
-from exporter.errors import DamagedModelError
 from exporter.ir import (
     Attr,
     Category,
@@ -22,8 +21,8 @@ from exporter.ir import (
     Tensor,
 )
 from exporter.readers.tensorflow.attrs import read_attr
-from exporter.readers.tensorflow.ops import CATEGORIES, KINDS, Port, known_ops, ports
-from exporter.readers.toolkit.categories import categorise
+from exporter.readers.tensorflow.definitions import KINDS, Port, known_ops, ports
+from exporter.readers.tensorflow.ops import TABLE
 from exporter.readers.toolkit.scopes import split_path
 
 STORED_SHAPES = "_output_shapes"
@@ -119,7 +118,7 @@ class NodeReader:
             shapes = shapes[: len(outputs)]
         pairs = zip_longest(outputs or (), shapes)
         found = [_output(port or _NO_PORT, shape) for port, shape in pairs]
-        category = categorise(op, CATEGORIES)
+        category = TABLE.category(op)
         if op in KINDS or (found and self.is_export):
             found[:1] = [self._declared(op, attrs, found[0] if found else _Output(None, None))]
         layout = attrs.get("data_format")
@@ -152,11 +151,6 @@ def stored_shapes(attr: Attr) -> list[Shape]:
 def source_name(node: Node) -> str:
     """Return a node's name in its GraphDef or function."""
     return node.original_name or node.path
-
-
-def damaged(problem: str) -> DamagedModelError:
-    """Return the error for a graph that TensorFlow would not load either."""
-    return DamagedModelError(f"The TensorFlow graph is damaged: {problem}. Save the model again.")
 
 
 def _output(port: Port, shape: Shape) -> _Output:

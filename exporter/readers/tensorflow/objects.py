@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from exporter.errors import MalformedError
 from exporter.ir import Scope
-from exporter.readers.tensorflow.nodes import STORED_SHAPES, damaged
+from exporter.readers.tensorflow.nodes import STORED_SHAPES
 
 _CALL = "StatefulPartitionedCall"
 _LONGEST_PATH = 32
@@ -46,7 +47,7 @@ def add_signature(meta: Any, name: str) -> None:
     function = next((each for each in library if each.signature.name == trace), None)
     captures = [meta.object_graph_def.nodes[index] for index in _captures(meta, trace)]
     if function is None or len(captures) > len(function.signature.input_arg):
-        raise damaged(f"the function {name!r} is missing or incomplete")
+        raise MalformedError(f"the function {name!r} is missing or incomplete")
     signature, arguments = meta.signature_def[name], function.signature.input_arg
     call = meta.graph_def.node.add(name=f"{_CALL}_{len(meta.graph_def.node)}", op=_CALL)
     call.attr["f"].func.name = trace
@@ -89,5 +90,5 @@ def _captures(meta: Any, trace: str) -> list[int]:
     objects, traces = meta.object_graph_def.nodes, meta.object_graph_def.concrete_functions
     indices = traces[trace].bound_inputs if trace in traces else ()
     if not all(0 <= index < len(objects) for index in indices):
-        raise damaged(f"{trace!r} captures an object that was not saved")
+        raise MalformedError(f"{trace!r} captures an object that was not saved")
     return list(indices)

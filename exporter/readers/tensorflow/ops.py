@@ -1,90 +1,386 @@
-"""What each op type is: its ports, from its definition, and its kind and category."""
+"""What TensorFlow's ops mean. Operands go by position, and a missing attribute has its default."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from functools import cache
-from importlib.resources import files
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
 
-from tensorboard.compat.proto.op_def_pb2 import OpList
+from exporter import ops
+from exporter.ir import Category, Graph, Node, Shape
+from exporter.ops import Op, attr, dtype_like, operand
+from exporter.ops.control import EMPTY_LIST, either
+from exporter.ops.inference import follow_batch
+from exporter.ops.kind import uncounted
+from exporter.ops.roles import mark_constant_weights
+from exporter.readers.tensorflow.definitions import known_ops
 
-from exporter.errors import DamagedModelError
-from exporter.ir import Attr, Category, DTypeAttr, NodeKind
-from exporter.readers.tensorflow.attrs import read_attr, read_dtype
+_NOT_REAL = {"string", "resource", "variant", "bool", "int32", "int64", "uint64"}
+_FRAME_STEPS = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
+_DEEPEST = 8
+"""Frames nest no deeper than this, unless a damaged graph enters one again and again."""
 
-TABLE_FILE = "ops.binpb"
-"""An `OpList` of every op's ports, written by `scripts/list_tensorflow_ops.py`."""
 
-MOST_PORTS = 1 << 17
+def _channel_axis(op: Op) -> int:
+    layout = op.text(attr("data_format", "NHWC"))
+    first, last = ("NCHW", "NCDHW", "CHANNELS_FIRST"), ("NHWC", "NDHWC", "CHANNELS_LAST")
+    return (dict.fromkeys(first, 1) | dict.fromkeys(last, -1))[layout]
 
-KINDS = {
-    **dict.fromkeys(("Placeholder", "PlaceholderV2", "_Arg"), NodeKind.INPUT),
-    **dict.fromkeys(("Variable", "VariableV2", "VarHandleOp"), NodeKind.PARAMETER),
-    **dict.fromkeys(("Const", "HostConst"), NodeKind.CONSTANT),
+
+def _in_space(setting: Any, width: int = 1) -> Callable[[Op], Sequence[int]]:
+    """Return a setting without its entries for the batch and the channels."""
+
+    def spatial(op: Op) -> Sequence[int]:
+        every = op.wholes(setting) or (1,)
+        return (every[2 * width :] if _channel_axis(op) == 1 else every[width:-width]) or every
+
+    return spatial
+
+
+def _padding(op: Op) -> str | Sequence[int]:
+    name = op.text(attr("padding"))
+    return _in_space(attr("explicit_paddings"), 2)(op) if name == "EXPLICIT" else name
+
+
+def _window(size: Any = None, strides: Any = None) -> ops.Window:
+    steps, dilations = _in_space(strides or attr("strides")), _in_space(attr("dilations", ()))
+    return ops.Window(size and _in_space(size), steps, _padding, dilations, paired=True)
+
+
+def _convolution(kernel: str, **settings: Any) -> ops.Convolution:
+    return ops.Convolution(_window(), kernel=kernel, channel_axis=_channel_axis, **settings)
+
+
+def _transposed(kernel: str) -> ops.Convolution:
+    return _convolution(kernel, data=2, transposed=True, shapes=_told(0), keeps_axes=True)
+
+
+def _told(which: int) -> Callable[[Op], Sequence[Shape]]:
+    """Return the rule of an op that is given its output's shape."""
+    return lambda op: [tuple(None if size == -1 else size for size in op.sizes(operand(which)))]
+
+
+def _blocks(*, inverse: bool) -> ops.DepthToSpace:
+    return ops.DepthToSpace(operand(1), inverse, True, operand(2), channel_axis=-1)
+
+
+def _either(op: Op) -> Sequence[Shape]:
+    return [reduce(either, map(op.tensor, op.given() or [0])).shape, ()]
+
+
+def _stacked_list(op: Op) -> Sequence[Shape]:
+    count, (length, *element) = op.whole(attr("num_elements", -1)), op.shape(0)
+    return [(length if count < 0 else count, *element)]
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    """Tell an op of TensorFlow's own that touches no real number, and so has no product."""
+    values = (*node.inputs, *node.outputs)
+    return node.op in known_ops() and all(each and each.dtype in _NOT_REAL for each in values)
+
+
+def _key(node: Node) -> str:
+    return node.op if node.op in TABLE.entries or not _is_bookkeeping(node) else "bookkeeping"
+
+
+_ARITHMETIC = {
+    "Add AddV2 AddN AccumulateNV2": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "RealDiv Div": "divide",
+    "FloorDiv": "floor_divide",
+    "FloorMod Mod": "remainder",
+    "Maximum": "maximum",
+    "Minimum": "minimum",
+    "Neg": "negate",
+    "Abs": "abs",
+    "Floor": "floor",
+    "Ceil": "ceil",
+    """Acos Acosh Angle Asin Asinh Atan Atan2 Atanh BesselI0 BesselI0e BesselI1 BesselI1e Betainc
+    BitwiseAnd BitwiseOr BitwiseXor Complex ComplexAbs Conj Cos Cosh Digamma DivNoNan Erf Erfc
+    Erfinv Exp Expm1 Igamma Igammac Imag Inv Invert LeftShift Lgamma Log Log1p MulNoNan Ndtri
+    NextAfter Polygamma Pow Real Reciprocal RightShift Rint Round Rsqrt Sign Sin Sinh Sqrt Square
+    SquaredDifference Tan TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta""": None,
 }
-
-_OWN_CATEGORIES = {
-    Category.MATMUL: "_FusedMatMul SparseMatMul QuantizedMatMul XlaDot XlaDotV2",
-    Category.CONVOLUTION: """DepthwiseConv2dNative Conv2DBackpropInput Conv3DBackpropInputV2
-        _FusedConv2D _FusedDepthwiseConv2dNative QuantizedConv2D XlaConv XlaConvV2""",
-    Category.RECURRENT: """BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell CudnnRNN CudnnRNNV2
-        CudnnRNNV3""",
-    Category.EMBEDDING: "ResourceGather",
-    Category.NORMALIZATION: "BatchNormWithGlobalNormalization",
-    Category.POOLING: "MaxPoolWithArgmax",
-    Category.ELEMENTWISE: "SquaredDifference DivNoNan MulNoNan ClipByValue Log1p Expm1 Erfc Tan",
-    Category.REDUCTION: "Max Min",
-    Category.MOVEMENT: """ReadVariableOp IdentityN StopGradient SplitV GatherNd ScatterNd MirrorPad
-        ReverseV2 SpaceToBatchND BatchToSpaceND SpaceToDepth DepthToSpace""",
-    Category.CONTROL: """StatelessIf StatelessCase StatelessWhile Enter Exit NextIteration LoopCond
-        RefSwitch RefMerge RefEnter RefExit NoOp PartitionedCall StatefulPartitionedCall""",
+_TESTS = {
+    "Equal": "equal",
+    "NotEqual": "not_equal",
+    "Less": "less",
+    "LessEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterEqual": "greater_equal",
+    "LogicalAnd": "and",
+    "LogicalOr": "or",
+    "LogicalNot": "not",
+    "ApproximateEqual IsFinite IsInf IsNan": None,
 }
-CATEGORIES = {op: category for category, ops in _OWN_CATEGORIES.items() for op in ops.split()}
+_REDUCTIONS = {
+    "Sum": "add",
+    "Prod": "multiply",
+    "Max": "maximum",
+    "Min": "minimum",
+    "Mean All Any EuclideanNorm": None,
+}
+_OPTIMIZERS = """GradientDescent Momentum KerasMomentum Adam AdamWithAmsgrad AdaMax Adadelta Adagrad
+    AdagradV2 AdagradDA Ftrl FtrlV2 RMSProp CenteredRMSProp ProximalAdagrad ProximalGradientDescent
+    AddSign PowerSign"""
+
+TABLE: ops.OpTable = ops.OpTable(
+    {
+        # Products
+        "MatMul _FusedMatMul SparseMatMul QuantizedMatMul QuantizedMatMulWithBias": ops.MatMul(
+            1, attr("transpose_a", False), attr("transpose_b", False)
+        ),
+        "BatchMatMul BatchMatMulV2 BatchMatMulV3": ops.MatMul(
+            1, attr("adj_x", False), attr("adj_y", False)
+        ),
+        "SparseTensorDenseMatMul": ops.Product("in1 * out0[-1]", data=3),
+        "Einsum XlaEinsum": ops.Einsum(attr("equation")),
+        "Conv Conv2D Conv3D _FusedConv2D _FusedConv3D QuantizedConv2D": _convolution("*IO"),
+        """DepthwiseConv2dNative _FusedDepthwiseConv2dNative FusedDepthwiseConv2dNative
+        QuantizedDepthwiseConv2D""": _convolution("*GO"),
+        "FusedPadConv2D": ops.Convolution(weight=2, kernel="*IO", channel_axis=-1),
+        "FusedResizeAndPadConv2D": ops.Convolution(weight=3, kernel="*IO", channel_axis=-1),
+        "Conv2DBackpropInput Conv3DBackpropInputV2": _transposed("*OI"),
+        "DepthwiseConv2dNativeBackpropInput": _transposed("*GI"),
+        "Conv2DBackpropFilter Conv3DBackpropFilterV2": ops.Product(
+            "in2 * out0[:-1]", category=Category.CONVOLUTION, shapes=_told(1)
+        ),
+        "DepthwiseConv2dNativeBackpropFilter": ops.Product(
+            "in2 * out0[:2]", category=Category.CONVOLUTION, shapes=_told(1)
+        ),
+        "BlockLSTM BlockLSTMV2": ops.Recurrent([4], data=1),
+        "LSTMBlockCell": ops.Recurrent([3]),
+        "GRUBlockCell": ops.Recurrent([2, 3]),
+        "CudnnRNN CudnnRNNV2 CudnnRNNV3": ops.Uncounted(
+            category=Category.RECURRENT, keeps_axes=True
+        ),
+        """FFT FFT2D FFT3D IFFT IFFT2D IFFT3D Cholesky MatrixInverse MatrixExponential
+        MatrixSquareRoot""": ops.Uncounted(shapes=lambda op: [op.shape(0)], keeps_axes=True),
+        """RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D AudioSpectrogram Mfcc Eig SelfAdjointEigV2 Lu Qr
+        Svd MatrixDeterminant LogMatrixDeterminant MatrixSolve MatrixSolveLs MatrixTriangularSolve
+        XlaDot XlaDotV2 XlaConv XlaConvV2""": ops.Uncounted(keeps_axes=True),
+        "SparseMatrixSparseMatMul SparseMatrixSparseCholesky": ops.Uncounted(),
+        """PyFunc PyFuncStateless EagerPyFunc XlaCallModule XlaCustomCall XlaCustomCallV2
+        TRTEngineOp""": ops.Uncounted("what {op} computes is unknown", keeps_axes=True),
+        # Elementwise
+        **{names: ops.Elementwise(function) for names, function in _ARITHMETIC.items()},
+        **{names: ops.Comparison(function) for names, function in _TESTS.items()},
+        "SelectV2": ops.Select(),
+        "Select": ops.SameShape(data=1),
+        "ClipByValue": ops.SameShape(settings=(1, 2)),
+        """BiasAdd BiasAddV1 QuantizedBiasAdd AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB
+        RGBToHSV Bucketize AsString Cross EluGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad
+        RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad""": (
+            ops.SameShape()
+        ),
+        """Relu Relu6 LeakyRelu Prelu Elu Selu Sigmoid Tanh Softmax LogSoftmax Softplus
+        Softsign""": ops.Activation(),
+        """FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3
+        _FusedBatchNormEx""": ops.Normalization(statistics=(3, 4)),
+        "BatchNormWithGlobalNormalization": ops.Normalization(statistics=(1, 2)),
+        "LRN": ops.Normalization(),
+        """Dequantize QuantizeV2 Requantize FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
+        FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantize QuantizeAndDequantizeV2
+        QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 UniformQuantize UniformDequantize
+        UniformRequantize""": ops.Quantization(),
+        """ZerosLike OnesLike MatrixBandPart MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3
+        RandomShuffle ReverseSequence ReverseV2 Roll TensorScatterAdd TensorScatterMax
+        TensorScatterMin TensorScatterSub TensorScatterUpdate TensorStridedSliceUpdate InplaceAdd
+        InplaceSub InplaceUpdate XlaDynamicUpdateSlice""": ops.SameShape(
+            category=Category.MOVEMENT
+        ),
+        # Reductions and windows
+        **{
+            names: ops.Reduction(operand(1), attr("keep_dims", False), function, True)
+            for names, function in _REDUCTIONS.items()
+        },
+        "ArgMax ArgMin": ops.Reduction(operand(1)),
+        "L2Loss": ops.Reduction(()),
+        "Cumsum Cumprod CumulativeLogsumexp": ops.SameShape(category=Category.REDUCTION),
+        "TopK TopKV2": ops.TopK(operand(1, attr("k")), -1),
+        """MaxPool MaxPool3D MaxPoolWithArgmax AvgPool
+        AvgPool3D""": ops.Pooling(_window(attr("ksize")), channel_axis=_channel_axis),
+        "MaxPoolV2": ops.Pooling(_window(operand(1), operand(2)), channel_axis=_channel_axis),
+        """Dilation2D FractionalAvgPool FractionalMaxPool QuantizedAvgPool
+        QuantizedMaxPool""": ops.Pooling(channel_axis=-1),
+        """ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor
+        ScaleAndTranslate""": ops.Resize(operand(1), channel_axis=-1),
+        "ImageProjectiveTransformV2 ImageProjectiveTransformV3": ops.Resize(
+            operand(2), channel_axis=-1
+        ),
+        "DepthToSpace": ops.DepthToSpace(attr("block_size"), channel_axis=_channel_axis),
+        "SpaceToDepth": ops.DepthToSpace(attr("block_size"), True, channel_axis=_channel_axis),
+        "BatchToSpaceND": _blocks(inverse=False),
+        "SpaceToBatchND": _blocks(inverse=True),
+        # Movement
+        """Identity RefIdentity ReadVariableOp StopGradient PreventGradient Snapshot DeepCopy
+        GuaranteeConst CheckNumerics CheckNumericsV2 EnsureShape Print XlaSharding
+        TensorListFromTensor""": ops.Identity(),
+        "PlaceholderWithDefault": ops.Other(keeps_axes=True),
+        "IdentityN": ops.Movement(
+            shapes=lambda op: [op.tensor(each).shape for each in range(len(op.node.inputs))],
+            dtype=lambda op: [op.tensor(each).dtype for each in range(len(op.node.inputs))],
+        ),
+        "Cast": ops.Cast(),
+        "Reshape QuantizedReshape": ops.Reshape(operand(1)),
+        "Squeeze": ops.Squeeze(attr("squeeze_dims", ())),
+        "ExpandDims": ops.Unsqueeze(operand(1)),
+        "Transpose ConjugateTranspose": ops.Transpose(operand(1)),
+        "Concat": ops.Concat(operand(0), slice(1, None)),
+        "ConcatV2": ops.Concat(operand(-1), slice(-1)),
+        "Pack": ops.Stack(attr("axis", 0)),
+        "Unpack": ops.Unstack(attr("axis", 0)),
+        "Split": ops.Split(operand(0), data=1),
+        "SplitV": ops.Split(operand(2), operand(1)),
+        "Slice": ops.Slice(operand(1), lengths=operand(2)),
+        "StridedSlice": ops.StridedSlice(operand(1), operand(2), operand(3)),
+        "Gather GatherV2": ops.Gather(operand(2, 0), batch_axes=attr("batch_dims", 0)),
+        "ResourceGather": ops.Gather(
+            attr("batch_dims", 0),
+            batch_axes=attr("batch_dims", 0),
+            category=Category.EMBEDDING,
+            keeps_axes=True,
+        ),
+        "GatherNd ResourceGatherNd": ops.GatherND(),
+        "ScatterNd": ops.Movement(data=1, shapes=_told(2)),
+        "Tile": ops.Tile(operand(1)),
+        "BroadcastTo": ops.Expand(operand(1)),
+        "Pad PadV2 MirrorPad": ops.Pad(operand(1), paired=True),
+        "OneHot": ops.OneHot(operand(1), attr("axis", -1)),
+        # Shapes, and tensors that are made from them
+        "Shape VariableShape": ops.ShapeOf(),
+        "Size": ops.SizeOf(),
+        "Rank": ops.Fill((), lambda op: len(op.shape(0)), dtype="int32", category=Category.SHAPE),
+        "ShapeN": ops.Other(category=Category.SHAPE),
+        "Fill": ops.Fill(operand(0), operand(1), dtype=dtype_like(1)),
+        """Empty RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal
+        ParameterizedTruncatedNormal StatelessRandomNormal StatelessRandomNormalV2
+        StatelessRandomUniform StatelessRandomUniformV2 StatelessRandomUniformInt
+        StatelessRandomUniformIntV2 StatelessTruncatedNormal StatelessTruncatedNormalV2
+        StridedSliceGrad""": ops.Fill(operand(0)),
+        "Range": ops.Range(operand(0), operand(1), operand(2)),
+        "Where": ops.Other(shapes=lambda op: [(None, len(op.shape(0)))]),
+        # A list stands for its elements, stacked.
+        "TensorListReserve EmptyTensorList": ops.Other(dtype=EMPTY_LIST.dtype),
+        "TensorListGetItem": ops.Movement(shapes=lambda op: [op.shape(0)[1:]]),
+        "TensorListSetItem": ops.Movement(data=2, shapes=lambda op: [(None, *op.shape(2))]),
+        "TensorListPushBack": ops.Movement(data=1, shapes=lambda op: [(None, *op.shape(1))]),
+        "TensorListStack": ops.Movement(shapes=_stacked_list),
+        # Control
+        "PartitionedCall StatefulPartitionedCall BatchFunction": ops.Call(),
+        "If StatelessIf _If Case StatelessCase": ops.Branch(),
+        "While StatelessWhile _While": ops.Loop(),
+        """Switch RefSwitch _SwitchN Enter RefEnter Exit RefExit NextIteration RefNextIteration
+        LoopCond""": ops.Control(shapes=lambda op: [op.shape(0)] * len(op.node.outputs)),
+        "Merge RefMerge": ops.Control(shapes=_either),
+        "NoOp ControlTrigger Assert": ops.Control(),
+        # These multiply nothing, and leave the length of an unknown axis alone.
+        """SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
+        CTCLoss CTCLossV2 InTopK InTopKV2 NthElement LowerBound UpperBound Bitcast Multinomial
+        StatelessMultinomial ExtractImagePatches ExtractVolumePatches ExtractGlimpse
+        ExtractGlimpseV2 DrawBoundingBoxes DrawBoundingBoxesV2 CombinedNonMaxSuppression MatrixDiag
+        MatrixDiagV2 MatrixDiagV3 MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3 QuantizedAdd
+        QuantizedMul QuantizedRelu QuantizedRelu6 QuantizeDownAndShrinkRange RequantizationRange
+        AvgPoolGrad AvgPool3DGrad MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad BiasAddGrad LRNGrad
+        FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 ResizeBilinearGrad
+        ResizeBicubicGrad ResizeNearestNeighborGrad MirrorPadGrad FakeQuantWithMinMaxArgsGradient
+        FakeQuantWithMinMaxVarsGradient CollectiveReduce CollectiveReduceV2 CrossReplicaSum
+        NcclAllReduce ParseExample ParseExampleV2 DecodeRaw DecodeCSV StringToNumber LookupTableFind
+        LookupTableFindV2 StringToHashBucket StringToHashBucketFast StringToHashBucketStrong
+        StringJoin StringLength StringLower StringUpper StringStrip StaticRegexReplace
+        RegexReplace""": ops.Other(keeps_axes=True),
+        # These multiply nothing either.
+        """bookkeeping Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp
+        AssignSubVariableOp VarIsInitializedOp IsVariableInitialized DisableCopyOnRead
+        DestroyResourceOp TemporaryVariable DestroyTemporaryVariable CountUpTo _ReadVariablesOp
+        ScatterAdd ScatterSub ScatterUpdate ScatterNdAdd ScatterNdSub ScatterNdUpdate
+        StridedSliceAssign ResourceScatterAdd ResourceScatterSub ResourceScatterUpdate
+        ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdUpdate ResourceStridedSliceAssign
+        Save SaveV2 SaveSlices Restore RestoreV2 RestoreSlice ScalarSummary HistogramSummary
+        ImageSummary AudioSummary AudioSummaryV2 TensorSummary TensorSummaryV2 WriteSummary
+        WriteScalarSummary WriteHistogramSummary WriteImageSummary StringFormat SerializeTensor
+        ParseTensor ParseSingleExample ParseSequenceExample ParseSequenceExampleV2
+        ParseSingleSequenceExample DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav
+        DecodeAndCropJpeg EncodeJpeg EncodePng EncodeWav IteratorGetNext IteratorGetNextSync
+        TensorDataset TensorSliceDataset OptionalFromValue OptionalGetValue FakeParam QueueEnqueue
+        QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2 QueueDequeue QueueDequeueV2
+        QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2 StackPushV2
+        StackPopV2 TensorArrayV3 TensorArrayReadV3 TensorArrayWriteV3 TensorArrayGatherV3
+        TensorArrayScatterV3 TensorArrayConcatV3 TensorArraySplitV3 TensorArraySizeV3
+        TensorArrayGradV3 TensorListPopBack TensorListConcat TensorListConcatV2 TensorListGather
+        TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList TensorListSplit
+        LookupTableImportV2 LookupTableInsertV2 LookupTableExportV2 InitializeTableV2 Unique
+        UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff Bincount DenseBincount
+        HistogramFixedWidth DynamicPartition DynamicStitch ParallelDynamicStitch SegmentMax
+        SegmentMean SegmentMin SegmentProd SegmentSum SegmentSumV2 UnsortedSegmentMax
+        UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum SparseSegmentMean SparseSegmentSum
+        SparseSegmentSqrtN SparseToDense SparseFillEmptyRows SparseReorder SparseConcat SparseSlice
+        SparseAdd SparseReduceSum SparseSoftmax SparseDenseCwiseAdd SparseDenseCwiseMul
+        SparseTensorDenseAdd SparseTensor RaggedTensor RaggedGather RaggedRange RaggedTensorToSparse
+        RaggedTensorToTensor RaggedTensorToVariant RaggedTensorFromVariant NonMaxSuppression
+        NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
+        CropAndResize CropAndResizeGradImage CropAndResizeGradBoxes SampleDistortedBoundingBox
+        SampleDistortedBoundingBoxV2 CTCGreedyDecoder CTCBeamSearchDecoder EditDistance Diag
+        DiagPart LinSpace Reverse BatchToSpace SpaceToBatch XlaDynamicSlice RandomGamma
+        RandomPoissonV2 StatelessRandomGammaV3 StatelessRandomBinomial StatelessShuffle
+        LogUniformCandidateSampler UniformCandidateSampler ComputeAccidentalHits Placeholder
+        PlaceholderV2 _Arg _Retval _Recv _Send _HostRecv _HostSend""": ops.Other(),
+        **{
+            f"Apply{x} SparseApply{x} ResourceApply{x} ResourceSparseApply{x}": ops.Other()
+            for x in _OPTIMIZERS.split()
+        },
+    },
+    _key,
+)
 
 
-class Port(NamedTuple):
-    """One tensor of an op's argument, which may be a list."""
-
-    name: str
-    """`arg`, or `arg:index` in a list."""
-    dtype: str | None
-
-
-@cache
-def known_ops() -> dict[str, Any]:
-    """Return the `OpDef` of each of TensorFlow's own ops."""
-    table = OpList.FromString(files(__package__).joinpath(TABLE_FILE).read_bytes())
-    return {op.name: op for op in table.op}
+def add_work(graph: Graph) -> None:
+    """Say how each node is counted."""
+    TABLE.add_work(graph)
+    follow_batch(graph, TABLE)
+    mark_constant_weights(graph, TABLE)
+    for each in graph.graphs():
+        _leave_out_frames(each)
+        _leave_out_pruned(each)
 
 
-def ports(op_def: Any, args: Iterable[Any], attrs: Mapping[str, Attr]) -> list[Port] | None:
-    """Return the ports of an op's input or output arguments; `None` if `attrs` do not say."""
-    defaults = {each.name: read_attr(each.default_value) for each in op_def.attr}
-    settings = {**defaults, **attrs}
-    found: list[Port] = []
-    for arg in args:
-        dtypes = [read_dtype(arg.type) or _dtype(settings.get(arg.type_attr))]
-        if arg.number_attr:
-            count = settings.get(arg.number_attr)
-            if not isinstance(count, int):
-                return None
-            if len(found) + count > MOST_PORTS:
-                raise DamagedModelError(
-                    f"A node of type {op_def.name!r} claims {count:,} ports. Save the model again."
-                )
-            dtypes *= max(count, 0)
-        elif arg.type_list_attr:
-            listed = settings.get(arg.type_list_attr)
-            if not isinstance(listed, tuple):
-                return None
-            dtypes = list(map(_dtype, listed))
-        is_list = arg.number_attr or arg.type_list_attr
-        for index, dtype in enumerate(dtypes):
-            name = f"{arg.name}:{index}" if is_list else arg.name
-            found.append(Port(name, f"{dtype}_ref" if dtype and arg.is_ref else dtype))
-    return found
+def _leave_out_pruned(graph: Graph) -> None:
+    """Count nothing for a function's unread products, which TensorFlow prunes.
+
+    Keras traces one such step ahead of each recurrent loop, to learn its shapes.
+    """
+    if not graph.outputs:
+        return
+    pending = [node for node in graph.nodes if node.bodies or not node.outputs]
+    needed = set(pending)
+    while pending:
+        found = set(pending.pop().producers()) - needed
+        needed |= found
+        pending += found
+    for node in graph.nodes:
+        if node not in needed and node.work and node.work.macs:
+            node.work = replace(node.work, macs="0")
 
 
-def _dtype(attr: Attr) -> str | None:
-    return attr.dtype if isinstance(attr, DTypeAttr) else None
+def _leave_out_frames(graph: Graph) -> None:
+    """Leave out what runs in a loop of version 1, which is a cycle and has no body."""
+    pending = [(node, 1) for node in graph.nodes if _FRAME_STEPS.get(node.op) == 1]
+    if not pending:
+        return
+    readers: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for producer in node.producers():
+            readers[producer].append(node)
+    depths: dict[Node, int] = {}
+    while pending:
+        node, depth = pending.pop()
+        if depth <= depths.get(node, 0) or depths.get(node, 0) >= _DEEPEST:
+            continue
+        depths[node] = depth
+        if node.work and node.work.macs:
+            node.work = uncounted("a loop's trip count is unknown")
+        for reader in readers[node]:
+            pending.append((reader, depth + _FRAME_STEPS.get(reader.op, 0)))

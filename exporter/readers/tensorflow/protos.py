@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from exporter.errors import DamagedModelError, MalformedError
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
 from exporter.readers.tensorflow.messages import parse_binary
@@ -15,7 +16,12 @@ from exporter.readers.toolkit.reader import Request
 def read(message: Any, request: Request) -> Graph:
     """Return the graph of a copy, which leaves the user's message as it is."""
     data = message.SerializeToString()
-    with many_objects():
-        if message.DESCRIPTOR.name == "GraphDef":
-            return read_graph_def(parse_binary(Container.GRAPH, data), request)
-        return read_meta_graph(parse_binary(Container.META_GRAPH, data), request)
+    try:
+        with many_objects():
+            if message.DESCRIPTOR.name == "GraphDef":
+                return read_graph_def(parse_binary(Container.GRAPH, data), request)
+            return read_meta_graph(parse_binary(Container.META_GRAPH, data), request)
+    except MalformedError as error:
+        raise DamagedModelError(
+            f"The TensorFlow graph is damaged: {error}. Save the model again."
+        ) from error

@@ -7,8 +7,9 @@ from enum import StrEnum
 
 from exporter.errors import ModelNotFoundError
 from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import lazy
 from exporter.readers.toolkit.records import event_files, is_event_file
-from exporter.readers.toolkit.wire import BYTES, Buffer, Field, leading_fields
+from exporter.readers.toolkit.wire import BYTES, VARINT, Buffer, Field, leading_fields
 
 
 class Container(StrEnum):
@@ -20,6 +21,10 @@ class Container(StrEnum):
 
 
 _OP_TYPE = re.compile(rb"[A-Za-z_][\w.:> -]{0,255}")
+_NODES_SEEN, _ATTR = 16, 5
+_LAST_FIELD = 9
+"""No field of a graph, a node or a MetaGraph has a higher number, with a little room to grow."""
+_known_ops = lazy(f"{__package__}.definitions:known_ops")
 _SCHEMA_VERSION_1 = b"\x08\x01"
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _TEXT_STARTS = {
@@ -78,25 +83,63 @@ def binary_container(data: Buffer) -> Container | None:
     whole = Field(0, BYTES, 0, len(data))
     if _is_graph(data, whole):
         return Container.GRAPH
-    if data[:1] != _SCHEMA_VERSION_1[:1] and _is_meta_graph(data, whole):  # No number comes first.
+    if _is_meta_graph(data, whole):
         return Container.META_GRAPH
-    if data[:2] == _SCHEMA_VERSION_1 and _is_meta_graph(data, _nested(data, whole, 2)):
+    is_saved = data[:2] == _SCHEMA_VERSION_1 and _fits(_fields(data, whole), 2, numeric=1)
+    if is_saved and _is_meta_graph(data, _nested(data, whole, 2)):
         return Container.SAVED_MODEL
     return None
 
 
 def _is_graph(data: Buffer, graph: Field | None) -> bool:
-    """Look for a first node with a name and an op type."""
-    node = _nested(data, graph, 1)
-    return _nested(data, node, 1) is not None and _is_op_type(data, _nested(data, node, 2))
+    """Look for a well-formed first node, and one with attributes or an op that TensorFlow defines.
+
+    Many other formats begin with a list of messages that each begin with two names.
+    """
+    fields = _fields(data, graph)
+    nodes = [each for each in fields if each.number == 1][:_NODES_SEEN]
+    if not (nodes and _fits(fields, numeric=3) and _is_node(data, nodes[0])):
+        return False
+    nodes = [each for each in nodes if _is_node(data, each)]
+    return any(_nested(data, each, _ATTR, 2) or _has_known_op(data, each) for each in nodes)
+
+
+def _is_node(data: Buffer, node: Field) -> bool:
+    fields = _fields(data, node)
+    numbers = [each.number for each in fields]
+    return (
+        _fits(fields)
+        and numbers.count(1) == numbers.count(2) == 1
+        and _is_op_type(data, _nested(data, node, 2))
+        and all(_fits(_fields(data, each), 2) for each in fields if each.number == _ATTR)
+    )
+
+
+def _has_known_op(data: Buffer, node: Field) -> bool:
+    op = _nested(data, node, 2)
+    return bool(op and data[op.start : op.end].decode(errors="replace") in _known_ops())
 
 
 def _is_meta_graph(data: Buffer, meta: Field | None) -> bool:
     """Look for its graph or, in a file that was cut short, for the list of ops that comes first."""
-    info = _nested(data, meta, 1)
+    if not _fits(_fields(data, meta)):
+        return False
     if _is_graph(data, _nested(data, meta, 2)):
         return True
+    info = _nested(data, meta, 1)
     return bool(info and info.end > len(data) and _is_op_type(data, _nested(data, info, 2, 1, 1)))
+
+
+def _fields(data: Buffer, message: Field | None) -> list[Field]:
+    return leading_fields(data, message.start, message.end) if message else []
+
+
+def _fits(fields: list[Field], last: int = _LAST_FIELD, numeric: int = 0) -> bool:
+    """Tell whether all fields are text or messages, but for one number, and none is past `last`."""
+    return all(
+        each.number <= last and each.wire_type == (VARINT if each.number == numeric else BYTES)
+        for each in fields
+    )
 
 
 def _is_op_type(data: Buffer, field: Field | None) -> bool:
@@ -106,6 +149,6 @@ def _is_op_type(data: Buffer, field: Field | None) -> bool:
 def _nested(data: Buffer, message: Field | None, *numbers: int) -> Field | None:
     """Follow field numbers inwards. Fields can be stored in any order."""
     for number in numbers:
-        found = leading_fields(data, message.start, message.end) if message else []
+        found = _fields(data, message)
         message = next((each for each in found if each[:2] == (number, BYTES)), None)
     return message

@@ -1,4 +1,4 @@
-"""Shapes for graphs that store none, from TensorFlow's own inference."""
+"""Shapes for graphs that store none, from the user's input sizes or TensorFlow's own inference."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ from typing import Any
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind, Shape, Value
 from exporter.ir.tensors import is_small, shape_of
 from exporter.ir.text import printable
+from exporter.ops.inference import infer_types
 from exporter.readers.tensorflow.attrs import read_shape
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, source_name
+from exporter.readers.tensorflow.ops import TABLE
 from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.shapes import size_inputs
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
 _OPTION = "pass infer_shapes=True or --option infer_shapes"
@@ -25,6 +28,9 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request, *, is_whole:
 
     A shape that is stored as unknown is one that TensorFlow has already failed to infer.
     """
+    if request.inputs is not None or request.kwargs:
+        size_inputs(graph, request)
+        infer_types(graph, TABLE)
     if not request.options.get("infer_shapes"):
         unknown = set(map(source_name, _unknown(graph.nodes)))
         if any(node.name in unknown and STORED_SHAPES not in node.attr for node in graph_def.node):
@@ -66,7 +72,7 @@ def _blame_inputs(graph: Graph) -> str:
         return ""
     return (
         f"The graph declares no shape for {name_some(names)}, so infer_shapes cannot tell either. "
-        "Give its placeholders shapes, and save it again."
+        f"Give its sizes with inputs=, or with --input {names[0]}=1x224x224x3."
     )
 
 

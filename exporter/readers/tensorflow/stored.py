@@ -8,13 +8,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.variable_pb2 import VariableDef
 
-from exporter.errors import UnsupportedModelError
+from exporter.errors import MalformedError, UnsupportedModelError
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.readers.tensorflow.attrs import read_dtype, read_shape
 from exporter.readers.tensorflow.bodies import label_calls
 from exporter.readers.tensorflow.captures import mark_resource, name_by_paths
 from exporter.readers.tensorflow.graphs import convert
-from exporter.readers.tensorflow.nodes import damaged, source_name
+from exporter.readers.tensorflow.nodes import source_name
 from exporter.readers.tensorflow.objects import add_signature, captured_objects, saved_functions
 from exporter.readers.tensorflow.shapes import complete_shapes
 from exporter.readers.tensorflow.simplify import add_output, choose_signature, rename, simplify
@@ -43,7 +43,7 @@ def read_saved_model(saved: Any, request: Request) -> Graph:
     """Return what one signature computes. TensorFlow 1 could save a graph without any."""
     metas = sorted(saved.meta_graphs, key=lambda meta: "serve" not in meta.meta_info_def.tags)
     if not metas:
-        raise damaged("the SavedModel is empty")
+        raise MalformedError("the SavedModel is empty")
     if any(_signatures(meta) or saved_functions(meta) for meta in metas):
         return _read_signature(metas, request)
     if metas[0].HasField("object_graph_def"):
@@ -64,7 +64,7 @@ def mark_trainable(graph: Graph, tensor_names: Iterable[str]) -> None:
 
 def _read_whole(graph_def: Any, op_defs: Iterable[Any], request: Request) -> Graph:
     if not graph_def.node:
-        raise damaged("it has no nodes")
+        raise MalformedError("it has no nodes")
     graph = convert(graph_def, request, op_defs)
     label_calls(graph)
     complete_shapes(graph, graph_def, request, is_whole=True)
@@ -76,7 +76,7 @@ def _mark_collected(graph: Graph, meta: Any) -> None:
     try:
         variables = [VariableDef.FromString(each) for each in collection.bytes_list.value]
     except DecodeError as error:
-        raise damaged(f"its list of variables cannot be read ({error})") from error
+        raise MalformedError(f"its list of variables cannot be read ({error})") from error
     mark_trainable(graph, (each.variable_name for each in variables))
 
 
@@ -145,7 +145,7 @@ def _tensors(infos: Mapping[str, Any], nodes: dict[str, Node]) -> Iterator[tuple
             if value := values.get(port or "0"):
                 yield label, value, None if sparse else info
             elif not node or port:  # Without a port, it may name an op that has no outputs.
-                raise damaged(f"its signature names {reference!r}, which it does not hold")
+                raise MalformedError(f"its signature names {reference!r}, which it does not hold")
 
 
 def _feed(graph: Graph, key: str, value: Value, info: Any, is_generated: bool) -> Value:

@@ -143,3 +143,31 @@ def test_no_other_format_is_claimed():
         if "tensorflow" not in path.relative_to(shared("corpus")).parts:
             with ModelFile(path) as file:
                 assert not any(reader.recognises(file) for reader in READERS[:2]), path
+
+
+def message(*fields):
+    """Encode numbered fields, each a small number or some bytes."""
+    return b"".join(
+        bytes([number << 3, value])
+        if isinstance(value, int)
+        else bytes([number << 3 | 2, len(value)]) + value
+        for number, value in fields
+    )
+
+
+TWO_NAMES = message((1, b"image"), (2, b"Input"))
+LOOKALIKES = {
+    "a list of named things": message((1, TWO_NAMES), (1, TWO_NAMES)),
+    "Core ML": message((1, 1), (2, message((2, message((1, TWO_NAMES))))), (10, 1)),
+    "sentencepiece": message((1, message((1, b"<unk>"), (3, 2))), (2, message((1, TWO_NAMES)))),
+    "ONNX tensor": message((1, 1), (2, 1), (8, b"Const")),
+    "ONNX graph": message((1, message((1, b"x"), (2, b"Relu"), (4, b"Relu"))), (11, TWO_NAMES)),
+    "Caffe2": message((1, b"net"), (2, message((1, TWO_NAMES), (2, b"y"), (4, b"Relu")))),
+    "XLA": message((1, message((1, b"jit_f"), (2, b"Identity"), (3, TWO_NAMES), (6, 4)))),
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_other_protobuf_formats_are_not_claimed(name, tmp_path):
+    with ModelFile(written(tmp_path / "model.pb", LOOKALIKES[name])) as file:
+        assert not READERS[0].recognises(file)

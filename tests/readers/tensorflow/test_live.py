@@ -7,7 +7,7 @@ import exporter
 from exporter.errors import MissingInputsError, ModelRunError, UsageError
 from exporter.ir import BodyKind, NodeKind
 from exporter.passes.inline import inline
-from exporter.readers.tensorflow.ops import known_ops
+from exporter.readers.tensorflow.definitions import known_ops
 from exporter.readers.toolkit.calls import InputSpec
 from tests.support.graphs import ancestors, at, only, read, with_op
 from tests.support.needs import require

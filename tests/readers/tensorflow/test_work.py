@@ -82,19 +82,11 @@ def for_any_batch(function):
 @pytest.mark.parametrize(
     "step",
     [
-        lambda x: tf.nn.conv1d(x[None], tf.ones((3, 4, 4)), 2, "VALID"),
-        lambda x: tf.nn.max_pool1d(x[None], 2, 2, "VALID"),
-        lambda x: tf.transpose(tf.math.top_k(tf.transpose(x), tf.shape(x)[0] // 2)[0]),
         lambda x: tf.math.segment_sum(x, tf.range(tf.shape(x)[0]) // 2),
         lambda x: tf.cast(tf.where(x > 0), "float32"),
-        lambda x: tf.pad(x, [[1, 1], [1, 1]]),
-        lambda x: tf.tile(x, [2, 2]),
-        lambda x: x[1:, :2],
-        lambda x: x[None, ::2],
-        lambda x: tf.slice(x, [1, 0], [-1, 2]),
     ],
 )
-def test_an_unnamed_axis_is_unknown_after_an_op_that_works_along_it(step):
+def test_an_unnamed_axis_is_unknown_after_an_op_that_selects_by_value(step):
     found = figures(for_any_batch(then_a_product(step)), dims={"batch": 8})
     assert found["macs"] == 0
     assert reasons(found)
@@ -110,11 +102,30 @@ def test_an_unnamed_axis_is_unknown_after_an_op_that_works_along_it(step):
         lambda x: x[:, :2],
         lambda x: x[None, ..., 1:],
         lambda x: tf.slice(x, [0, 0], [-1, 2]),
+        lambda x: tf.nn.max_pool1d(x[None], 2, 2, "VALID"),
+        lambda x: tf.transpose(tf.math.top_k(tf.transpose(x), tf.shape(x)[0] // 2)[0]),
+        lambda x: tf.pad(x, [[1, 1], [1, 1]]),
+        lambda x: tf.tile(x, [2, 2]),
+        lambda x: x[1:, :2],
+        lambda x: x[None, ::2],
+        lambda x: tf.slice(x, [1, 0], [-1, 2]),
+        lambda x: tf.zeros((2 * tf.shape(x)[0], 5)),
     ],
 )
-def test_an_unnamed_axis_outlasts_work_along_the_others(step):
+def test_an_unnamed_axis_is_followed(step):
     expected = 3 * step(tf.ones((8, 4))).shape.num_elements()
     assert macs(for_any_batch(then_a_product(step)), dims={"batch": 8}) == expected
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_recurrent_layers_in_a_saved_model(package, tmp_path):
+    keras = require("keras") if package == "keras" else pytest.importorskip(package)
+    both = keras.layers.Bidirectional(keras.layers.GRU(2))
+    lstm = keras.layers.LSTM(3, return_sequences=True)
+    model = keras.Sequential([keras.Input((5, 4)), lstm, both, keras.layers.Dense(6)])
+    model.export(str(tmp_path))
+    expected = 5 * 4 * 3 * (4 + 3) + 2 * 5 * 3 * 2 * (3 + 2) + 4 * 6
+    assert macs(tmp_path, dims={"batch": 7}) == 7 * expected
 
 
 def test_a_saved_slice_lacks_its_empty_masks(tmp_path):
