@@ -4,19 +4,17 @@ from exporter.readers.keras.files.containers import container_of
 from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, lazy
 
-_add_work = lazy(f"{__name__}.work:add_work")
-
 READERS = (
     FileReader(
         format="keras",
-        add_work=_add_work,
         recognises=lambda file: container_of(file) is not None,
         read=lazy("exporter.readers.keras.files.reader:read_file"),
+        description="a Keras model",
+        takes_inputs=True,
         extensions=(".keras", ".h5", ".hdf5", ".json"),
     ),
     ObjectReader(
         format="keras",
-        add_work=_add_work,
         recognises=lambda model, _: (
             is_instance(model, "keras", "Layer") or is_instance(model, "tf_keras", "Layer")
         ),

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from exporter.ir import Attr, Category, Graph, GraphBuilder, Node, Scope, Tensor, Value
+from exporter.ir import Attr, Graph, GraphBuilder, Node, Scope, Shape, Tensor, Value
 from exporter.readers.keras.grouping import group_by_prefix
-from exporter.readers.keras.settings import category_of, snake_case
+from exporter.readers.keras.ops import ModelTable
+from exporter.readers.keras.settings import snake_case
 
 Operand = tuple[str, Value]
 """The name of the argument, and what is passed."""
@@ -20,7 +21,7 @@ class Weight:
     """One variable of a layer."""
 
     name: str
-    shape: tuple[int | None, ...] | None
+    shape: Shape
     dtype: str | None = None
     is_buffer: bool = False
     trainable: bool | None = None
@@ -33,7 +34,10 @@ class Assembly:
         self.builder = GraphBuilder(name)
         self.body = self.builder
         """Where calls and constants go. Weights always go to the main graph."""
-        self._depth = 0
+        self.body_scope: Scope = ()
+        self.table = ModelTable()
+        self.keeping_sizes: list[Node] = []
+        """The calls that are known not to change an unknown axis, whatever the table can tell."""
         self.weights: dict[Hashable, tuple[Weight, Value]] = {}
         self._calls: Counter[tuple[Scope, Hashable]] = Counter()
         self._namesakes: Counter[Scope] = Counter()
@@ -54,11 +58,11 @@ class Assembly:
 
     def enter(self, body: GraphBuilder, scope: Scope) -> None:
         """Add what follows to a body that opens as this scope. Paths are still given in full."""
-        self.body, self._depth = body, len(scope)
+        self.body, self.body_scope = body, scope
 
     def constant(self, tensor: Tensor, scope: Scope) -> Value:
         """Add a literal."""
-        return self.body.constant("", tensor, scope[self._depth :])
+        return self.body.constant("", tensor, scope[len(self.body_scope) :])
 
     def weight(self, key: Hashable, weight: Weight, scope: Scope) -> Value:
         """Return a variable's value, adding it to this scope unless it is already somewhere."""
@@ -79,26 +83,29 @@ class Assembly:
         operands: Sequence[Operand],
         attrs: Mapping[str, Attr],
         weights: Mapping[Hashable, Weight],
-        category: Category | None = None,
+        key: str | None = None,
     ) -> Node:
-        """Add one call. With weights it is a scope, and reads them after its operands."""
-        held = [(each.name, self.weight(key, each, path)) for key, each in weights.items()]
+        """Add one call. With weights it is a scope, and reads them after its operands.
+
+        `key` is the name in the table of ops of what is not one of Keras's layers.
+        """
+        held = [(each.name, self.weight(which, each, path)) for which, each in weights.items()]
         scope, name = (path, op) if held else (path[:-1], path[-1])
         operands = [*operands, *held]
         node = self.body.node(
-            op,
-            name,
-            scope[self._depth :],
-            [value for _, value in operands],
-            category=category or category_of(op),
-            attrs=attrs,
+            op, name, scope[len(self.body_scope) :], [value for _, value in operands], attrs=attrs
         )
+        if key:
+            self.table.keys[node] = key
         if len(operands) > 1:
             node.input_names = tuple(label for label, _ in operands)
         return node
 
     def finish(self) -> Graph:
-        """Return the graph, with its crowded scopes grouped."""
+        """Return the graph, with its costs, and its crowded scopes grouped."""
+        self.table.add_work(self.builder.graph)
+        for node in self.keeping_sizes:
+            node.work = node.work and replace(node.work, resizes=False)
         chosen = {path for path, is_chosen in self._chosen.items() if is_chosen}
         group_by_prefix(self.builder.graph, chosen)
         return self.builder.graph

@@ -228,7 +228,9 @@ class _Keras3(Keras):
 
     def own_variables(self, layer: Any) -> Iterator[Variable]:
         if isinstance(layer, self.layers.Layer):
-            yield from (Variable(x, x.name, False, x.trainable) for x in layer._trainable_variables)
+            for each in layer._trainable_variables:  # The scales of float8 only pass for weights.
+                is_state = bool(getattr(each, "overwrite_with_gradient", False))
+                yield Variable(each, each.name, is_state, each.trainable)
             for each in layer._non_trainable_variables:
                 yield Variable(each, each.name, True, each.trainable)
 

@@ -4,7 +4,7 @@ import pytest
 
 import exporter
 from tests.support.costs import figures, macs, reasons
-from tests.support.keras_versions import layers_of, ops_of
+from tests.support.keras_versions import layers_of, needs_keras, ops_of
 from tests.support.needs import require
 
 keras = require("keras")
@@ -87,3 +87,70 @@ def test_a_users_layer_is_counted_by_what_it_does_whatever_its_name():
     model = keras.Sequential([keras.Input((3,)), Dense(), layers.Dense(2)])
     found = figures(model)
     assert (found["macs"], reasons(found)) == (6, [])
+
+
+def saved(model, form, folder):
+    path = folder / f"model.{form}"
+    if form != "live":
+        path.write_text(model.to_json()) if form == "json" else model.save(path)
+    return model if form == "live" else path
+
+
+def to_pack():
+    words = keras.Input((5,), dtype="int32")
+    x = layers.Dense(6)(layers.Embedding(11, 7)(words))
+    x = layers.MultiHeadAttention(2, 3)(x, x)
+    return keras.Model(words, layers.EinsumDense("abc,cde->abde", (5, 2, 3), bias_axes="de")(x))
+
+
+@needs_keras((3, 11), "int4")
+@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+def test_quantising_keeps_the_parameters_and_the_products(mode, tmp_path):
+    model = to_pack()
+    count, products = model.count_params(), macs(model)
+    model.quantize(mode)
+    learned = [x for x in model.weights if x.name in ("kernel", "embeddings", "bias")]
+    stored = sum(ops.convert_to_numpy(x).nbytes for x in learned)
+    for form in ("live", "keras", "h5", "json"):
+        found = figures(saved(model, form, tmp_path))
+        assert (form, found["parameters"], found["macs"]) == (form, count, products)
+        assert form == "json" or found["weight_bytes"] == stored
+
+
+@needs_keras((3, 1), "LoRA")
+@pytest.mark.parametrize("form", ["live", "keras", "h5", "json"])
+def test_lora_trains_only_its_adapters_and_the_bias(form, tmp_path):
+    model = keras.Sequential([keras.Input((7,)), layers.Dense(6)])
+    model.layers[0].enable_lora(2)
+    found = figures(saved(model, form, tmp_path))
+    assert (found["parameters"], found["trainable"]) == (model.count_params(), 7 * 2 + 2 * 6 + 6)
+
+
+@pytest.mark.parametrize("form", ["keras", "h5", "json"])
+def test_wrappers_open_in_files(form, tmp_path):
+    tower = keras.Sequential([keras.Input((4,)), layers.Dense(3), layers.Dense(2)])
+    in_time = [layers.TimeDistributed(each) for each in (layers.LSTM(4), tower)]
+    last = layers.SpectralNormalization(layers.Dense(6))
+    model = keras.Sequential([keras.Input((5, 7, 3)), *in_time, last])
+    found = exporter.summary(saved(model, form, tmp_path), dims={"batch": 3}).to_dict()
+    assert found["macs"] == 3 * 5 * (7 * 4 * 4 * (3 + 4) + 4 * 3 + 3 * 2 + 2 * 6)
+    assert found["parameters"] + found["buffers"] == model.count_params()
+
+
+def test_inputs_size_the_open_axes_of_a_file(tmp_path):
+    model = keras.Sequential([keras.Input((None, None, 3)), layers.Conv2D(4, 3)])
+    path = saved(model, "keras", tmp_path)
+    assert macs(path, (2, 10, 8, 3)) == 2 * 8 * 6 * 4 * 27
+    with pytest.raises(exporter.errors.UsageError, match="fixes"):
+        macs(path, (2, 10, 8, 5))
+
+
+@needs_keras((3, 0), "keras.ops")
+def test_the_batch_is_followed_through_operations(tmp_path):
+    x = keras.Input((4, 6))
+    left, right = ops.split(ops.pad(x, ((0, 0), (1, 1), (0, 0))), [2], -1)
+    both = ops.concatenate([ops.tile(left, (1, 1, 2)), right[..., ::2]], -1)
+    rows = ops.moveaxis(ops.stack([both, ops.flip(both, 1)], 1), 1, -1)[:, 0]
+    model = keras.Model(x, layers.Dense(5)(ops.repeat(rows, 2, 1)))
+    for form in ("live", "keras"):
+        assert macs(saved(model, form, tmp_path), dims={"batch": 3}) == 3 * 12 * 2 * 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +15,9 @@ from exporter.ir.tensors import is_small
 from exporter.readers.keras.arguments import leaves
 from exporter.readers.keras.files.legacy import modernise
 from exporter.readers.keras.files.signatures import LAYERS, OPERATIONS, name_arguments
+from exporter.readers.keras.ops import CUSTOM, TABLE, layer_key, operation_key, tensorflow_key
 from exporter.readers.keras.settings import TF_OP_LAYERS
+from exporter.readers.toolkit.parsed import checked, member, members
 
 Sizes = tuple[int | None, ...]
 
@@ -63,6 +65,21 @@ class Layer:
         """Tell whether the file says that the class is not Keras's own."""
         return self.module is not None and self.module.partition(".")[0] not in _PACKAGES
 
+    @property
+    def key(self) -> str:
+        """Return the layer's name in the table of ops."""
+        if self.op in TF_OP_LAYERS:
+            return tensorflow_key(self.config.get("function"))
+        if self.is_operation:
+            return operation_key(self.op)
+        key = layer_key(self.op)
+        return CUSTOM if self.is_custom or key not in TABLE.entries else key
+
+    @property
+    def is_standard(self) -> bool:
+        """Tell whether we know the layer's class, and so all of its weights."""
+        return self.key != CUSTOM
+
 
 @dataclass(slots=True)
 class Network:
@@ -80,29 +97,30 @@ class Network:
         ]
 
 
-"""The layers in which Keras 2 wraps a bare TensorFlow op."""
 _WRAPPERS = ("TimeDistributed", "SpectralNormalization")
 _PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
-def parse_model(document: dict[str, Any]) -> Layer:
+def parse_model(document: Any) -> Layer:
     """Return the model of a config, which TensorFlow.js keeps under `modelTopology`."""
-    document = document.get("modelTopology", document)
-    return parse_layer(document.get("model_config", document))
+    document = checked(document, dict, "the config")
+    document = member(document, "modelTopology", dict, document)
+    return parse_layer(member(document, "model_config", dict, document))
 
 
 def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
     """Return a layer without its calls."""
     limits.NESTING.check(depth)
-    op, config = _text(entry["class_name"]).rpartition(">")[2], entry["config"]
+    op, config = member(entry, "class_name", str).rpartition(">")[2], entry.get("config")
     if isinstance(config, list):  # Before Keras 2.2.3, a Sequential was only its layers.
         config = {"layers": config}
+    config = checked(config, dict, f"the config of a {op}")
     layer = Layer(
         op=op or "Layer",
-        name=_text(entry.get("name") or config.get("name") or op.lower()),
+        name=member(entry, "name", str, "") or member(config, "name", str, "") or op.lower(),
         config={},
-        module=_text(entry["module"] or "") if "module" in entry else None,
-        built_for=sizes((entry.get("build_config") or {}).get("input_shape")),
+        module=member(entry, "module", str, "") if "module" in entry else None,
+        built_for=sizes(member(entry, "build_config", dict, {}).get("input_shape")),
         shared_id=str(entry["shared_object_id"]) if "shared_object_id" in entry else None,
     )
     if isinstance(config.get("layers"), list):
@@ -124,12 +142,12 @@ def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
 
 def _is_bare_operation(entry: dict[str, Any]) -> bool:
     """Keras 3 names no modules in HDF5. Every layer says whether it trains; no operation does."""
-    is_called = any(isinstance(x, dict) and "args" in x for x in entry.get("inbound_nodes") or ())
+    is_called = any(isinstance(x, dict) and "args" in x for x in _calls(entry))
     return is_called and "name" in entry["config"] and "trainable" not in entry["config"]
 
 
 def _is_keras_3(model_config: dict[str, Any]) -> bool:
-    return any("batch_shape" in entry["config"] for entry in model_config["layers"])
+    return any("batch_shape" in entry["config"] for entry in members(model_config, "layers", dict))
 
 
 def _freeze(layer: Layer) -> None:
@@ -148,10 +166,8 @@ def sizes(stored: Any) -> Sizes | None:
     return tuple(stored) if fits else None
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"a name is {type(value).__name__}, not text")
-    return value
+def _calls(entry: dict[str, Any]) -> list[Any]:
+    return member(entry, "inbound_nodes", list, [])
 
 
 def _plain(value: Any) -> Any:
@@ -167,11 +183,12 @@ def _plain(value: Any) -> Any:
         case {"class_name": "__slice__", "config": dict(bounds)}:
             return slice(*(_plain(bounds.get(key)) for key in ("start", "stop", "step")))
         case {"class_name": "__keras_tensor__", "config": dict(tensor)}:
-            name, call, port = _plain(tensor["keras_history"])
-            dtype = tensor.get("dtype") and _text(tensor["dtype"])
-            return Reference(name, call, port, dtype or None, sizes(tensor.get("shape")))
+            source = _references(_plain(tensor.get("keras_history")), {})
+            source = checked(source, Reference, "a tensor's history")
+            dtype = member(tensor, "dtype", str, "") or None
+            return replace(source, dtype=dtype, shape=sizes(tensor.get("shape")))
         case {"class_name": "__tensor__" | "__numpy__", "config": dict(array)}:
-            return constant(array["value"], _text(array["dtype"]))
+            return constant(array["value"], member(array, "dtype", str))
         case {"class_name": "__ellipsis__"}:
             return Ellipsis
         case dict() if "class_name" not in value:
@@ -192,7 +209,7 @@ def constant(nested: Any, dtype: str | None = None) -> Tensor:
 
 
 def _sequential(config: dict[str, Any], built_for: Sizes | None, depth: int) -> Network:
-    layers = [parse_layer(entry, depth) for entry in config["layers"]]
+    layers = [parse_layer(entry, depth) for entry in members(config, "layers", dict)]
     names: set[str] = set()
     for position, layer in enumerate(layers):
         if layer.name in names:  # Early files name no layer.
@@ -214,11 +231,11 @@ def _sequential(config: dict[str, Any], built_for: Sizes | None, depth: int) -> 
 
 
 def _functional(config: dict[str, Any], depth: int) -> Network:
-    layers = [parse_layer(entry, depth) for entry in config["layers"]]
-    for layer, entry in zip(layers, config["layers"], strict=True):
-        layer.calls = [_call(layer, node) for node in entry.get("inbound_nodes") or ()]
-    inputs = [each for _, each in leaves(_references(_plain(config["input_layers"]), {}))]
-    outputs = list(leaves(_references(_plain(config["output_layers"]), {})))
+    layers = [parse_layer(entry, depth) for entry in members(config, "layers", dict)]
+    for layer, entry in zip(layers, members(config, "layers", dict), strict=True):
+        layer.calls = [_call(layer, node) for node in _calls(entry)]
+    inputs = [each for _, each in _ends(config, "input_layers")]
+    outputs = _ends(config, "output_layers")
     if _is_keras_3(config):  # Here, and only here, it counts a nested model's calls from one.
         nested = {each.name for each in layers if each.network and each.op != "Sequential"}
         for _, reference in outputs:
@@ -228,9 +245,15 @@ def _functional(config: dict[str, Any], depth: int) -> Network:
     return network
 
 
+def _ends(config: dict[str, Any], key: str) -> list[tuple[str, Reference]]:
+    found = leaves(_references(_plain(config.get(key)), {}))
+    return [(label, checked(each, Reference, f"an entry of {key!r}")) for label, each in found]
+
+
 def _call(layer: Layer, node: Any) -> dict[str, Any]:
     if isinstance(node, dict) and "args" in node:
-        args, kwargs = _plain(node["args"]), _plain(node.get("kwargs") or {})
+        args = checked(_plain(node["args"]), list, "the arguments of a call")
+        kwargs = {key: _plain(each) for key, each in member(node, "kwargs", dict, {}).items()}
     else:
         kwargs = {}
         args = [_references(_plain(node), kwargs)]
@@ -238,7 +261,9 @@ def _call(layer: Layer, node: Any) -> dict[str, Any]:
             args = args[0]
     if layer.op == "TensorFlowOpLayer":  # Its constants are stored by their places as operands.
         args = args[0] if isinstance(args[0], list) else args
-        for place, nested in sorted((int(k), v) for k, v in layer.config["constants"].items()):
+        for place, nested in sorted(
+            (int(k), v) for k, v in member(layer.config, "constants", dict, {}).items()
+        ):
             args.insert(place, constant(nested))
     return _named(layer, args, kwargs)
 
@@ -258,8 +283,11 @@ def _references(stored: Any, kwargs: dict[str, Any]) -> Any:
     match stored:
         case [str(name), int(call), port, *rest] if len(rest) <= 1:
             if rest:
-                kwargs |= {key: _references(each, {}) for key, each in (rest[0] or {}).items()}
-            return constant(port) if name == "_CONSTANT_VALUE" else Reference(name, call, port)
+                named = checked(rest[0] or {}, dict, "the keywords of a call")
+                kwargs |= {key: _references(each, {}) for key, each in named.items()}
+            if name == "_CONSTANT_VALUE":
+                return constant(port)
+            return Reference(name, call, checked(port, int, "the output of a layer"))
         case list():
             return [_references(each, kwargs) for each in stored]
         case dict():

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from exporter.ir import Category
 from exporter.readers.keras.files.config import Layer
-from exporter.readers.keras.files.shapes import is_standard
-from exporter.readers.keras.files.weights import has_rule, quantisation
-from exporter.readers.keras.settings import TF_OP_LAYERS, category_of
+from exporter.readers.keras.ops import TABLE
+from exporter.readers.keras.settings import TF_OP_LAYERS
+from exporter.readers.keras.variables import LEARNED, RULES
 
 _CHANGES_DTYPE = re.compile(r"equal|less|greater|logical|cast|argm|lambda$", re.IGNORECASE)
 _INDICES = re.compile(r"TextVectorization|IntegerLookup|StringLookup|Hashing|Discretization")
@@ -25,12 +25,22 @@ def policy(layer: Layer) -> str | None:
     return None
 
 
+def quantisation(layer: Layer) -> str | None:
+    """Return the mode, such as `int8`, in which a layer's weights are quantised."""
+    match layer.config.get("dtype"):
+        case {"config": {"mode": str(mode)}}:
+            return mode.partition("/")[0]
+        case str(name) if "_from_" in name:
+            return re.split("/|_from_", name)[0]
+    return None
+
+
 def weight_dtype(layer: Layer, variable: str) -> str | None:
     """Return the dtype of one of a layer's variables."""
     if variable == "count":  # An integer, whose width depends on the backend.
         return None
-    if variable == "kernel" and quantisation(layer):
-        return quantisation(layer)
+    if variable in LEARNED and (mode := quantisation(layer)) not in (None, "float8"):
+        return mode if mode in ("int4", "int8") else None
     name = policy(layer)
     return "float32" if name and name.startswith("mixed_") else name if _is_float(name) else None
 
@@ -46,7 +56,7 @@ def output_dtype(layer: Layer, inputs: Sequence[str | None], stored: str | None)
     if layer.op == "Lambda" or _INDICES.fullmatch(layer.op):
         return None
     if _are_integral(inputs) and not casts(layer):
-        is_kept = category_of(layer.op) is Category.MOVEMENT or layer.op == "Resizing"
+        is_kept = TABLE.category(layer.key) is Category.MOVEMENT
         return first if is_kept and set(inputs) == {first} else None
     name = (policy(layer) or "").removeprefix("mixed_")
     return next(filter(_is_float, (name, first, stored)), None)
@@ -55,7 +65,7 @@ def output_dtype(layer: Layer, inputs: Sequence[str | None], stored: str | None)
 def casts(layer: Layer) -> bool:
     """Tell whether a layer gives its own dtype whatever it is given."""
     is_keras_2_resizing = layer.op == "Resizing" and "data_format" not in layer.config
-    return is_keras_2_resizing or has_rule(layer) or bool(_CASTS.fullmatch(layer.op))
+    return is_keras_2_resizing or layer.key in RULES or bool(_CASTS.fullmatch(layer.op))
 
 
 def is_misdeclared(layer: Layer, inputs: Sequence[str | None]) -> bool:
@@ -63,7 +73,7 @@ def is_misdeclared(layer: Layer, inputs: Sequence[str | None]) -> bool:
     if _INDICES.fullmatch(layer.op):
         counts = layer.config.get("output_mode") in ("one_hot", "multi_hot", "count")
         return counts and layer.op not in ("Hashing", "Discretization")
-    is_plain = is_standard(layer) and not layer.is_operation and layer.op != "Lambda"
+    is_plain = layer.is_standard and not layer.is_operation and layer.op != "Lambda"
     return is_plain and _are_integral(inputs) and not casts(layer)
 
 

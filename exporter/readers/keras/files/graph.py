@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cache
 from graphlib import TopologicalSorter
 from typing import Any
 
 from exporter import limits
-from exporter.errors import IncompleteGraphWarning
-from exporter.ir import Category, Graph, Node, NodeKind, Scope, Tensor, Value
+from exporter.errors import IncompleteGraphWarning, MalformedError
+from exporter.ir import Attr, Graph, GraphBuilder, Node, NodeKind, Scope, Tensor, Value, dims
+from exporter.ops import Op, Split, Unstack
+from exporter.ops.inference import shown
+from exporter.ops.op import MISFITS
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
-from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
+from exporter.readers.keras.assembly import Assembly, Operand, Weight
 from exporter.readers.keras.files.config import Layer, Network, Reference, sizes
-from exporter.readers.keras.files.dtypes import output_dtype, policy, weight_dtype
+from exporter.readers.keras.files.dtypes import output_dtype, policy
 from exporter.readers.keras.files.recorded import Records
-from exporter.readers.keras.files.shapes import is_standard, output_shapes
 from exporter.readers.keras.files.sharing import Original, Sharing
 from exporter.readers.keras.files.stored import POWER_VECTOR, Stored
-from exporter.readers.keras.files.weights import expected_weights, has_rule
-from exporter.readers.keras.settings import TF_OP_LAYERS, layer_category, settings
+from exporter.readers.keras.files.weights import weights_of
+from exporter.readers.keras.ops import opens_in_time
+from exporter.readers.keras.settings import settings
+from exporter.readers.tensorflow.attrs import read_json_attrs
 from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.shapes import bound_symbols, given_inputs
 from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
 
 _PASS_IT_LIVE = "Load the model with Keras and pass the live model to see"
@@ -49,6 +57,11 @@ def build_graph(model: Layer, stored: Stored | None, request: Request) -> Graph:
         builder.input(layer.name, policy(layer), sizes(layer.config.get("batch_shape")))
         for layer in (layers[each.layer] for each in model.network.inputs)
     ]
+    named = {value.producer.name: value for value in inputs}
+    given = given_inputs(request, list(named))
+    bound_symbols({name: value.shape for name, value in named.items()}, given)
+    for name, tensor in given.items():
+        named[name].shape = tensor.shape
     context = _Context((), stored)
     results = reader.network(model.network, inputs, context)
     labels = [label for label, _ in model.network.outputs]
@@ -97,15 +110,8 @@ class _Reader:
             path = self.assembly.place(context.scope, layer.name, layer.op, layer)
             original, own = originals[layer]
             inner = _Context(path, own, originals)
-            if original.network:
-                values = self.network(original.network, [value for _, value in operands], inner)
-            else:
-                node = self._layer(original, layer.calls[call], operands, inner)
-                node.attrs |= attrs
-                _add_ports(node, uses[layer.name, call])
-                values = node.outputs
-                if not original.wrapped:
-                    self._records.doubt(original, _data(operands), values)
+            count = _output_count(path, uses[layer.name, call])
+            values = self._call(original, operands, attrs, count, inner)
             self._records.learn(values, uses[layer.name, call])
             outputs[layer.name, call] = values
         return [outputs[each.layer, each.call][each.port] for _, each in network.outputs]
@@ -115,87 +121,168 @@ class _Reader:
     ) -> tuple[list[Operand], dict[str, Any]]:
         found, attrs = split_arguments(arguments, lambda x: isinstance(x, Reference | Tensor))
         operands = [
-            (label, self.assembly.builder.constant("", each, scope))
+            (label, self.assembly.constant(each, scope))
             if isinstance(each, Tensor)
             else (label, outputs[each.layer, each.call][each.port])
             for label, each in found
         ]
         return operands, attrs
 
+    def _call(
+        self,
+        layer: Layer,
+        operands: list[Operand],
+        attrs: dict[str, Attr],
+        count: int,
+        context: _Context,
+    ) -> list[Value]:
+        """Add one call of a model or a layer, which has at least `count` results."""
+        if layer.network:
+            return self.network(layer.network, [value for _, value in operands], context)
+        if not operands and not layer.is_operation:
+            raise MalformedError(f"the layer {layer.name!r} is called on nothing")
+        if not layer.wrapped:
+            return self._layer(layer, operands, attrs, count, context)
+        unshared = layer.wrapped, context.stored and context.stored.wrapped()
+        wrapped, stored = context.originals.get(layer.wrapped, unshared)
+        if layer.op == "SpectralNormalization":
+            return self._normalized(layer, wrapped, stored, operands, context.scope)
+        if not wrapped.is_standard or wrapped.parts or opens_in_time(wrapped.op):
+            return self._loop(wrapped, stored, operands, context.scope)
+        return self._distributed(layer, wrapped, stored, operands, attrs, context.scope)
+
     def _layer(
-        self, layer: Layer, arguments: dict[str, Any], operands: list[Operand], context: _Context
-    ) -> Node:
-        if layer.wrapped:
-            return self._wrapper(layer, operands, context)
-        data = _data(operands)
-        shapes = [sizes(value.shape) for value in data]
+        self,
+        layer: Layer,
+        operands: list[Operand],
+        attrs: dict[str, Attr],
+        count: int,
+        context: _Context,
+    ) -> list[Value]:
         identity = layer.shared_id or layer
         if identity not in self._weights:
-            self._weights[identity] = _weights(layer, identity, shapes, context)
-        weights = self._weights[identity]
-        attrs, category = settings(layer.config), _category(layer)
-        node = self.assembly.call(layer.op, context.scope, operands, attrs, weights or {}, category)
-        if weights is None and layer.op != "Lambda":
+            found = weights_of(layer, operands, context.stored)
+            self._weights[identity] = (
+                None if found is None else {(identity, at): x for at, x in enumerate(found)}
+            )
+        weights, attrs = self._weights[identity], settings(layer.config) | attrs
+        node = self.assembly.call(
+            layer.op, context.scope, operands, attrs, weights or {}, layer.key
+        )
+        if layer.op == "TensorFlowOpLayer":
+            node.attrs |= read_json_attrs(layer.config["node_def"])
+            self.assembly.table.from_backend(node, "tensorflow", layer.config["function"])
+        if weights is None:
             self.weights_unknown.append(node)
+        data = _data(operands)
         stored = next((each.dtype for each in (weights or {}).values()), None)
         tensors = [x for x in data if x.dtype or x.producer.kind is not NodeKind.CONSTANT]
         dtype = output_dtype(layer, [value.dtype for value in tensors], stored)
-        for shape in output_shapes(layer, arguments, shapes):
-            node.add_output(dtype, shape)
-        return node
+        self._add_outputs(node, count, dtype)
+        self._records.doubt(layer, data, node.outputs)
+        return node.outputs
 
-    def _wrapper(self, layer: Layer, operands: list[Operand], context: _Context) -> Node:
+    def _add_outputs(self, node: Node, count: int, dtype: str | None) -> None:
+        """Give a node the outputs that its readers show it to have, and any others that it must."""
+        table, labels = self.assembly.table, itertools.count()
+
+        @cache
+        def known(value: Value) -> Tensor:
+            """Name each unknown size, so that it can cancel out."""
+            tensor = table.stated(value)
+            sizes = (dims.anonymous(next(labels)) if x is None else x for x in tensor.shape or ())
+            return replace(tensor, shape=tensor.shape and tuple(sizes))
+
+        kind, op = table.kind_of(node), Op(node, table, known)
+        node.add_output()
+        with suppress(*MISFITS):
+            count = max(count, len((kind.shapes or kind.output_shapes)(op)))
+        for _ in range(count - 1):
+            node.add_output()
+        is_known = not isinstance(kind, Split | Unstack)  # Readers may leave some of the parts out.
+        for value, result in zip(node.outputs, kind.infer(op) if is_known else (), strict=False):
+            value.shape = shown(result.shape)
+            value.dtype = None if value.shape is None else dtype
+
+    def _wrapped(
+        self, layer: Layer, stored: Stored | None, operands: list[Operand], scope: Scope
+    ) -> list[Value]:
+        path = self.assembly.place(scope, layer.name, layer.op, layer)
+        return self._call(layer, operands, {}, 1, _Context(path, stored))
+
+    def _normalized(
+        self,
+        layer: Layer,
+        wrapped: Layer,
+        stored: Stored | None,
+        operands: list[Operand],
+        scope: Scope,
+    ) -> list[Value]:
+        """Add the layer in `SpectralNormalization`, and its state: one row of the kernel."""
+        results = self._wrapped(wrapped, stored, operands[:1], scope)
+        own = (self._weights.get(wrapped.shared_id or wrapped) or {}).values()
+        kernel = next((each for each in own if each.name in ("kernel", "embeddings")), None)
+        shape = (1, kernel.shape[-1]) if kernel and kernel.shape else None
+        state = Weight(POWER_VECTOR, shape, kernel.dtype if kernel else None, is_buffer=True)
+        self.assembly.weight(layer, state, scope)
+        return results
+
+    def _loop(
+        self, wrapped: Layer, stored: Stored | None, operands: list[Operand], scope: Scope
+    ) -> list[Value]:
+        """Add a `TimeDistributed` that opens, as in a live model."""
+        assembly, body, sources = self.assembly, GraphBuilder(), _data(operands)
+        outer, path = (
+            (assembly.body, assembly.body_scope),
+            assembly.place(scope, "steps", "Steps", "steps"),
+        )
+        assembly.enter(body, path)
+        slices = [("inputs", self._one_step(body, each)) for each in sources]
+        results = self._wrapped(wrapped, stored, slices, path)
+        for index, value in enumerate(results):
+            body.output(f"result_{index}", value)
+        assembly.enter(*outer)
+        node = assembly.call("Steps", path, [("inputs", x) for x in sources], {"axis": 1}, {})
+        body.loop(node, body.graph, carried={}, sliced=range(len(sources)), label="")
+        return self._all_steps(node, results)
+
+    def _distributed(
+        self,
+        layer: Layer,
+        wrapped: Layer,
+        stored: Stored | None,
+        operands: list[Operand],
+        attrs: dict[str, Attr],
+        scope: Scope,
+    ) -> list[Value]:
         """Add one node, with the weights and results that reading the wrapped layer aside gives."""
-        assert layer.wrapped
-        unshared = layer.wrapped, context.stored and context.stored.wrapped()
-        wrapped, stored = context.originals.get(layer.wrapped, unshared)
         aside = copy(self)
         aside.assembly, aside.weights_unknown = Assembly(""), []
-        source, is_timed = operands[0][1], layer.op == "TimeDistributed"
-        steps = source.shape[1:2] if source.shape and is_timed else ()
-        shape = source.shape and (source.shape[0], *source.shape[1 + len(steps) :])
-        given = aside.assembly.builder.input("", source.dtype, shape)
-        self._records.pass_on(source, given)
-        inside = _Context((wrapped.name,), stored)
-        if wrapped.network:
-            results = aside.network(wrapped.network, [given], inside)
-        else:
-            results = aside._layer(wrapped, {}, [("inputs", given)], inside).outputs
-            self._records.doubt(wrapped, [given], results)
-        weights = _renamed(aside.assembly.weights)
-        if aside.weights_unknown and context.stored:
-            weights = _weights(layer, layer, [], context) or {}
-        elif weights and not is_timed:
-            weights[layer] = _power_vector(list(weights.values()))
+        step = self._one_step(aside.assembly.builder, operands[0][1])
+        results = aside._wrapped(wrapped, stored, [("inputs", step)], ())
+        weights = {key: weight for key, (weight, _) in aside.assembly.weights.items()}
         node = self.assembly.call(
-            layer.op, context.scope, operands, settings(layer.config), weights, _category(layer)
+            layer.op, scope, operands, settings(layer.config) | attrs, weights
         )
-        if aside.weights_unknown and not (context.stored and weights):
-            self.weights_unknown.append(node)
+        self.weights_unknown += [node] * bool(aside.weights_unknown)
+        return self._all_steps(node, results)
+
+    def _one_step(self, builder: GraphBuilder, source: Value) -> Value:
+        shape = source.shape and (source.shape[0], *source.shape[2:])
+        step = builder.input("slice", source.dtype, shape)
+        self._records.pass_on(source, step)
+        return step
+
+    def _all_steps(self, node: Node, results: Sequence[Value]) -> list[Value]:
+        steps = ((node.inputs[0] and node.inputs[0].shape) or ())[1:2] or (None,)
         for each in results:
-            shape = each.shape
-            if is_timed:
-                shape = (shape[0], *(steps or [None]), *shape[1:]) if shape else None
+            shape = (each.shape[0], *steps, *each.shape[1:]) if each.shape else None
             self._records.pass_on(each, node.add_output(each.dtype, shape))
-        return node
+        return node.outputs
 
 
 def _data(operands: Sequence[Operand]) -> list[Value]:
     return [value for label, value in operands if "mask" not in label]
-
-
-def _renamed(weights: Mapping[Hashable, tuple[Weight, Value]]) -> dict[Hashable, Weight]:
-    """Name the weights of several layers as those of one."""
-    paths = [(*value.producer.scope, weight.name) for weight, value in weights.values()]
-    named = zip(weights.items(), without_shared_prefix(paths), strict=True)
-    return {key: replace(weight, name=name) for (key, (weight, _)), name in named}
-
-
-def _power_vector(weights: Sequence[Weight]) -> Weight:
-    """Return the state of `SpectralNormalization`: a row as wide as the kernel."""
-    kernel = next((each for each in weights if each.name in ("kernel", "embeddings")), None)
-    shape = (1, kernel.shape[-1]) if kernel and kernel.shape else None
-    return Weight(POWER_VECTOR, shape, kernel.dtype if kernel else None, is_buffer=True)
 
 
 def _in_order(network: Network) -> Iterator[tuple[Layer, int]]:
@@ -211,33 +298,9 @@ def _in_order(network: Network) -> Iterator[tuple[Layer, int]]:
             yield layers[name], call
 
 
-def _weights(
-    layer: Layer, identity: Hashable, shapes: Sequence[Any], context: _Context
-) -> dict[Hashable, Weight] | None:
-    """Return a layer's weights as stored, else as its class has them; `None` if neither says."""
-    found = expected_weights(layer, shapes)
-    if context.stored:
-        found = context.stored.weights(layer, found or ())
-    elif found is not None:
-        found = [replace(each, dtype=weight_dtype(layer, each.name)) for each in found]
-    elif has_rule(layer) or not is_standard(layer):
-        return None
-    trains = bool(layer.config.get("trainable", True))
-    return {
-        (identity, index): replace(each, trainable=trains and "int" not in str(each.dtype))
-        for index, each in enumerate(found or ())
-    }
-
-
-def _category(layer: Layer) -> Category:
-    is_custom = layer.is_custom and layer.op not in TF_OP_LAYERS
-    return Category.OTHER if is_custom else layer_category(layer.op, layer.config)
-
-
-def _add_ports(node: Node, uses: Sequence[Reference]) -> None:
-    """Give a node the outputs that its readers show it to have."""
+def _output_count(path: Scope, uses: Sequence[Reference]) -> int:
+    """Return how many outputs the readers of a call show it to have."""
     count = 1 + max((each.port for each in uses), default=0)
     if count > _MOST_OUTPUTS or any(each.port < 0 for each in uses):
-        raise ValueError(f"{node.path!r} has no such output")
-    while len(node.outputs) < count:
-        node.add_output()
+        raise MalformedError(f"{'/'.join(path)!r} has no such output")
+    return count

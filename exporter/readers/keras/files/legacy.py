@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from exporter.readers.toolkit.parsed import member
+
 _RENAMED = {
     "batch_input_shape": "batch_shape",
     "nb_filter": "filters",
@@ -39,10 +41,10 @@ def modernise(op: str, config: dict[str, Any]) -> dict[str, Any]:
         if config.keys() >= set(axes):
             config["kernel_size"] = [config.pop(axis) for axis in axes]
     if "dim_ordering" in config:
-        config["data_format"] = _DATA_FORMATS.get(config.pop("dim_ordering"), "unknown")
+        config["data_format"] = _DATA_FORMATS.get(str(config.pop("dim_ordering")), "unknown")
     for key in _CODE:
         if config.get(f"{key}_type") == "lambda":
             config[key] = "__lambda__"
     if op == "TensorFlowOpLayer":
-        config["function"] = config["node_def"]["op"]
+        config["function"] = member(member(config, "node_def", dict), "op", str)
     return config

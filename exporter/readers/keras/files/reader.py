@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 
 from exporter import limits
-from exporter.errors import UnsupportedModelError
+from exporter.errors import MalformedError, UnsupportedModelError
 from exporter.ir import Graph
 from exporter.readers.keras.files.config import parse_model
 from exporter.readers.keras.files.containers import CONFIG, WEIGHTS, Container, container_of
@@ -23,7 +23,6 @@ from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import Request
 
 _PASS_IT_LIVE = "pass the live model: export_to_tensorboard(model, logdir, inputs=x)."
-_BROKEN_CONFIG = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError)
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """What precedes a zip member's bytes, ending in the lengths of its name and extra field."""
 
@@ -34,17 +33,28 @@ def read_file(file: ModelFile, request: Request) -> Graph:
     """Read a `.keras` archive or directory, an HDF5 model, or an architecture in JSON or a log."""
     container = container_of(file) or Container.JSON
     try:
+        text, stored = _OPENERS[container](file)
         with limited_nesting():
-            text, stored = _OPENERS[container](file)
-            model = parse_model(json.loads(text))
-            if model.network is None:
-                raise UnsupportedModelError(
-                    f"{file} holds a subclassed model, {model.op!r}, whose graph is in its Python "
-                    f"code and not in the file. Load it with Keras and {_PASS_IT_LIVE}"
-                )
-            return build_graph(model, stored, request)
-    except (*BROKEN_ZIP, *_BROKEN_CONFIG) as error:
-        raise file.damaged("a Keras model", f"{type(error).__name__}: {error}") from error
+            document = json.loads(text)
+    except (*BROKEN_ZIP, ValueError, struct.error) as error:
+        raise MalformedError(f"{type(error).__name__}: {error}") from error
+    return read_config(file, document, stored, request)
+
+
+def read_config(
+    file: ModelFile, document: object, stored: Stored | None, request: Request
+) -> Graph:
+    """Return the graph of a file's parsed config."""
+    try:
+        model = parse_model(document)
+        if model.network is None:
+            raise UnsupportedModelError(
+                f"{file} holds a subclassed model, {model.op!r}, whose graph is in its Python "
+                f"code and not in the file. Load it with Keras and {_PASS_IT_LIVE}"
+            )
+        return build_graph(model, stored, request)
+    except (LookupError, ValueError) as error:  # A call reads what the model lacks, or itself.
+        raise MalformedError(f"its layers do not fit together: {error}") from error
 
 
 def _open_json(file: ModelFile) -> _Opened:

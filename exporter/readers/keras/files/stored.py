@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from exporter.readers.keras.assembly import Weight, without_shared_prefix
 from exporter.readers.keras.files.config import Layer, Network
 from exporter.readers.keras.files.hdf5 import Entry
-from exporter.readers.keras.files.weights import BUFFERS
 from exporter.readers.keras.settings import snake_case
+from exporter.readers.keras.variables import BUFFERS
 
 _Arrays = list[tuple[tuple[str, ...], Entry]]
 
@@ -20,6 +20,10 @@ POWER_VECTOR = "vector_u"
 
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
 _NOT_WEIGHTS = ("optimizer", "metrics", "seed_generator")
+_DENSE = re.compile(r"(.*_)?dense(_\d+)?")
+_FLOAT8 = [
+    f"{x}_{y}" for x in ("inputs", "kernel", "outputs_grad") for y in ("scale", "amax_history")
+]
 _PARTS = (
     (r"(.*_)?cell", ("kernel", "recurrent_kernel", "bias")),
     (r"(.*_)?(dense|conv\dd)(_\d+)?", ("kernel", "bias")),
@@ -65,6 +69,9 @@ class ArchiveWeights:
             )
             if len(groups) == 1 and len(expected) == len(names):
                 known = [each.name for each in expected]
+            elif expected or any(_DENSE.fullmatch(key) for key in path[-1:]):
+                matrix = "embeddings" if expected and expected[0].name == "embeddings" else "kernel"
+                known = _quantised_names(matrix, [array for _, array in ordered]) or known
             arrays += [
                 ((*_layer_names(self.group, path), name), array)
                 for name, (_, array) in zip(known or names, ordered, strict=True)
@@ -162,6 +169,22 @@ def _part_names(sublayer_names: Sequence[str], count: int) -> Sequence[str]:
         if fits and any(re.fullmatch(pattern, name) for name in sublayer_names):
             return names[:count]
     return ()
+
+
+def _quantised_names(matrix: str, arrays: Sequence[Entry]) -> Sequence[str]:
+    """Name the arrays of a quantised dense layer or embedding, whose order Keras fixes."""
+    count, dtypes = len(arrays), [each.dtype for each in arrays]
+    if count in (7, 8) and [len(each.shape or ()) for each in arrays[-6:]] == [0, 1] * 3:
+        return [*["kernel", "bias"][: count - 6], *_FLOAT8]
+    if "uint8" in dtypes[:2] and count - (at := dtypes.index("uint8")) in (4, 5):  # GPTQ, or AWQ.
+        rest = ["kernel_scale", "kernel_zero", *["awq_scales"] * (count - at - 4), "g_idx"]
+        return [*["bias"] * at, "quantized_kernel", *rest]
+    if dtypes[0] not in ("int8", "uint8") or count not in (2, 3, 4, 5):
+        return ()
+    if matrix == "embeddings" and count == 4 and arrays[2].shape != arrays[1].shape:
+        return [f"{x}embeddings{y}" for x in ("", "reverse_") for y in ("", "_scale")]
+    groups = ["zero_point" if matrix == "kernel" else f"{matrix}_zero", "g_idx"]
+    return [matrix, *["bias"] * (count % 2), f"{matrix}_scale", *groups * (count > 3)]
 
 
 def _weights(arrays: _Arrays) -> list[Weight]:

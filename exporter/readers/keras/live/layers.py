@@ -6,22 +6,21 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from exporter.ir import Attr, Category, Node, Scope
+from exporter.ir import Attr, Node, Scope
 from exporter.readers.keras.arguments import by_name
 from exporter.readers.keras.assembly import Assembly, Operand, Weight, without_shared_prefix
 from exporter.readers.keras.compat import CONTROL_FLOW, PACKAGES, Network, keras_of
 from exporter.readers.keras.live.failures import ModelError, model_code
-from exporter.readers.keras.settings import category_of, layer_category, settings, snake_case
+from exporter.readers.keras.ops import CUSTOM, opens_in_time, operation_key, tensorflow_key
+from exporter.readers.keras.settings import TF_OP_LAYERS, settings, snake_case
+from exporter.readers.keras.variables import LEARNED
 from exporter.readers.toolkit.calls import argument_names
 
-_LEARNED = ("kernel", "embeddings")
-"""These stay parameters when quantisation replaces them by variables that cannot be trained."""
 _MOST_PARAMETERS = 32
 """How far into a signature to look for the place of an argument that is passed by keyword."""
 _WRAPPERS = ("Lambda", "Pipeline", "SpectralNormalization", "RematWrapper")
 """Keras's own layers that do little but run the user's function or layers."""
 _RECURRENT = ("RNN", "StackedRNNCells", "Bidirectional")
-_WHOLE_SEQUENCES = (Category.OTHER, Category.RECURRENT, Category.ATTENTION, Category.EINSUM)
 
 
 def sizes_of(tensor: Any) -> tuple[int | None, ...] | None:
@@ -47,7 +46,7 @@ def opens(layer: Any) -> bool:
         return True
     inside = keras.sublayers(layer)
     if op == "TimeDistributed":
-        return any(opens(x) or category_of(_op_of(x)) in _WHOLE_SEQUENCES for x in inside)
+        return any(opens(x) or opens_in_time(_op_of(x)) for x in inside)
     return op in _RECURRENT and any(opens(x) or _op_of(x).startswith("Conv") for x in inside)
 
 
@@ -100,7 +99,7 @@ def variables(layer: Any) -> Iterator[tuple[Scope, Any, Weight]]:
         for each, name, is_state, trainable in keras.own_variables(owner):
             if id(each) not in seen:
                 seen.add(id(each))
-                is_buffer = is_state and name not in _LEARNED
+                is_buffer = is_state and name not in LEARNED
                 dtype = keras.dtype_name(each.dtype)
                 yield path, each, Weight(name, sizes_of(each), dtype, is_buffer, trainable)
         pending += [((*path, inner.name), inner) for inner in reversed(keras.sublayers(owner))]
@@ -126,8 +125,15 @@ def add_call(
     op, attrs = _op_of(layer), _settings(layer) | attrs
     if op != type(layer).__name__:
         attrs["subclass"] = type(layer).__name__
-    category = layer_category(op, attrs) if _is_standard(layer) else Category.OTHER
-    return assembly.call(op, path, operands, attrs, weights, category)
+    return assembly.call(op, path, operands, attrs, weights, _key(layer, op, attrs))
+
+
+def _key(layer: Any, op: str, attrs: Mapping[str, Attr]) -> str | None:
+    if op in TF_OP_LAYERS:
+        return tensorflow_key(attrs.get("function"))
+    if not _is_standard(layer):
+        return CUSTOM
+    return None if isinstance(layer, keras_of(layer).layers.Layer) else operation_key(op)
 
 
 def _settings(layer: Any) -> dict[str, Attr]:

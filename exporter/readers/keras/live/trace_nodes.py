@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from exporter.ir import Body, Category, GraphBuilder, Scope, Tensor, Value
+from exporter.ir import Body, GraphBuilder, Scope, Tensor, Value
 from exporter.readers.keras.assembly import Assembly, Weight
+from exporter.readers.keras.compat import keras_of
 from exporter.readers.keras.live.layers import add_call, variables
 from exporter.readers.keras.live.tapes import Frame, Slot, Step
 from exporter.readers.keras.live.tracing import Trace
+from exporter.readers.keras.ops import operation_key
 from exporter.readers.keras.settings import snake_case
 
 
@@ -48,15 +50,20 @@ class _Opener:
         operands = [(label, self._value(slot, where)) for label, slot in step.operands]
         if bodies:
             path = self._holders[step]
-            node = self._assembly.call(step.op, path, operands, step.attrs, {}, Category.CONTROL)
+            node = self._assembly.call(step.op, path, operands, step.attrs, {})
             node.bodies = bodies
         elif step.layer is None:
-            node = self._assembly.call(step.op, (*where, ""), operands, step.attrs, {})
+            key = operation_key(step.op)
+            node = self._assembly.call(step.op, (*where, ""), operands, step.attrs, {}, key)
         else:
             path = self._place(step.layer, where)
             node = add_call(self._assembly, step.layer, path, operands, step.attrs)
         for slot in step.outputs:
             self._values.setdefault(slot, node.add_output(slot.dtype, slot.shape))
+        if step.keeps_sizes:
+            self._assembly.keeping_sizes.append(node)
+        if step.is_backends:
+            self._assembly.table.from_backend(node, keras_of(self._trace.root.layer).backend)
 
     def _finish_body(self, frame: Frame) -> Body:
         assert frame.body

@@ -63,7 +63,7 @@ def trace(layer: Any, args: Any, kwargs: Any) -> Trace:
 
     def with_sizes(sizes: tuple[int, int]) -> Trace:
         first, second = (Recorder(layer).run(args, kwargs, size) for size in sizes)
-        _keep_what_agrees(first, second)
+        _keep_what_agrees(first, second, sizes)
         return first
 
     with suppress(ModelError):  # The layer may hold a table with fewer positions than that.
@@ -75,11 +75,14 @@ def trace(layer: Any, args: Any, kwargs: Any) -> Trace:
     return Recorder(layer).run(args, kwargs, None)  # TensorFlow can leave them unknown.
 
 
-def _keep_what_agrees(first: Trace, second: Trace) -> None:
+def _keep_what_agrees(first: Trace, second: Trace, sizes: tuple[int, int]) -> None:
     outline, other_outline = ([(x.op, len(x.slots())) for x in t.steps] for t in (first, second))
     if outline != other_outline:
         raise ModelError(ValueError("what the layer does depends on a size that is not known"))
     for step, other in zip(first.steps, second.steps, strict=True):
+        twins = zip(step.outputs, other.outputs, strict=True)
+        axes = (x for a, b in twins for x in zip(a.shape or (), b.shape or (), strict=False))
+        step.keeps_sizes = all(each == sizes or each[0] == each[1] is not None for each in axes)
         step.attrs = {key: _agreed(attr, other.attrs.get(key)) for key, attr in step.attrs.items()}
         for slot, twin in zip(step.slots(), other.slots(), strict=True):
             slot.shape = _agreed(slot.shape, twin.shape)

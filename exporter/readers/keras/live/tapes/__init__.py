@@ -72,6 +72,9 @@ class Step:
     layer: Any = None
     frame: Frame | None = None
     bodies: list[Frame] = field(default_factory=list)
+    is_backends: bool = False
+    keeps_sizes: bool = False
+    """Whether traces have shown that its outputs' unknown axes are as long as the inputs'."""
     time: int = field(default_factory=_CLOCK.__next__)
 
     def slots(self) -> list[Slot]:
@@ -104,7 +107,7 @@ def link(
 ) -> Step:
     """Note that an op of the backend made these outputs. Call it in the order in which they ran."""
     labelled = list(zip(labels or map(str, itertools.count()), operands, strict=False))
-    step = Step(op, labelled, list(outputs), dict(attrs or {}))
+    step = Step(op, labelled, list(outputs), dict(attrs or {}), is_backends=True)
     for slot in outputs:
         slot.origin = step
     return step

@@ -14,10 +14,6 @@ from exporter.readers.keras.compat import Keras, graph_tests
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
 from exporter.readers.toolkit.patching import intercept
 
-_LABELS = dict.fromkeys(("Conv2D", "Conv3D"), ("inputs", "kernel"))
-_SETTINGS = {"equation": "subscripts"}
-"""Keras's words for operands and attributes, so that an op is counted like its `keras.ops` twin."""
-
 
 def _settings(op: Any) -> dict[str, Attr]:
     """Return the flags, numbers and texts among an op's attributes."""
@@ -25,7 +21,9 @@ def _settings(op: Any) -> dict[str, Attr]:
     for name, attr in sorted(op.node_def.attr.items()):
         if (kind := attr.WhichOneof("value")) in ("b", "i", "f", "s") and name[0] != "_":
             value = attr.s.decode(errors="replace") if kind == "s" else getattr(attr, kind)
-            found[_SETTINGS.get(name, name)] = value
+            found[name] = value
+        elif attr.list.i:
+            found[name] = tuple(attr.list.i)
     return found
 
 
@@ -54,7 +52,7 @@ class BackendTape:
         for op in self._graph.get_operations():
             if op.type not in ("Const", "Placeholder", "ReadVariableOp"):
                 operands, outputs = [*map(self.slot, op.inputs)], [*map(self.slot, op.outputs)]
-                link(op.type, operands, outputs, _settings(op), _LABELS.get(op.type, ()))
+                link(op.type, operands, outputs, _settings(op))
             elif op.type == "Const" and is_small((slot := self.slot(op.outputs[0])).shape):
                 slot.values = literal(np.asarray(tf.get_static_value(op.outputs[0]))).values
 

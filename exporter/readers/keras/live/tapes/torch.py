@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from exporter.readers.keras.compat import Keras
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
+from exporter.readers.pytorch.tracing.invocations import Invocation
 
 
 class BackendTape(torch.overrides.TorchFunctionMode):
@@ -46,7 +47,14 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
         if name == "__get__" and not isinstance(result := function(*given[0]), torch.Tensor):
             return result
-        operands = [self.slot(each) for each in tensors]
+        call = Invocation(function, *given)
+        named = [
+            (f"{name}_{index}" if len(found) > 1 else name, tensor)
+            for name, argument in call.arguments.items()
+            for found in [[x for x in tree_leaves(argument) if isinstance(x, torch.Tensor)]]
+            for index, tensor in enumerate(found)
+        ]
+        labels, operands = [label for label, _ in named], [self.slot(each) for _, each in named]
         if any(each.is_meta for each in tensors):  # A wrapped module's own tensors are real.
             given = tree_map(_on_meta, given)
         result = function(*given[0], **given[1])
@@ -54,7 +62,8 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         made = [each for each in made if id(each) not in self._slots]
         written = [x for x in tensors[:1] if x._version != self._slots[id(x)][1]]
         op = function.__self__.__name__ if name == "__get__" else name.strip("_")
-        link(op, operands, [self._renew(each) for each in (*made, *written)])
+        outputs = [self._renew(each) for each in (*made, *written)]
+        link(op, operands, outputs, call.attrs(), labels)
         for each in written:
             self._writes[id(_base(each))] = self._slots[id(each)][2]
         return result
