@@ -14,7 +14,14 @@ import pytest
 
 import exporter
 from exporter.ir import Category
-from tests.support import caffe_models, darknet_models, keras_models, mxnet_models, ncnn_models
+from tests.support import (
+    caffe_models,
+    darknet_models,
+    keras_models,
+    mxnet_models,
+    ncnn_models,
+    tfjs_models,
+)
 from tests.support.graphs import only, read
 from tests.support.needs import require
 
@@ -84,6 +91,8 @@ FORMS = {
     "ncnn": lambda: ncnn_models.as_text(ncnn_models.ONE_NETWORK),
     "onnx": as_onnx,
     "pytorch": as_pytorch,
+    "tfjs graph": lambda: json.dumps(tfjs_models.graph_model()),
+    "tfjs layers": lambda: json.dumps(tfjs_models.layers_model()),
     "tflite": as_tflite,
 }
 INPUTS = {

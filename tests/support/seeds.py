@@ -30,6 +30,7 @@ from tests.support import onnx_models as onnx
 from tests.support import paddle_models as paddle
 from tests.support import pt2_models as pt2
 from tests.support import tensorflow_models as tf
+from tests.support import tfjs_models as tfjs
 from tests.support import tflite_models as tflite
 from tests.support import torchscript_models as torchscript
 from tests.support.ort_models import as_ort
@@ -145,6 +146,8 @@ SEEDS = {
     ),
     "keras2.json": _text("keras", keras.version_2(), as_json),
     "keras3.json": _text("keras", keras.version_3(), as_json),
+    "graph_model.json": _text("tfjs", tfjs.graph_model(), as_json),
+    "layers_model.json": _text("tfjs", tfjs.layers_model(), as_json),
     "model.h5": Seed("keras", _KERAS_HDF5, keras.as_hdf5, is_slow=True),
     "model.keras": Seed("keras", _KERAS_ARCHIVE, as_zip, is_slow=True),
     "model.tflite": Seed("tflite", tflite.model(), tflite.as_flatbuffer),
