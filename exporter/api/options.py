@@ -19,6 +19,7 @@ class ReadOptions(TypedDict, total=False):
         partial: If a PyTorch model raises, keep the graph up to the failure.
         find_nan: Mark where a NaN or an infinity begins in a PyTorch model.
         gradients: Add a PyTorch model's backward pass, and mark the weights that it misses.
+        values: Run the model, record each tensor's statistics, and mark where a problem begins.
         signature: The signature or function to show, of a TensorFlow or TFLite model.
         method: The method to show, of a TorchScript or ExecuTorch file.
         infer_shapes: Have TensorFlow fill in the shapes that its graph does not store.
@@ -31,6 +32,7 @@ class ReadOptions(TypedDict, total=False):
     partial: bool
     find_nan: bool
     gradients: bool
+    values: bool
     signature: str | None
     method: str | None
     infer_shapes: bool

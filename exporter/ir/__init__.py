@@ -4,6 +4,7 @@ from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
 from exporter.ir.builder import GraphBuilder
 from exporter.ir.dims import Dim
 from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Scope, Value
+from exporter.ir.statistics import Statistics
 from exporter.ir.tensors import Shape, Tensor
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
@@ -27,6 +28,7 @@ __all__ = [
     "Scope",
     "Shape",
     "ShapeAttr",
+    "Statistics",
     "Tensor",
     "Value",
     "Work",

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from exporter.ir.attrs import Attr
+from exporter.ir.statistics import Statistics
 from exporter.ir.tensors import Shape, format_shape
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 from exporter.ir.work import Work
@@ -39,6 +40,10 @@ class Value:
     name: str | None = None
     """The tensor's or variable's own name in the source."""
     port_name: str | None = None
+    statistics: Statistics | None = None
+    """Of its elements in one run, with the option `values`."""
+    gradient: Statistics | None = None
+    """Of the loss's gradient with respect to it, with `gradients` as well."""
 
     def __repr__(self) -> str:
         return f"<{self.producer.path}:{self.port} {self.dtype} {format_shape(self.shape)}>"

@@ -20,6 +20,7 @@ from exporter import limits
 from exporter.errors import UnsupportedModelError
 from exporter.ir.attr_json import attr_from_json, attrs_json, shape_from_json
 from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Value
+from exporter.ir.statistics import Statistics
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
 from exporter.ir.work import Work
@@ -75,6 +76,11 @@ _WORK = _record(
     resizes=_FLAG,
     hidden_weights=_OPTIONAL_TEXT,
 )
+_STATISTICS = _record(
+    Statistics,
+    **dict.fromkeys(("minimum", "maximum", "mean", "std"), _NUMBER),
+    **dict.fromkeys(("elements", "zeros", "nans", "infinities", "minus_infinities"), _INT),
+)
 
 NODE_FIELDS: Mapping[str, Decoder] = {
     "op": _TEXT,
@@ -97,6 +103,8 @@ VALUE_FIELDS: Mapping[str, Decoder] = {
     "layout": _OPTIONAL_TEXT,
     "name": _OPTIONAL_TEXT,
     "port_name": _OPTIONAL_TEXT,
+    "statistics": _optional(_STATISTICS),
+    "gradient": _optional(_STATISTICS),
 }
 """The fields that are plain data, each with what checks its JSON and makes the field from it."""
 

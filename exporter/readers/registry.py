@@ -8,6 +8,7 @@ import pkgutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
 
@@ -29,6 +30,7 @@ from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
+from exporter.readers.toolkit.values.measuring import record, record_gradient
 from exporter.reporting import Warn
 
 ENTRY_POINT_GROUP = "exporter.readers"
@@ -125,7 +127,7 @@ def _of_format(available: list[Reader], format: str) -> list[Reader]:
 def _read_file(
     location: str | os.PathLike[str], request: Request, available: list[FileReader], forced: bool
 ) -> Graph:
-    runs_model = request.options.get("profile")
+    runs_model = request.options.get("profile") or request.options.get("values")
     with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
         reader = _file_reader(file, available, forced)
         with _naming_damage(file, reader):
@@ -171,6 +173,8 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
                 f"The option {option!r} does not apply to this {reader.format} model. "
                 f"Leave it out; the options here are: {accepted}."
             )
+    if request.options.get("values") and request.observe is None:
+        request = replace(request, observe=record, observe_gradient=record_gradient)
     try:
         return _finished(reader.read(model, request), reader)  # type: ignore[arg-type]
     except ModelRunError as error:

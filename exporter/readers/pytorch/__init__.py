@@ -39,7 +39,7 @@ READERS = (
         add_work=_add_work,
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.tracing.capture:read"),
-        options=("profile", "partial", "find_nan", "gradients"),
+        options=("profile", "partial", "find_nan", "gradients", "values"),
     ),
     FileReader(
         format="pt2",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -76,6 +77,29 @@ def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
         return []
     parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
     return [each for each in parts if isinstance(each, torch.Tensor)]
+
+
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    """Tell a subclass whose ops run its own code, such as a sharded or a fake tensor."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_opaque(dtype: torch.dtype) -> bool:
+    """Tell a dtype of bits or of packed numbers, which cannot be cast."""
+    return bool(re.fullmatch(r"torch\.(bits.*|u?int[1-7]|.*_x2)", str(dtype)))
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Run our own ops as they are written, unseen by modes, autocast, autograd and `vmap`."""
+    with (
+        DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+        torch._C._DisableFuncTorch(),
+        torch.no_grad(),
+    ):
+        yield
 
 
 def packed_state(packed: Any) -> tuple[Any, str]:

@@ -29,6 +29,16 @@ class Request:
     """With the option `values`, is shown each tensor of the run, weights too, as a NumPy array.
 
     The array is the observer's only during the call. A dtype that NumPy lacks comes as `float32`.
+    Unless the caller brings an observer, the registry gives one that records statistics, and
+    diagnoses them after the reader returns. A value in a body may be shown once for each run of it.
+    """
+    observe_gradient: Callable[[Value, Any], None] | None = None
+    """With `values` and `gradients`, is shown a value of the forward pass and its gradient.
+
+    Show every floating-point value that leads to the loss: weights and results of ops alike. The
+    graph needs no nodes for the backward pass. The loss is the model's scalar output, if it has
+    one. Otherwise start each output from standard normal numbers of a fixed seed: from ones, the
+    gradient before a softmax or a normalisation would be zero.
     """
 
 

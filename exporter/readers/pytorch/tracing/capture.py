@@ -18,6 +18,7 @@ from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.probes import values
 from exporter.readers.pytorch.probes.finiteness import NanFinder
 from exporter.readers.pytorch.probes.gradients import Gradients
 from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
@@ -48,12 +49,13 @@ from exporter.readers.pytorch.tracing.torchscript import (
 from exporter.readers.toolkit.calls import argument_names, missing_inputs, required_arguments
 from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.values import measuring
 
 _PROBES = {"profile": Timer, "find_nan": NanFinder, "gradients": Gradients}
 _MOST_YIELDS = 100
 """How many results we take from a generator, which may never end."""
 
-_NEED_VALUES = ("profile", "find_nan")
+_NEED_VALUES = ("profile", "find_nan", "values")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +149,11 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
             snapshot.keep(reachable)
         _refuse_without_values(target, named, request)
         probes = [probe() for option, probe in _PROBES.items() if request.options.get(option)]
+        if request.observe:
+            is_ours = request.observe is measuring.record
+            probes.append(
+                values.Values(values.record if is_ours else values.as_arrays(request.observe))
+            )
         recorder = Recorder(target.name, target.module, snapshot, probes)
         recorder.add_inputs(named)
         described = [f"{'.'.join(path)}: {spell_type(x)}" for path, x in find(named, is_tensor)]

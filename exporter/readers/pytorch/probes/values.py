@@ -1,0 +1,108 @@
+"""Measures each tensor where it lies, or shows it to the caller's own observer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from exporter.ir import Node, Statistics, Value
+from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.aliasing import VIEW_WRITE
+from exporter.readers.pytorch.probes.probe import Probe
+from exporter.readers.pytorch.tracing.invocations import Invocation
+from exporter.readers.toolkit.values.measuring import PIECE, measure
+
+_PIECE_ON_ACCELERATOR = 1 << 24
+"""Larger, because the host waits for the device after each."""
+
+_WIDE = (torch.float64, torch.complex128, torch.int64, torch.int32)
+_FLOATS_OF_NUMPY = (torch.float16, torch.float32, torch.float64)
+
+
+class Values(Probe):
+    """Looks at each value once, while its tensor still holds it."""
+
+    def __init__(self, look: Callable[[Value, torch.Tensor], None]) -> None:
+        self._look = look
+        self._seen: set[Value] = set()
+        self._is_writing = False
+
+    def run(self, call: Invocation, op: Callable[[], Any]) -> Any:
+        """Run an op. One that writes in place has spoilt a `view_write` that it reads."""
+        self._is_writing = bool(call.written)
+        return op()
+
+    def holds(self, tensor: torch.Tensor, value: Value) -> None:
+        """Look at a value's elements."""
+        if value not in self._seen and not (self._is_writing and value.producer.op == VIEW_WRITE):
+            self._seen.add(value)
+            self._look(value, tensor)
+
+    def ran(self, node: Node) -> None:
+        """Note that the op is over."""
+        self._is_writing = False
+
+
+def record(value: Value, tensor: torch.Tensor) -> None:
+    """Give a value its tensor's statistics."""
+    value.statistics = statistics_of(tensor)
+
+
+def as_arrays(observe: Callable[[Value, Any], None]) -> Callable[[Value, torch.Tensor], None]:
+    """Return what shows tensors to an observer of NumPy's arrays."""
+
+    def look(value: Value, tensor: torch.Tensor) -> None:
+        with compat.plain_ops():
+            if (plain := readable(tensor)) is None:
+                return
+            if plain.dtype is torch.complex32:
+                plain = plain.cfloat()
+            elif plain.is_floating_point() and plain.dtype not in _FLOATS_OF_NUMPY:
+                plain = plain.float()
+            array = plain.numpy(force=True)
+        observe(value, array)
+
+    return look
+
+
+def statistics_of(tensor: torch.Tensor) -> Statistics | None:
+    """Return a tensor's statistics, if its elements can be read. Complex ones count by size."""
+    with compat.plain_ops():
+        plain = readable(tensor)
+        if plain is None or not plain.numel():
+            return None
+        flat = flattened(plain)
+        pieces = flat.split(PIECE if flat.is_cpu else _PIECE_ON_ACCELERATOR)
+        found = measure(map(as_floats, pieces), torch)
+        if (copies := plain.numel() // flat.numel()) == 1:
+            return found
+    counts = ("elements", "zeros", "nans", "infinities", "minus_infinities")
+    return replace(found, **{name: getattr(found, name) * copies for name in counts})
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Return a plain tensor with the same elements, unless that takes other processes or code."""
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or compat.has_own_dispatch(tensor):
+        return None
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    plain = tensor.detach()
+    if plain.is_quantized:
+        return plain.dequantize()
+    return None if compat.is_opaque(plain.dtype) else plain
+
+
+def flattened(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the elements in the order of memory, and those of an expanded tensor only once."""
+    once = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return once.permute(sorted(range(once.dim()), key=once.stride, reverse=True)).reshape(-1)
+
+
+def as_floats(tensor: torch.Tensor) -> torch.Tensor:
+    """Return real numbers in a type that every op takes, and that is wide enough for them."""
+    is_wide = tensor.dtype in _WIDE and tensor.device.type != "mps"
+    real = tensor.abs() if tensor.is_complex() else tensor
+    return real.to(torch.float64 if is_wide else torch.float32)
