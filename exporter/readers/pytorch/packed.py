@@ -56,7 +56,7 @@ def unpack(
         case [_, [weight], *_] if name == "EmbeddingPackedParamsBase":
             return _packed(weight, None, {})
         case [_, _, _, _, [*layers]] if name == "CellParamsBase" and len(layers) == 2:
-            weights = {}
+            weights: dict[str, Any] = {}
             for suffix, layer in zip(("ih", "hh"), layers, strict=True):
                 if "LinearPackedParamsBase" not in state_of(layer)[1]:
                     return None

@@ -96,6 +96,8 @@ class Arithmetic(Elementwise):
             if isinstance(number := attrs.get(name), int | float):
                 literal = Tensor(_OF_NUMBERS[type(number)], (), (number,))
                 operands.insert(0 if name in ("input", "a") else len(operands), literal)
+        if op.node.op == "rsub":
+            operands.reverse()
         columns = [elements.broadcast_to(each, shapes[0]) for each in operands]
         function = op.text(self.function)
         return [[elements.apply(function, row) for row in zip(*columns, strict=True)]]
@@ -141,7 +143,7 @@ _STATISTICS = ("running_mean", "running_var", "mean", "var")
 
 ARITHMETIC: dict[str, Entry] = {
     "add": Arithmetic("add"),
-    "sub subtract": Arithmetic("subtract"),
+    "sub subtract rsub": Arithmetic("subtract"),
     "mul multiply": Arithmetic("multiply"),
     "div divide true_divide truediv": Arithmetic(
         lambda op: "floor_divide" if op.get(arg("rounding_mode", None)) == "floor" else "divide",
@@ -149,16 +151,16 @@ ARITHMETIC: dict[str, Entry] = {
     ),
     "floor_divide floordiv": Arithmetic("floor_divide"),
     "remainder mod": Arithmetic("remainder"),
-    "maximum sym_max": Arithmetic("maximum"),
-    "minimum sym_min": Arithmetic("minimum"),
+    "maximum sym_max clamp_min": Arithmetic("maximum"),
+    "minimum sym_min clamp_max": Arithmetic("minimum"),
     "neg negative": Arithmetic("negate"),
     "abs absolute": Arithmetic("abs", dtype=_magnitude),
     "floor": Arithmetic("floor"),
     "ceil": Arithmetic("ceil"),
     "and": Arithmetic(lambda op: "and" if promoted(op) == "bool" else None),
     "or": Arithmetic(lambda op: "or" if promoted(op) == "bool" else None),
-    """rsub pow fmod fmax fmin xor invert lshift rshift bitwise_and bitwise_or bitwise_xor
-    bitwise_not bitwise_left_shift bitwise_right_shift clamp_min clamp_max lerp addcmul addcdiv
+    """pow fmod fmax fmin xor invert lshift rshift bitwise_and bitwise_or bitwise_xor
+    bitwise_not bitwise_left_shift bitwise_right_shift lerp addcmul addcdiv
     square sign sgn round trunc fix frac nan_to_num positive gcd lcm heaviside hypot nextafter
     logaddexp logaddexp2 add_relu quantized::add quantized::add_relu quantized::add_scalar
     quantized::add_scalar_relu quantized::mul quantized::mul_relu quantized::mul_scalar

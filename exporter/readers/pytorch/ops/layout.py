@@ -184,6 +184,25 @@ def _cast_dtype(op: Op) -> Any:
     return op.get(arg("dtype", dtype_like(0 if is_moved else "other")))
 
 
+def _differences(op: Op) -> list[Shape]:
+    axis, shape = op.axis(arg("dim", -1), len(op.shape(0))), op.shape(0)
+    length = dims.add(*(op.shape(each)[axis] for each in op.given()), -op.whole(arg("n", 1)))
+    return [replaced(shape, axis, dims.maximum(length, 0))]
+
+
+def _picked_along(op: Op) -> list[Shape]:
+    shape = op.shape(0)
+    return [broadcast([known(replaced(shape, op.axis(arg("dim"), len(shape)), 1)), op.shape(1)])]
+
+
+def _diagonal(op: Op) -> list[Shape]:
+    shape, offset = op.shape(0), op.whole(arg("offset", 0))
+    first, second = op.axis(arg("dim1", 0), len(shape)), op.axis(arg("dim2", 1), len(shape))
+    lengths = dims.add(shape[first], min(offset, 0)), dims.subtract(shape[second], max(offset, 0))
+    rest = [size for axis, size in enumerate(shape) if axis not in (first, second)]
+    return [(*rest, dims.maximum(dims.minimum(*lengths), 0))]
+
+
 def _bags(op: Op) -> list[Shape]:
     extra = op.flag(arg("include_last_offset", False))
     return [(dims.subtract(op.shape("offsets")[0], extra), op.shape("weight")[1])]
@@ -325,7 +344,12 @@ LAYOUT: dict[str, Entry] = {
     "grid_sample grid_sampler grid_sampler_2d grid_sampler_3d": Movement(
         shapes=lambda op: [(*op.shape(0)[:2], *op.shape(1)[1:-1])]
     ),
-    "getitem take_along_dim hstack vstack from_numpy": Other(category=Category.MOVEMENT),
+    "take_along_dim": Movement(shapes=_picked_along),
+    "diagonal diagonal_copy": Movement(shapes=_diagonal),
+    "masked_scatter": Movement(shapes=lambda op: [broadcast([op.shape(0), op.shape(1)])]),
+    "diff": OpKind(shapes=_differences, dtype=promoted),
+    "bucketize": SameShape(dtype=lambda op: "int32" if op.flag(arg("out_int32", 0)) else "int64"),
+    "getitem hstack vstack from_numpy": Other(category=Category.MOVEMENT),
     **_poolings(1),
     **_poolings(2),
     **_poolings(3),

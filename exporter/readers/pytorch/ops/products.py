@@ -23,7 +23,7 @@ from exporter.ops import (
     attr,
 )
 from exporter.ops.elementwise import broadcast
-from exporter.ops.op import Operand
+from exporter.ops.op import Operand, known
 from exporter.ops.table import Entry
 from exporter.readers.pytorch.ops.arguments import arg, is_given, ports
 
@@ -152,6 +152,29 @@ def _sequence_and_states(op: Op) -> list[Shape]:
     return [(*op.shape(0)[:-1], width), *_states(op)]
 
 
+def _spectrogram(op: Op) -> list[Shape]:
+    """Follow `aten::stft`. Python's `torch.stft` pads the signal first, and says so by `center`."""
+    *batch, length = op.shape(0)
+    size = op.whole(arg("n_fft"))
+    padding = size // 2 * 2 * op.flag(arg("center", False))
+    hops = dims.floor_divide(
+        dims.add(length, padding, -size), op.whole(arg("hop_length", size // 4))
+    )
+    is_halved = op.flag(arg("onesided", _is_real_signal))
+    parts = () if op.flag(arg("return_complex")) else (2,)
+    return [(*batch, size // 2 + 1 if is_halved else size, dims.add(hops, 1), *parts)]
+
+
+def _is_real_signal(op: Op) -> bool:
+    return not any("complex" in known(op.tensor(each).dtype) for each in op.given())
+
+
+def _spectrogram_dtype(op: Op) -> str:
+    dtype = known(op.tensor(0).dtype)
+    pairs = {"float32": "complex64", "float64": "complex128"}
+    return pairs[dtype] if op.flag(arg("return_complex")) or dtype not in pairs else dtype
+
+
 def _same_shape(op: Op) -> list[Shape]:
     return [op.shape(0)]
 
@@ -278,9 +301,13 @@ PRODUCTS: dict[str, Entry] = {
     "mkldnn_rnn_layer": Recurrent((1, 2)),
     "grad backward dist_backward": Uncounted("the backward pass that gives it is not in the graph"),
     "unpack_dual": Uncounted("the products that give its tangent are not in the graph"),
-    """cholesky cholesky_inverse cholesky_solve cholesky_solve_helper det eig geqrf inverse
-    linalg_cholesky linalg_cholesky_ex linalg_cond linalg_det linalg_eig linalg_eigh linalg_eigvals
-    linalg_eigvalsh linalg_householder_product linalg_inv linalg_inv_ex linalg_ldl_factor
+    "stft": Uncounted(shapes=_spectrogram, dtype=_spectrogram_dtype),
+    "inverse linalg_inv cholesky linalg_cholesky": Uncounted(
+        shapes=_same_shape, dtype=lambda op: op.tensor(0).dtype
+    ),
+    """cholesky_inverse cholesky_solve cholesky_solve_helper det eig geqrf
+    linalg_cholesky_ex linalg_cond linalg_det linalg_eig linalg_eigh linalg_eigvals
+    linalg_eigvalsh linalg_householder_product linalg_inv_ex linalg_ldl_factor
     linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_lu linalg_lu_factor
     linalg_lu_factor_ex linalg_lu_solve linalg_matrix_exp linalg_matrix_rank linalg_pinv linalg_qr
     linalg_slogdet linalg_solve linalg_solve_ex linalg_solve_triangular linalg_svd linalg_svdvals
@@ -288,7 +315,7 @@ PRODUCTS: dict[str, Entry] = {
     nuclear_norm orgqr ormqr orthogonal pca_lowrank pinverse qr slogdet solve spsolve svd
     svd_lowrank symeig triangular_solve trilinear prims::svd cslt_sparse_mm cslt_sparse_mm_search
     sparse_semi_structured_addmm sparse_semi_structured_linear sparse_semi_structured_mm foreach_mm
-    flash_attention_forward_no_dropout_inplace stft istft fft_c2c fft_c2r fft_r2c fft_fft fft_fft2
+    flash_attention_forward_no_dropout_inplace istft fft_c2c fft_c2r fft_r2c fft_fft fft_fft2
     fft_fftn fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn fft_ihfft fft_ihfft2
     fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn prims::fft_c2c
     prims::fft_c2r prims::fft_r2c cdist_backward pdist_backward conv_tbc_backward

@@ -173,7 +173,7 @@ def _read_container(emitter: Emitter, name: str, items: list[Item], args: Sequen
 def _combine_lists(emitter: Emitter, name: str, items: list[Item], _: Sequence[Item]) -> Item:
     new = emitter.state.new
     match name, items:
-        case ("add", [list(first), list(second)]) | ("add", [str(first), str(second)]):
+        case "add", [first, second] if {type(first), type(second)} in ({list}, {str}):
             emitter.step(len(first) + len(second))
             return new(first + second)
         case ("mul", [list(whole), int(times)]) | ("mul", [int(times), list(whole)]):
@@ -268,7 +268,9 @@ def _on_unknown_list(emitter: Emitter, name: str, items: list[Item], args: Seque
     operands = dict(zip(("input", "other", "value"), items, strict=False))
     match name, items[1:]:
         case "len", []:
-            length = Type("int", Tensor("int64", (), (whole.length,)))
+            length = Type(
+                "int", Tensor("int64", (), None if whole.length is None else (whole.length,))
+            )
             is_known = isinstance(whole.length, int)
             return whole.length if is_known else emitter.simple(name, operands, length)
         case "__getitem__", [_]:

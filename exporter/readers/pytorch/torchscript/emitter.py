@@ -261,7 +261,10 @@ class Emitter:
             return
         self.working_nodes += 1
         outputs = [each.shape for each in node.outputs]
-        if set(outputs) == {None} and None not in (each.shape for each in node.inputs if each):
+        is_fed = all(
+            each.shape is not None and None not in each.shape for each in node.inputs if each
+        )
+        if set(outputs) == {None} and is_fed:
             self.dead_ends.add(node)
 
     def _number_in(self, value: Value) -> Item:

@@ -178,7 +178,9 @@ class Interpreter:
                 return self._apply("__getitem__", self.evaluate(whole), self.evaluate(index))
             case ast.UnaryOp(ast.USub(), operand):
                 return self._apply("neg", self.evaluate(operand))
-            case ast.BinOp(left, ast.Add() | ast.Sub() as sign, ast.Constant(complex(imaginary))):
+            case ast.BinOp(
+                left, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as imaginary)
+            ):
                 if isinstance(real := self.evaluate(left), float):
                     return real + imaginary if isinstance(sign, ast.Add) else real - imaginary
         raise _unknown(expression)

@@ -130,7 +130,7 @@ def _argument(emitter: Emitter, path: Scope, annotation: ast.expr | None, exampl
     if known.name in (*SCALARS, "number"):
         if isinstance(example, int | float | str):
             return example
-        if len(shape := getattr(example, "shape", ())) == 1:  # As in `--input rate=16000`.
+        if len(shape := list(getattr(example, "shape", ()))) == 1:  # As in `--input rate=16000`.
             return {"float": float, "bool": bool}.get(known.name, int)(shape[0])
     elif example is not UNSET:
         known = Type("Tensor", described(label, example))

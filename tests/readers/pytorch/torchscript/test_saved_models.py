@@ -91,6 +91,7 @@ class Odds(nn.Module):
         for part in parts.values():
             y = torch.einsum("ij,kj->ik", y, part) @ x
         y[0, 1:] = float("inf")
+        y = F.pad(y, (0, (4 - y.size(1) % 4) % 4)).diff(dim=1, prepend=y[:, :1])
         first, _ = y.split([1, 3], dim=-1)
         return y[:, None, [0, 1]], first.long() / 2, y.topk(2).indices, torch.arange(x.shape[0])
 
