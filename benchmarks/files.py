@@ -13,6 +13,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 
 from benchmarks.measure import Result, against, best_times, in_new_process
+from exporter.readers.toolkit.schemas import message_class
 from tests.support import caffe_models as caffe
 from tests.support import torchscript_models as torchscript
 from tests.support.needs import SHARED
@@ -88,6 +89,18 @@ def _torchscript_memory(folder: Path) -> Result:
     return Result(work, usage.peak_mb, f"{usage.seconds:.3g} s", most=300)
 
 
+def _save_core_ml(path: Path) -> None:
+    width = 1448  # As many bytes in half precision.
+    model = message_class("exporter.readers.coreml", "tbexport.coreml.Model")(version=4)
+    model.description.inputs.add(name="v0", type={"array": {"shape": [width]}})
+    model.description.outputs.add(name=f"v{LAYERS}")
+    for index in range(LAYERS):
+        layer = model.neuralNetwork.layers.add(inputs=[f"v{index}"], outputs=[f"v{index + 1}"])
+        layer.innerProduct.inputChannels = layer.innerProduct.outputChannels = width
+        layer.innerProduct.weights.half = bytes(2 * width**2)
+    path.write_bytes(model.SerializeToString())
+
+
 def _export(path: Path, logdir: Path) -> str:
     return f"import exporter; exporter.export_to_tensorboard({str(path)!r}, {str(logdir)!r})"
 
@@ -115,6 +128,10 @@ def results(folder: Path) -> Iterator[Result]:
 
     yield _caffe_memory(folder)
     yield _torchscript_memory(folder)
+
+    _save_core_ml(path := folder / "heavy")
+    usage = in_new_process("", _export(path, folder / "Core ML"))
+    yield Result("1 GB Core ML file: peak MB", usage.peak_mb, f"{usage.seconds:.3g} s", most=300)
 
     _save_frozen(small := folder / "small.pb", width=32)
     arguments = ["export", str(small), "--logdir", str(folder / "small")]

@@ -19,7 +19,7 @@ PREVIEW_ELEMENTS = 32
 """A constant keeps its values only when it has at most this many."""
 
 _LONGEST_LABEL = 24
-_BITS = re.compile(r"(?:q?u?int|b?float|complex)(\d{1,3})(?!\d)\w*")
+_BITS = re.compile(r"(?:q?u?int|b?float|nf|complex)(\d{1,3})(?!\d)\w*")
 
 
 @dataclass(frozen=True, slots=True)

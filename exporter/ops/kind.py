@@ -137,16 +137,18 @@ class Uncounted(Other):
     """An op that multiplies, but for which we have no formula. Totals leave it out, and say so."""
 
     reason: str = "{op} has no formula"
+    hidden_weights: str | None = None
+    """Why its weights are missing from the graph too, if they are."""
 
     def work(self, op: Op) -> Work:
         """Give the reason."""
-        return uncounted(self.reason.format(op=op.node.op))
+        return uncounted(self.reason.format(op=op.node.op), self.hidden_weights)
 
 
 @lru_cache(maxsize=1024)
-def uncounted(reason: str) -> Work:
+def uncounted(reason: str, hidden_weights: str | None = None) -> Work:
     """Return the work of an op that is left out of the total."""
-    return Work(uncounted=reason)
+    return Work(uncounted=reason, hidden_weights=hidden_weights)
 
 
 @lru_cache(maxsize=4096)

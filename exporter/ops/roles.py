@@ -17,6 +17,7 @@ from exporter.ops.table import OpTable
 
 _STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 _QUANTISED = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "qint8", "quint8")
+_QUANTISED += ("uint1", "uint3", "uint5", "uint6", "uint7", "nf4")
 _ACCUMULATED = ("int32", "qint32", "uint32")
 """The dtypes of a product of quantised tensors, and so of its bias."""
 _MOST_SCALINGS = 2
@@ -81,6 +82,26 @@ def stored_as(node: Node, roles: set[Role]) -> NodeKind:
     is_real = "float" in dtype or dtype in _QUANTISED
     is_quantised_bias = Role.WEIGHT in roles and dtype in _ACCUMULATED
     return NodeKind.PARAMETER if is_real or is_quantised_bias else NodeKind.CONSTANT
+
+
+def classify_stored(graph: Graph, table: OpTable) -> None:
+    """Make each stored tensor a parameter, a buffer or a constant by its roles, in place.
+
+    A lone number with axes, as exporters broadcast an epsilon, is a constant unless it is a bias.
+    """
+    roles, learned = stored_roles(graph, table), set()
+    for node in graph.walk():
+        kind = table.kind_of(node) if node.kind is NodeKind.OP else None
+        is_biased = any(each.category in MULTIPLYING for each in node.producers())
+        if kind and (not isinstance(kind, Elementwise) or (kind.function == "add" and is_biased)):
+            sources = () if prepares(kind) else filter(None, node.inputs)
+            learned.update(table.behind(value, prepares).producer for value in sources)
+    for node in graph.walk():
+        if node.kind in _STORED:
+            is_lone = element_count(node.outputs[0].shape) == 1 and node not in learned
+            node.kind = NodeKind.CONSTANT if is_lone else stored_as(node, roles.get(node, set()))
+            if node.kind is not NodeKind.CONSTANT:
+                node.attrs.pop("value", None)
 
 
 def mark_constant_weights(graph: Graph, table: OpTable) -> None:

@@ -39,8 +39,9 @@ _SIGNATURES = (
 _TEXT_SIGNATURES = (
     (r"version https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull`."),
     (
-        r"\s*<(!doctype html|html|head|body|\?xml)",
-        "is an HTML or XML page, not a model: the download probably failed. Download the raw file.",
+        r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|error)\b",
+        "is an HTML page or a server's error, not a model: the download probably failed. "
+        "Download the raw file.",
     ),
 )
 

@@ -16,10 +16,13 @@ import exporter
 from exporter.ir import Category
 from tests.support import (
     caffe_models,
+    coreml_models,
     darknet_models,
     keras_models,
     mxnet_models,
     ncnn_models,
+    openvino_models,
+    tensorrt_models,
     tfjs_models,
 )
 from tests.support.graphs import only, read
@@ -85,14 +88,17 @@ def as_pytorch():
 
 FORMS = {
     "caffe": lambda: caffe_models.ONE_NETWORK,
+    "coreml": lambda: coreml_models.one_network().SerializeToString(),
     "darknet": lambda: darknet_models.as_text(darknet_models.ONE_NETWORK),
     "keras": as_keras,
     "mxnet": lambda: json.dumps(mxnet_models.one_network()),
     "ncnn": lambda: ncnn_models.as_text(ncnn_models.ONE_NETWORK),
     "onnx": as_onnx,
+    "openvino": lambda: openvino_models.as_xml(openvino_models.one_network()),
     "pytorch": as_pytorch,
     "tfjs graph": lambda: json.dumps(tfjs_models.graph_model()),
     "tfjs layers": lambda: json.dumps(tfjs_models.layers_model()),
+    "tensorrt": lambda: json.dumps(tensorrt_models.one_network()),
     "tflite": as_tflite,
 }
 INPUTS = {

@@ -20,6 +20,7 @@ from exporter.readers.toolkit.schemas import message_class
 from exporter.writers.tensorboard.stored import stored_event
 from tests.support import caffe_models as caffe
 from tests.support import cntk_models as cntk
+from tests.support import coreml_models as coreml
 from tests.support import darknet_models as darknet
 from tests.support import ge_models as ge
 from tests.support import keras_models as keras
@@ -27,9 +28,11 @@ from tests.support import mindir_models as mindir
 from tests.support import mxnet_models as mxnet
 from tests.support import ncnn_models as ncnn
 from tests.support import onnx_models as onnx
+from tests.support import openvino_models as openvino
 from tests.support import paddle_models as paddle
 from tests.support import pt2_models as pt2
 from tests.support import tensorflow_models as tf
+from tests.support import tensorrt_models as tensorrt
 from tests.support import tfjs_models as tfjs
 from tests.support import tflite_models as tflite
 from tests.support import torchscript_models as torchscript
@@ -167,6 +170,10 @@ SEEDS = {
     "wide.om": Seed("ge", ge.loop(), lambda model: ge.as_om(model, wide=True)),
     "ge_proto.txt": _text("ge", ge.convolution(), lambda model: ge.as_text(model).encode(), "#"),
     "ge_onnx.pbtxt": _text("ge", _ge_onnx_dump(), as_text, "#"),
+    "loop.xml": _text("openvino", openvino.loop(), openvino.as_xml),
+    "network.mlmodel": Seed("coreml", coreml.network(), binary),
+    "program.mlmodel": Seed("coreml", coreml.program(), binary),
+    "engine.json": _text("tensorrt", tensorrt.engine(), as_json),
     "loop.mindir": Seed("mindir", mindir.model_of(mindir.LOOP, ["fc.weight"]), binary),
 }
 """By a file name that is usual for each."""

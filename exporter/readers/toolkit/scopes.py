@@ -97,6 +97,25 @@ def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> No
             node.scope = best.scope
 
 
+def move_stored_to_readers(graph: Graph) -> None:
+    """Move weights, constants and the ops that prepare them to their first reader, in place."""
+    stored: set[Node] = set()
+    for node in graph.nodes:
+        is_prepared = node.kind is NodeKind.OP and node.inputs and not node.bodies
+        if node.kind in (*_WEIGHTS, NodeKind.CONSTANT) or (
+            is_prepared and stored.issuperset(node.producers())
+        ):
+            stored.add(node)
+    scopes: dict[Node, Scope] = {}
+    for node in reversed(graph.nodes):
+        if node.kind is NodeKind.OP:
+            readers_scope = scopes.get(node, node.scope)
+            scopes |= dict.fromkeys(stored.intersection(node.producers()), readers_scope)
+    for node, scope in scopes.items():
+        if scope != node.scope:
+            node.original_name, node.scope = node.original_name or node.path, scope
+
+
 def _fit(path: str, reader: Node) -> tuple[float, bool]:
     dotted = f".{path.replace('/', '.')}."
     named = sum(f".{part}." in dotted for part in reader.scope)

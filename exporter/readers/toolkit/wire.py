@@ -103,7 +103,8 @@ def parse_without_weights(
     """Parse a message, leaving out the payload of large tensors. Raises `DecodeError`.
 
     `payloads` maps a tensor message's name (`TensorProto`) to the fields that hold its data.
-    Large fields that the schema does not declare are left out too.
+    Large fields that the schema does not declare are left out too. If a tensor message declares
+    `repeated int64 left_out`, it gets the number and the bytes of each field that was left out.
     """
     end = len(buffer) if end is None else end
     if end > len(buffer):
@@ -125,6 +126,7 @@ class _Slimmer:
         payload = {descriptor.fields_by_name[name].number for name in names}
         kept, data = bytearray(), bytearray()
         data_size = 0
+        sizes: defaultdict[int, int] = defaultdict(int)
         repeats: defaultdict[int, int] = defaultdict(int)
         position = start
         while position < end:
@@ -138,6 +140,7 @@ class _Slimmer:
                 if wire_type != BYTES:
                     stop = self._end_of_run(self._buffer[position:content], wire_type, stop, end)
                 data_size += stop - position
+                sizes[number] += stop - content
                 if data_size <= LARGEST_PAYLOAD:
                     data += self._buffer[position:stop]
             elif stop - content <= LARGEST_PAYLOAD:
@@ -151,6 +154,9 @@ class _Slimmer:
             position = stop
             if position - self._released > _RESIDENT_BYTES:
                 self._release(position)
+        if data_size > LARGEST_PAYLOAD and (note := descriptor.fields_by_name.get("left_out")):
+            tag = _varint(note.number << 3 | VARINT)
+            kept += b"".join(tag + _varint(each) for pair in sizes.items() for each in pair)
         return bytes(kept + data if data_size <= LARGEST_PAYLOAD else kept)
 
     def _end_of_run(self, tag: bytes, wire_type: int, position: int, end: int) -> int:
