@@ -30,12 +30,16 @@ from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
+from exporter.readers.toolkit.shapes import UnfitInputsError
 from exporter.readers.toolkit.values.measuring import record, record_gradient
 from exporter.reporting import Warn
 
 ENTRY_POINT_GROUP = "exporter.readers"
 
 Reader = FileReader | ObjectReader
+
+_FORGIVING = ("onnx", "keras", "tensorflow")
+"""Programs already pass these formats inputs that are meant for another model, as `diff` does."""
 
 
 def read_model(model: object, request: Request, format: str | None = None) -> Graph:
@@ -127,7 +131,7 @@ def _of_format(available: list[Reader], format: str) -> list[Reader]:
 def _read_file(
     location: str | os.PathLike[str], request: Request, available: list[FileReader], forced: bool
 ) -> Graph:
-    runs_model = request.options.get("profile") or request.options.get("values")
+    runs_model = _runs_model(request)
     with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
         reader = _file_reader(file, available, forced)
         with _naming_damage(file, reader):
@@ -136,6 +140,10 @@ def _read_file(
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))
     return graph
+
+
+def _runs_model(request: Request) -> bool:
+    return bool(request.options.get("profile") or request.options.get("values"))
 
 
 @contextmanager
@@ -177,6 +185,11 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
         request = replace(request, observe=record, observe_gradient=record_gradient)
     try:
         return _finished(reader.read(model, request), reader)  # type: ignore[arg-type]
+    except UnfitInputsError as error:
+        if reader.format not in _FORGIVING or _runs_model(request):
+            raise
+        request.warn(ExportWarning(f"{error} The model is read without the example inputs."))
+        return _run(reader, model, replace(request, inputs=None, kwargs=None))
     except ModelRunError as error:
         if error.graph is not None:
             _finished(error.graph, reader)

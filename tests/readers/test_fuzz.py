@@ -30,8 +30,10 @@ def python(*arguments):
 
 
 @pytest.fixture(scope="module")
-def report():
-    done = python("-m", "scripts.fuzz", "--cases=120")
+def report(request):
+    chosen = (each for each in request.session.items if "report" in each.fixturenames)
+    names = [each.callspec.params["name"] for each in chosen if each.module is request.module]
+    done = python("-m", "scripts.fuzz", "--cases=120", *names)
     return done.stdout + done.stderr
 
 

@@ -138,8 +138,8 @@ def test_wrong_arguments_are_named(tmp_path):
         exporter.read(lambda x: x)
     with pytest.raises(exporter.ExportError, match="state dict"):
         exporter.read({"weight": 1})
-    with pytest.raises(exporter.ExportError, match=r"no format 'caffe'.*onnx"):
-        exporter.read(resnet(), format="caffe")
+    with pytest.raises(exporter.ExportError, match=r"no format 'theano'.*onnx"):
+        exporter.read(resnet(), format="theano")
     with pytest.raises(exporter.ExportError, match="'signatur' does not apply"):
         exporter.read(resnet(), signatur="a")
     with pytest.raises(exporter.ExportError, match="logdir must be"):

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 Feeds = Mapping[str, Sequence[Value]]
 
 
+class UnfitInputsError(UsageError):
+    """The user's inputs are not those of the file."""
+
+
 def infer_shapes(graph: Graph, table: OpTable, request: Request, fed: Feeds | None = None) -> None:
     """Fill in all that can be known of a file's graph, in place, and warn of the rest.
 
@@ -83,7 +87,9 @@ def bound_symbols(
             _check_fit(name, stated[name], tensor.shape or ())
         for old, new in zip(stated[name] or (), tensor.shape or (), strict=False):
             if isinstance(old, str) and sizes.setdefault(old, new) != new:
-                raise UsageError(f"The inputs give {old!r} two sizes, {sizes[old]} and {new}.")
+                raise UnfitInputsError(
+                    f"The inputs give {old!r} two sizes, {sizes[old]} and {new}."
+                )
     return sizes
 
 
@@ -102,10 +108,10 @@ def given_examples(request: Request, names: list[str]) -> dict[str, Any]:
     positional = () if inputs is None else inputs if is_several else (inputs,)
     listed = f"Its inputs are {name_some(names)}." if names else "It has no inputs."
     if len(positional) > len(names):
-        raise UsageError(f"The model does not take {len(positional)} inputs. {listed}")
+        raise UnfitInputsError(f"The model does not take {len(positional)} inputs. {listed}")
     for name in named:
         if name not in names:
-            raise UsageError(f"The model has no input {name!r}. {listed}")
+            raise UnfitInputsError(f"The model has no input {name!r}. {listed}")
     return dict(zip(names, positional, strict=False)) | named
 
 
@@ -119,7 +125,7 @@ def described(name: str, example: Any) -> Tensor:
     """Take a shape, or any framework's tensor."""
     shape = tuple(example.shape) if hasattr(example, "shape") else example
     if not _is_shape(shape) or any(size != dims.as_size(size) for size in shape):
-        raise UsageError(
+        raise UnfitInputsError(
             f"The input {name!r} must be an array or a shape such as (1, 3, 224, 224), "
             f"not {repr(example)[:40]}."
         )
@@ -133,7 +139,7 @@ def _check_fit(name: str, old: Shape, new: tuple[Dim, ...]) -> None:
         len(old) != len(new)
         or any(isinstance(a, int) and a != b for a, b in zip(old, new, strict=True))
     ):
-        raise UsageError(
+        raise UnfitInputsError(
             f"The file fixes {name!r} as {format_shape(old)}, so it cannot be {format_shape(new)}. "
             "Give sizes only in the place of those that are open, or save the model again."
         )
