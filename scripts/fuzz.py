@@ -27,13 +27,14 @@ from exporter.errors import LimitError
 from exporter.ir import validate
 from exporter.ir.serialization import deserialize, serialize
 from exporter.passes.inline import inline
-from exporter.writers.drawing import STYLES
 from tests.support.contract import assert_drawable
 from tests.support.mutations import mutant
 from tests.support.seeds import SEEDS
 
 MEMORY_CAP, SECONDS_CAP = 1 << 30, 5
 _SLOW_SEEDS_SHARE = 20
+_STYLES = ("compact", "ports", "variables")
+"""The interactive style shows the GraphDef, which is checked anyway, and is slow to pack."""
 _OUTCOMES = ("read", "refused", "faults")
 _READ, _REFUSED, _FAULT = range(3)
 
@@ -48,7 +49,7 @@ def check(path: Path, number: int = 0, format: str | None = None) -> bool:
         except exporter.ExportError as error:
             graph, texts = None, [error]
         else:
-            texts = _write(graph, list(STYLES)[number % len(STYLES)])
+            texts = _write(graph, _STYLES[number % len(_STYLES)])
     for text in map(str, [*texts, *(each.message for each in caught)]):
         assert text.replace("\n", "").isprintable(), f"a control character is in {text[:300]!r}"
     for each in caught:
