@@ -134,7 +134,9 @@ SEEDS = {
     "layers.onnxjson": _text("onnx", onnx.parse(onnx.LAYERS), onnx.ENCODINGS["json"]),
     "layers.ort": Seed("ort", onnx.parse(onnx.LAYERS), as_ort),
     "program.pt2": Seed("pt2", pt2.members(), lambda each: as_zip(each, zipfile.ZIP_DEFLATED)),
-    "scripted.pt": Seed("torchscript", torchscript.members(), torchscript.as_archive),
+    "scripted.pt": Seed(
+        "torchscript", torchscript.members(torchscript.WITHOUT_INPUTS), torchscript.as_archive
+    ),
     "graph.pb": Seed("tensorflow", tf.graph_def(), binary),
     "graph.pbtxt": _text("tensorflow", tf.graph_def(), as_text, "#"),
     "graph.meta": Seed("tensorflow", tf.meta_graph(), binary),

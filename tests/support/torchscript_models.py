@@ -34,6 +34,10 @@ class Steps(Module):
     a, b, = torch.chunk(y, 2, 1)
     return (torch.stack(states), torch.cat([b, a], 1))
 """
+WITHOUT_INPUTS = LINEAR + STEPS.replace("x: Tensor, ", "").replace(
+    "Tensor]:\n", "Tensor]:\n    x = torch.ones([5, 4])\n"
+)
+"""This has all of its shapes without any sizes from the user."""
 
 
 def text(value):
