@@ -80,6 +80,10 @@ class Node:
     work: Work | None = None
     scope_classes: tuple[str, ...] | None = None
     """The class of the module that each of the innermost scopes is, or else an empty name."""
+    saved_bytes: int | None = None
+    """How much of the memory that the op takes is kept for the backward pass."""
+    is_backward: bool | None = None
+    """Whether the op belongs to a backward pass that was added to the model's own."""
 
     @property
     def path(self) -> str:

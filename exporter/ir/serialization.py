@@ -80,6 +80,7 @@ _STATISTICS = _record(
     Statistics,
     **dict.fromkeys(("minimum", "maximum", "mean", "std"), _NUMBER),
     **dict.fromkeys(("elements", "zeros", "nans", "infinities", "minus_infinities"), _INT),
+    histogram=_tuple_of(_INT),
 )
 
 NODE_FIELDS: Mapping[str, Decoder] = {
@@ -96,6 +97,8 @@ NODE_FIELDS: Mapping[str, Decoder] = {
     "measurement": _optional(_record(Measurement, microseconds=_NUMBER, output_bytes=_INT)),
     "work": _optional(_WORK),
     "scope_classes": _optional(_TEXTS),
+    "saved_bytes": _optional(_INT),
+    "is_backward": _optional(_FLAG),
 }
 VALUE_FIELDS: Mapping[str, Decoder] = {
     "dtype": _OPTIONAL_TEXT,

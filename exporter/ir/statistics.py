@@ -21,6 +21,8 @@ class Statistics:
     nans: int = 0
     infinities: int = 0
     minus_infinities: int = 0
+    histogram: tuple[int, ...] = ()
+    """Where one was asked for, the counts in equal buckets from the minimum to the maximum."""
 
     @property
     def finite(self) -> int:
@@ -51,6 +53,11 @@ class Statistics:
     def norm(self) -> float:
         """Return the Euclidean norm."""
         return self.rms * math.sqrt(self.finite)
+
+
+def is_floating(dtype: str | None) -> bool:
+    """Tell the dtype of a signal from that of an index or a mask."""
+    return "float" in (dtype or "")
 
 
 def pooled(parts: Sequence[Statistics]) -> Statistics:

@@ -31,6 +31,7 @@ from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
 from exporter.readers.toolkit.shapes import UnfitInputsError
+from exporter.readers.toolkit.values.diagnosis import diagnose
 from exporter.readers.toolkit.values.measuring import record, record_gradient
 from exporter.reporting import Warn
 
@@ -184,7 +185,7 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
     if request.options.get("values") and request.observe is None:
         request = replace(request, observe=record, observe_gradient=record_gradient)
     try:
-        return _finished(reader.read(model, request), reader)  # type: ignore[arg-type]
+        return _finished(reader.read(model, request), reader, request)  # type: ignore[arg-type]
     except UnfitInputsError as error:
         if reader.format not in _FORGIVING or _runs_model(request):
             raise
@@ -192,12 +193,14 @@ def _run(reader: Reader, model: object, request: Request) -> Graph:
         return _run(reader, model, replace(request, inputs=None, kwargs=None))
     except ModelRunError as error:
         if error.graph is not None:
-            _finished(error.graph, reader)
+            _finished(error.graph, reader, request)
         raise
 
 
-def _finished(graph: Graph, reader: Reader) -> Graph:
+def _finished(graph: Graph, reader: Reader, request: Request) -> Graph:
     graph.format = graph.format or reader.format  # A log keeps the format that it came from.
     if reader.add_work:
         reader.add_work(graph)
+    if request.observe in (None, record):
+        diagnose(graph, request.options, request.warn)
     return graph

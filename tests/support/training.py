@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 
 import exporter
 from exporter.ir import NodeKind
@@ -84,3 +85,12 @@ def outline(graph, prefix=()):
 
 def plain_outline():
     return outline(exporter.read(Net(), torch.randn(5, 4)))
+
+
+def assert_figures(found, tensor):
+    """Check statistics against PyTorch's own, in double precision."""
+    exact = tensor.detach().double()
+    expected = (exact.min(), exact.max(), exact.mean(), exact.std(correction=0))
+    figures = (found.minimum, found.maximum, found.mean, found.std)
+    assert figures == pytest.approx([each.item() for each in expected], rel=1e-4, abs=1e-7)
+    assert (found.elements, found.zeros) == (exact.numel(), (exact == 0).sum())

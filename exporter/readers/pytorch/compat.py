@@ -102,6 +102,17 @@ def plain_ops() -> Iterator[None]:
         yield
 
 
+def gradient_hooks(owner: torch.Tensor | torch.nn.Module) -> list[dict[int, Any]]:
+    """Return the tables of the hooks that a backward pass runs for a tensor or a module."""
+    names = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
+    return [hooks for name in names if (hooks := getattr(owner, name, None))]
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """From inside a backward pass, have a function called at its end."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
 def packed_state(packed: Any) -> tuple[Any, str]:
     """Return what an object of a C++ class would pickle, and the name of the class."""
     name = packed._type().qualified_name()

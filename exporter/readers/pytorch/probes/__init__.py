@@ -1,1 +1,1 @@
-"""What options add to a recording: times, the origin of a NaN, and the backward pass."""
+"""What options add to a recording: times, the tensors' statistics, and the backward pass."""

@@ -1,6 +1,6 @@
 """Adds the backward pass, read from the graph that autograd builds during the call.
 
-That pass is never run, so `.grad` stays as it is, no hook fires, and the meta device will do.
+That pass is not run here, so `.grad` stays as it is, no hook fires, and the meta device will do.
 """
 
 from __future__ import annotations
@@ -77,6 +77,7 @@ class Gradients(Probe):
             if tensor.is_leaf
         }
         losses = find_losses(graph, lambda node: bool(self._edge(node.inputs[0])))
+        forward = len(graph.nodes)
         arriving = _Arriving(builder, self._types)
         for output in losses or graph.outputs:
             if edge := self._edge(output.inputs[0]):
@@ -84,9 +85,11 @@ class Gradients(Probe):
                 seed = builder.node("OutputGrad", output.name, scope, output.inputs)
                 seed.category = Category.SHAPE
                 arriving.add(edge, seed)
-        functions = _consumers_first(arriving.functions())
+        functions = consumers_first(arriving.functions())
         for function in functions:
             self._add_function(builder, function, leaves.get((function, 0)), root, arriving)
+        for node in graph.nodes[forward:]:
+            node.is_backward = True
         if not functions:
             warn(ExportWarning(_NOTHING_TO_DIFFERENTIATE))
         self._types.warn_of_unknowns(warn)
@@ -194,7 +197,7 @@ class _Arriving:
         return found
 
 
-def _consumers_first(roots: list[_Function]) -> list[_Function]:
+def consumers_first(roots: list[_Function]) -> list[_Function]:
     """Return the functions behind the roots, each after all that send it a gradient."""
     waiting = dict.fromkeys(roots, 0)
     found = list(roots)

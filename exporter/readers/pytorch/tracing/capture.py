@@ -19,8 +19,9 @@ from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes import values
-from exporter.readers.pytorch.probes.finiteness import NanFinder
+from exporter.readers.pytorch.probes.backward import OwnBackwardPass, silence_hooks
 from exporter.readers.pytorch.probes.gradients import Gradients
+from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
 from exporter.readers.pytorch.tensors import spell_type
 from exporter.readers.pytorch.tracing.example_inputs import (
@@ -51,7 +52,6 @@ from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.values import measuring
 
-_PROBES = {"profile": Timer, "find_nan": NanFinder, "gradients": Gradients}
 _MOST_YIELDS = 100
 """How many results we take from a generator, which may never end."""
 
@@ -148,18 +148,15 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         with many_objects():
             snapshot.keep(reachable)
         _refuse_without_values(target, named, request)
-        probes = [probe() for option, probe in _PROBES.items() if request.options.get(option)]
-        if request.observe:
-            is_ours = request.observe is measuring.record
-            probes.append(
-                values.Values(values.record if is_ours else values.as_arrays(request.observe))
-            )
+        probes = _probes(request)
         recorder = Recorder(target.name, target.module, snapshot, probes)
         recorder.add_inputs(named)
         described = [f"{'.'.join(path)}: {spell_type(x)}" for path, x in find(named, is_tensor)]
         interpreter = Interpreter(recorder.stack) if interprets else None
         for _, module in find(reachable, is_module):
             _open_up(module, interpreter)
+            if request.observe_gradient and request.options.get("gradients"):
+                silence_hooks(module)
         function = target.function
         if interpreter and isinstance(function, torch.ScriptMethod):
             function = interpreter.method(target.module, function.name)
@@ -184,6 +181,19 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         if target.is_whole:
             recorder.add_unused_parameters(target.module)
         return recorder.finish(result, request.warn)
+
+
+def _probes(request: Request) -> list[Probe]:
+    probes: list[Probe] = [Timer()] if request.options.get("profile") else []
+    if request.observe and request.observe is not measuring.record:
+        probes.append(values.Values(values.as_arrays(request.observe)))
+    elif request.observe or request.options.get("find_nan"):
+        probes.append(values.Values(values.record))
+    if request.observe_gradient and request.options.get("gradients"):
+        probes.append(OwnBackwardPass(values.statistics_of))
+    elif request.options.get("gradients"):
+        probes.append(Gradients())
+    return probes
 
 
 @contextmanager
