@@ -36,6 +36,7 @@ from exporter.ops.op import Op, attr, dtype_like, operand, shape_like
 from exporter.ops.products import Attention, Contraction, Embedding, Linear, MatMul, Recurrent
 from exporter.ops.reductions import Reduction, TopK
 from exporter.ops.reshaping import (
+    Bundle,
     Cast,
     Flatten,
     Identity,
@@ -64,6 +65,7 @@ __all__ = [
     "AdaptivePooling",
     "Attention",
     "Branch",
+    "Bundle",
     "Call",
     "Cast",
     "Comparison",

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-from exporter.ir import Category, Dim, Shape, dims
+from exporter.ir import Category, Dim, Shape, Tensor, dims
 from exporter.ops import elements
 from exporter.ops.kind import OpKind, kind
-from exporter.ops.op import Op, Setting, Sizes
+from exporter.ops.op import UNKNOWN, Op, Setting, Sizes
 
 
 def reshaped(shape: Shape, target: Sequence[Dim]) -> Sizes:
@@ -50,6 +50,16 @@ class Identity(View):
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Return the data's shape."""
         return [op.shape(self.data)] * len(op.node.outputs)
+
+
+@kind
+class Bundle(View):
+    """Hands each operand on to the output at its own place, as a tuple does."""
+
+    def infer(self, op: Op) -> list[Tensor]:
+        """Return the operands."""
+        ports = range(len(op.node.outputs))
+        return [op.tensor(port) if op.has(port) else UNKNOWN for port in ports]
 
 
 @kind

@@ -13,7 +13,7 @@ from exporter.ops.control import Call
 from exporter.ops.elements import is_followed
 from exporter.ops.kind import OpKind, Uncounted
 from exporter.ops.op import MISFITS, Op
-from exporter.ops.reshaping import Cast, View
+from exporter.ops.reshaping import Bundle, Cast, View
 
 Entry: TypeAlias = OpKind | Callable[[Op], OpKind | None]
 """A kind, or a function that picks one for a node. `None` is an op that we do not know."""
@@ -97,9 +97,10 @@ class OpTable:
             if not isinstance(entry, OpKind) or node.bodies or not (through or _hands_on)(entry):
                 break
             op = Op(node, self)
-            if not op.has(entry.data):
+            data = value.port if isinstance(entry, Bundle) else entry.data
+            if not op.has(data):
                 break
-            value = node.inputs[op.position(entry.data)] or value
+            value = node.inputs[op.position(data)] or value
         return value
 
     def stated(self, value: Value) -> Tensor:

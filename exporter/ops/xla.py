@@ -4,11 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
-from exporter.ir import Category, Dim
+from exporter.ir import Category, Dim, Shape, dims
 from exporter.ir.work import Formula
 from exporter.ops.kind import OpKind, kind
-from exporter.ops.op import Op, Operand, Setting
+from exporter.ops.op import Op, Operand, Setting, Sizes, per_axis
+from exporter.ops.spatial import Window
+
+
+def window_positions(
+    op: Op,
+    lengths: Sequence[Dim],
+    size: Sequence[Dim],
+    strides: Setting[Sequence[int]] | None,
+    padding: Setting[Sequence[Sequence[Dim]]],
+    input_dilations: Setting[Sequence[int]],
+    dilations: Setting[Sequence[int]],
+) -> Sizes:
+    """Return how many positions a window takes on each axis. An empty setting is the default."""
+    steps = per_axis(op.wholes(input_dilations) or [1], len(lengths))
+    spread = tuple(
+        dims.add(dims.multiply(length, step), 1 - step)
+        for length, step in zip(lengths, steps, strict=True)
+    )
+    ends = [amount for pair in op.listed(padding) for amount in op.sizes(pair)]
+    amounts: Any = ends or 0
+    window = Window(None, op.wholes(strides) or 1, amounts, op.wholes(dilations) or 1, paired=True)
+    return window.slide(op, spread, tuple(size))
 
 
 @kind
@@ -33,6 +56,18 @@ class GeneralConvolution(OpKind):
     """Whether the op is known to be neither transposed nor a gradient, however it is padded."""
     _: KW_ONLY
     category: Category = Category.CONVOLUTION
+    strides: Setting[Sequence[int]] | None = None
+    batch_groups: Setting[int] | None = None
+
+    def output_shapes(self, op: Op) -> Sequence[Shape]:
+        """Slide the kernel over the dilated input."""
+        batch, _, *space = (op.shape(0)[axis] for axis in op.wholes(self.input_axes))
+        filters, _, *size = (op.shape(1)[axis] for axis in op.wholes(self.kernel_axes))
+        settings = self.strides, self.padding, self.input_dilations, self.kernel_dilations
+        positions = window_positions(op, space, size, *settings)
+        sizes = dims.floor_divide(batch, op.whole(self.batch_groups)), filters, *positions
+        placed = dict(zip(op.wholes(self.output_axes), sizes, strict=True))
+        return [tuple(placed[axis] for axis in range(len(placed)))]
 
     def macs(self, op: Op) -> Formula:
         """Multiply the batch, the channels of a group, the filters and each axis's products."""

@@ -15,6 +15,8 @@ from exporter.ir.copying import copy_node
 LOOP_OPS = ("LoopVariable", "LoopSlice", "LoopState")
 """The ops that a loop's formal inputs become."""
 
+_APPLYING = (Category.REDUCTION, Category.POOLING, Category.MOVEMENT)
+"""An op of these kinds does its own work, and only applies its body to elements."""
 _LABELS = {
     BodyKind.TRUE: "then",
     BodyKind.FALSE: "else",
@@ -154,7 +156,9 @@ class _Inliner:
             self._open(child)
         if not is_call:
             copy = self._copy(frame, node)
-            copy.name, copy.category = scope[-1], Category.CONTROL
+            copy.name = scope[-1]
+            if copy.category not in _APPLYING:
+                copy.category = Category.CONTROL
             if again := [running[body.graph] for body in node.bodies if body.graph in running]:
                 copy.attrs["calls"] = tuple("/".join(each.scope) for each in again)
 

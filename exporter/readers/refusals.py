@@ -33,6 +33,7 @@ _SIGNATURES = (
         rb'.{4}\0{4}\{\s*"',
         f"is a safetensors file, which holds weights but no graph. {_BUILD_IT} {_DIFF}",
     ),
+    (rb"ML\xefR", "is MLIR bytecode. If it is StableHLO, save it as text, and pass that."),
     (rb"\x93NUMPY", f"is a NumPy array, which holds no graph. {_BUILD_IT}"),
     (rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", _UNPACK),
 )

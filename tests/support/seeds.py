@@ -23,6 +23,7 @@ from tests.support import cntk_models as cntk
 from tests.support import coreml_models as coreml
 from tests.support import darknet_models as darknet
 from tests.support import ge_models as ge
+from tests.support import hlo_models as hlo
 from tests.support import keras_models as keras
 from tests.support import mindir_models as mindir
 from tests.support import mxnet_models as mxnet
@@ -105,6 +106,10 @@ def _text(format, content, encode, comment=""):
     return Seed(format, content, encode, is_text=True, comment=comment)
 
 
+def _lines(format, text):
+    return _text(format, text.encode().splitlines(keepends=True), b"".join, "//")
+
+
 def _ge_onnx_dump():
     schema = message_class("exporter.readers.ge", "tbexport.ge.OnnxModel")
     return text_format.Parse(ge.ONNX_DUMP, schema(), allow_unknown_field=True)
@@ -159,6 +164,10 @@ SEEDS = {
     "recurrence.model": Seed("cntk", cntk.model_of(*cntk.recurrence()), binary),
     "layers.model": Seed("cntk", cntk.model_of(*cntk.layers()), binary),
     "deploy.prototxt": _text("caffe", caffe.net(caffe.FORKS), as_text, "#"),
+    "net.mlir": _lines("stablehlo", hlo.STABLEHLO_NETWORK),
+    "flow.mlir": _lines("stablehlo", hlo.STABLEHLO_FLOW),
+    "net.hlo": _lines("hlo", hlo.HLO_NETWORK),
+    "flow.hlo": _lines("hlo", hlo.HLO_FLOW),
     "net.param": _text("ncnn", ncnn.BRANCHES, ncnn.as_text),
     "net.pnnx.param": _text("ncnn", ncnn.PNNX, ncnn.as_text),
     "detector.cfg": _text("darknet", darknet.DETECTOR, darknet.as_text, "#"),

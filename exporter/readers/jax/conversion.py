@@ -21,9 +21,9 @@ from exporter.readers.jax.primitives import (
     settings,
     type_of,
 )
-from exporter.readers.jax.pytrees import Leaf
 from exporter.readers.jax.references import with_writes, written
 from exporter.readers.jax.scopes import Context, Scopes, shared_owner
+from exporter.readers.toolkit.pytree_paths import Leaf
 from exporter.readers.toolkit.scopes import scope_ops_by_weights
 
 

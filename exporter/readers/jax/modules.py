@@ -13,8 +13,9 @@ import jax
 
 from exporter.ir import Scope
 from exporter.readers.jax.compat import is_nnx
-from exporter.readers.jax.pytrees import Root, is_array, is_equinox, segments
+from exporter.readers.jax.pytrees import Root, is_array, is_equinox
 from exporter.readers.toolkit.patching import intercept
+from exporter.readers.toolkit.pytree_paths import segments
 
 _MARK = "module call "
 

@@ -2,42 +2,20 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from exporter.errors import UsageError
-from exporter.ir import NodeKind, Scope
+from exporter.ir import NodeKind
 from exporter.readers.jax.compat import is_nnx, key_name, variable_class
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.objects import is_instance
-
-_WEIGHT_NAMES = re.compile(r"(\w+_)?(params?|parameters|variables)|weights|theta")
-_SHORT_NAMES = ("p", "w", "ws", "v")
-"""These name weights only if they hold several arrays."""
-
-
-@dataclass(frozen=True, slots=True)
-class Leaf:
-    """The part that one array plays."""
-
-    kind: NodeKind
-    owner: Scope
-    """For a weight, the path of its module."""
-    name: str
-    full_name: str | None = None
-    is_optional: bool = False
-    """Whether it is left out unless something reads it."""
-
-    @property
-    def is_weight(self) -> bool:
-        """Tell parameters and buffers from inputs."""
-        return self.kind is not NodeKind.INPUT
+from exporter.readers.toolkit.pytree_paths import WEIGHT_NAMES, Leaf, leaf_at, weight
 
 
 class Root:
@@ -67,33 +45,11 @@ class Root:
     def _leaf(self, keys: list[str], container: Any, array: Any) -> Leaf:
         named = [self.name, *keys] if self.name else keys
         if kind := variable_class(container):
-            return _weight(issubclass(kind, sys.modules["flax.nnx"].Param), named, named)
+            return weight(issubclass(kind, sys.modules["flax.nnx"].Param), named, named)
         if is_equinox(container) or self._graph is not None:
             is_float = jax.dtypes.issubdtype(abstract(array).dtype, np.inexact)
-            return _weight(is_float and self._graph is None, named, named)
-        if "params" in keys[:2]:
-            return _weight(True, keys[keys.index("params") + 1 :] or keys, named)
-        if is_variables(self.value):  # Another of Linen's collections, such as `batch_stats`.
-            return _weight(False, keys[1:] or keys, named)
-        if _WEIGHT_NAMES.fullmatch(self.name) or (keys and self.name in _SHORT_NAMES):
-            return _weight(True, keys if keys and not keys[0].isdigit() else named, named)
-        return Leaf(NodeKind.INPUT, (), ".".join(named))
-
-
-def _weight(is_learned: bool, keys: list[str], full: list[str]) -> Leaf:
-    *owner, name = [*segments(keys[:-1]), keys[-1].replace("/", ".")]
-    kind = NodeKind.PARAMETER if is_learned else NodeKind.BUFFER
-    if name.isdigit() and owner:
-        name = f"{owner[-1]}.{name}" if "." in owner[-1] else f"{owner.pop()}.{name}"
-    return Leaf(kind, tuple(owner), name, ".".join(full))
-
-
-def segments(keys: Iterable[str]) -> Scope:
-    """Return a path in which an index stays with the name of its list: `layers.0`."""
-    path: list[str] = []
-    for key in keys:
-        path.append(f"{path.pop()}.{key}" if key.isdigit() and path else key)
-    return tuple(path)
+            return weight(is_float and self._graph is None, named, named)
+        return leaf_at(self.name, keys, is_variables(self.value))
 
 
 def label_of(path: Iterable[Any]) -> str:
@@ -132,7 +88,7 @@ def is_variables(thing: Any) -> bool:
 
 def holds_model(name: str, thing: Any) -> bool:
     """Tell whether something that a function closes over is a module or its weights."""
-    is_named = bool(_WEIGHT_NAMES.fullmatch(name)) and isinstance(thing, Mapping | list | tuple)
+    is_named = bool(WEIGHT_NAMES.fullmatch(name)) and isinstance(thing, Mapping | list | tuple)
     return is_nnx(thing) or is_equinox(thing) or is_variables(thing) or is_named
 
 

@@ -13,10 +13,11 @@ from exporter.ir import Graph, NodeKind
 from exporter.readers.jax.compat import argument_names, set_xla_metadata
 from exporter.readers.jax.conversion import Program, convert
 from exporter.readers.jax.modules import Modules
-from exporter.readers.jax.pytrees import Leaf, abstract, is_array, label_of
+from exporter.readers.jax.pytrees import abstract, is_array, label_of
 from exporter.readers.jax.recognition import is_jaxpr
 from exporter.readers.jax.targets import Target, find_target
 from exporter.readers.toolkit.calls import missing_inputs
+from exporter.readers.toolkit.pytree_paths import Leaf
 from exporter.readers.toolkit.randomness import random_state_kept
 from exporter.readers.toolkit.reader import Request
 

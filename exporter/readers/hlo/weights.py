@@ -1,0 +1,72 @@
+"""Finds the weights. To XLA they are arguments or constants like any other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from exporter.ir import Graph, Node, NodeKind, Work
+from exporter.ops.roles import Role, stored_as, stored_roles
+from exporter.readers.hlo.ops import TABLE
+from exporter.readers.hlo.program import Variable
+from exporter.readers.toolkit.pytree_paths import Leaf, leaf_at
+from exporter.readers.toolkit.scopes import place_with_readers, scope_ops_by_weights
+
+_KEY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\[\].'"]+)""")
+_BROADCASTS = ("broadcast", "broadcast_in_dim", "dynamic_broadcast_in_dim")
+
+
+def keys_of(label: str) -> list[str]:
+    """Return the steps of a pytree path such as `params['layers'][0].kernel`."""
+    return [key for each in _KEY.findall(label) if (key := "".join(each))]
+
+
+def roles_of(arguments: Sequence[Variable]) -> list[Leaf]:
+    """Return the part that each argument of the entry plays."""
+    paths = [keys_of(each.label) or _keys_in_name(each.name) for each in arguments]
+    variables = {path[0] for path in paths if path[1:2] == ["params"] and path[0] == "variables"}
+    variables |= {path[0] for path in paths if path[1:2] == ["batch_stats"]}
+    return [leaf_at(name, keys, name in variables) for name, *keys in paths]
+
+
+def _keys_in_name(name: str) -> list[str]:
+    """Undo what HLO makes of a path without its metadata: `params__dense____kernel__.1`."""
+    name = name.removeprefix("%")
+    path = re.fullmatch(r"(\w+?__\w+__)\.\d+", name)
+    keys = re.split(r"_{2,}", path[1])[:-1] if path else []
+    return keys if keys and all(keys) else [name or "input"]
+
+
+def place_weights(graph: Graph) -> None:
+    """Put each weight in its layer's scope or, if ops have no scopes, the ops in the weights'."""
+    weights = [each for each in graph.nodes if each.kind in (NodeKind.PARAMETER, NodeKind.BUFFER)]
+    if not any(node.scope for node in graph.nodes if node.kind is NodeKind.OP):
+        scope_ops_by_weights(graph)
+        return
+    owners = [node.scope for node in weights]
+    place_with_readers(graph, weights)
+    for node, owner in zip(weights, owners, strict=True):
+        node.name = ".".join([*(each for each in owner if each not in node.scope), node.name])
+
+
+def mark_constant_weights(graph: Graph, splats: Collection[Node]) -> None:
+    """Count the constants that a function closed over as weights, in place.
+
+    One number for all elements is a mere filling, unless it is multiplied or broadcast as a bias.
+    """
+    constants = [n for n in graph.walk() if n.kind is NodeKind.CONSTANT and n.outputs]
+    if any(node.kind is NodeKind.PARAMETER for node in graph.nodes):
+        return
+    roles = stored_roles(graph, TABLE) if any(n.outputs[0].shape for n in constants) else {}
+    broadcast = {
+        TABLE.behind(value).producer
+        for node in graph.walk()
+        for value in node.inputs[:1]
+        if value and TABLE.key(node) in _BROADCASTS
+    }
+    for node in constants:
+        own = roles.get(node, set())
+        is_filling = node in splats and Role.WEIGHT not in own and node not in broadcast
+        if not is_filling and (kind := stored_as(node, own)) is not NodeKind.CONSTANT:
+            node.work = replace(node.work or Work(), stores=kind)
