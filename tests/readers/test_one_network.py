@@ -18,6 +18,8 @@ from tests.support import (
     caffe_models,
     coreml_models,
     darknet_models,
+    executorch_models,
+    hlo_models,
     keras_models,
     mxnet_models,
     ncnn_models,
@@ -90,6 +92,8 @@ FORMS = {
     "caffe": lambda: caffe_models.ONE_NETWORK,
     "coreml": lambda: coreml_models.one_network().SerializeToString(),
     "darknet": lambda: darknet_models.as_text(darknet_models.ONE_NETWORK),
+    "executorch": lambda: executorch_models.as_flatbuffer(executorch_models.network()),
+    "hlo": lambda: hlo_models.HLO_NETWORK,
     "keras": as_keras,
     "mxnet": lambda: json.dumps(mxnet_models.one_network()),
     "ncnn": lambda: ncnn_models.as_text(ncnn_models.ONE_NETWORK),
@@ -99,6 +103,7 @@ FORMS = {
     "tfjs graph": lambda: json.dumps(tfjs_models.graph_model()),
     "tfjs layers": lambda: json.dumps(tfjs_models.layers_model()),
     "tensorrt": lambda: json.dumps(tensorrt_models.one_network()),
+    "stablehlo": lambda: hlo_models.STABLEHLO_NETWORK,
     "tflite": as_tflite,
 }
 INPUTS = {

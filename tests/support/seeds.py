@@ -22,6 +22,7 @@ from tests.support import caffe_models as caffe
 from tests.support import cntk_models as cntk
 from tests.support import coreml_models as coreml
 from tests.support import darknet_models as darknet
+from tests.support import executorch_models as executorch
 from tests.support import ge_models as ge
 from tests.support import hlo_models as hlo
 from tests.support import keras_models as keras
@@ -164,6 +165,8 @@ SEEDS = {
     "recurrence.model": Seed("cntk", cntk.model_of(*cntk.recurrence()), binary),
     "layers.model": Seed("cntk", cntk.model_of(*cntk.layers()), binary),
     "deploy.prototxt": _text("caffe", caffe.net(caffe.FORKS), as_text, "#"),
+    "net.pte": Seed("executorch", executorch.network(), executorch.as_flatbuffer),
+    "flow.pte": Seed("executorch", executorch.flow(), executorch.as_flatbuffer),
     "net.mlir": _lines("stablehlo", hlo.STABLEHLO_NETWORK),
     "flow.mlir": _lines("stablehlo", hlo.STABLEHLO_FLOW),
     "net.hlo": _lines("hlo", hlo.HLO_NETWORK),

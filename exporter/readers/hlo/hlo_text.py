@@ -35,7 +35,7 @@ _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 
 
 def parse_hlo(file: ModelFile) -> Module:
-    """Return a module. Without an `ENTRY`, the last computation is that."""
+    """Return a module. Of computations without a header, the last is the entry."""
     items = syntax.parse_brackets(file, _TOKEN, "([{")
     module = Module(word(items, 1) if word(items, 0) == "HloModule" else "")
     frames = _frame_sources(items)
@@ -50,8 +50,8 @@ def parse_hlo(file: ModelFile) -> Module:
             module.functions[last] = _computation(item, frames)
             module.entry = last if is_entry else module.entry
             name, is_entry = "", False
-    if is_entry:
-        raise MalformedError("its entry computation has no instructions")
+    if is_entry or (word(items, 0) == "HloModule" and not module.entry):
+        raise MalformedError("it has no ENTRY computation")
     for region in module.functions.values():
         for callee in (each for line in region.blocks[0].instructions for each in line.regions):
             if isinstance(callee, str) and callee not in module.functions:

@@ -200,8 +200,10 @@ TABLE = ops.OpTable(
         """add_dependency copy domain reshard sharding_constraint tensor.cast @Sharding
         @LayoutConstraint @MoveToDevice @MoveToHost @annotate_device_placement
         @xla.sdy.FuncResultSharding""": ops.Identity(),
-        "convert arith.index_cast": ops.Cast(),
-        "reshape tensor.extract tensor.from_elements": ops.View(),
+        "convert arith.index_cast": ops.Cast(dtype=lambda op: op.node.outputs[0].dtype),
+        "reshape tensor.extract tensor.from_elements": ops.View(
+            shapes=lambda op: [op.node.outputs[0].shape]
+        ),
         "dynamic_reshape": lambda op: ops.Reshape(operand(1)) if "." in op.node.op else ops.View(),
         "transpose": ops.Transpose(_either("permutation", "dimensions")),
         "reverse": ops.Rearrangement(shapes=lambda op: [op.shape(0)]),

@@ -59,6 +59,15 @@ READERS = (
         options=("method",),
     ),
     FileReader(
+        format="executorch",
+        description="an ExecuTorch program",
+        add_work=lazy(f"{__name__}.executorch.ops:add_work"),
+        recognises=lambda file: file.data[4:8] == b"ET12",
+        read=lazy(f"{__name__}.executorch.reader:read"),
+        extensions=(".pte",),
+        options=("method",),
+    ),
+    FileReader(
         format="huggingface",
         description="a Hugging Face config",
         add_work=_add_work,

@@ -159,7 +159,7 @@ def test_large_literals_are_not_held_in_memory(saved, text):
         (models.STABLEHLO_FLOW.replace("%0#1", "%9"), "nothing defines '%9'"),
         (models.HLO_FLOW.replace("index=1", "index=5"), "no member 5"),
         (models.HLO_FLOW.replace("body=step", "body=gone"), "nothing defines 'gone'"),
-        (models.HLO_FLOW.partition("ENTRY main {")[0] + "ENTRY main", "no instructions"),
+        (models.HLO_FLOW.partition("ENTRY main {")[0] + "ENTRY main", "no ENTRY"),
     ],
 )
 def test_damage_is_named(saved, text, message):

@@ -1,0 +1,1 @@
+"""ExecuTorch programs (`.pte`), which are read without PyTorch."""
