@@ -1,4 +1,4 @@
-"""A graph as compressed JSON, and back. `docs/stored-format.md` describes the format.
+"""A graph as compressed JSON, and back. `docs/internals/stored-format.md` describes the format.
 
 Each field is one column, with an entry for every node or value, which is quick to write and packs
 well. A column that holds only `None` is left out and an unknown one is ignored, so a new

@@ -1,6 +1,7 @@
 """What ops mean, stated once for all formats: their shapes, their costs and their operands' roles.
 
-A reader maps its own op types to these kinds in one `OpTable`. See `docs/adding-an-op.md`.
+A reader maps its own op types to these kinds in one `OpTable`.
+See `docs/internals/adding-an-op.md`.
 """
 
 from exporter.ops.control import Branch, Call, Control, Loop

@@ -1,4 +1,4 @@
-"""Our own logs, which hold the graph as it was read. See `docs/stored-format.md`."""
+"""Our own logs, which hold the graph as it was read. See `docs/internals/stored-format.md`."""
 
 from exporter.readers.toolkit.reader import FileReader, lazy
 

@@ -1,6 +1,6 @@
 """What readers share, ours and yours. Nothing here knows one framework from another.
 
-The names in `__all__` are public. See `docs/adding-a-reader.md`.
+The names in `__all__` are public. See `docs/internals/adding-a-reader.md`.
 """
 
 from exporter.errors import MalformedError

@@ -13,7 +13,7 @@ from tests.support.needs import ROOT
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    page, names = (ROOT / "docs/adding-a-reader.md").read_text(), {}
+    page, names = (ROOT / "docs/internals/adding-a-reader.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
     monkeypatch.setattr(registry, "_plugins", lambda _: names["READERS"])
     return tmp_path / "model"
