@@ -37,7 +37,7 @@ def plain_name(op: str) -> str:
 
 def _key(node: Node) -> str:
     name = plain_name(node.op)
-    target = node.attrs.get("call_target_name") or node.attrs.get("custom_call_target")
+    target = str(node.attrs.get("call_target_name") or node.attrs.get("custom_call_target"))
     return f"@{target}" if name == "custom_call" and f"@{target}" in TABLE.entries else name
 
 

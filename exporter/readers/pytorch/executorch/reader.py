@@ -105,7 +105,7 @@ class _Method:
             return None
         slot = self._slot(base)
         fits = (slot.dtype, element_count(slot.shape)) == (view.dtype, element_count(view.shape))
-        return base if fits else None
+        return base if fits and element_count(view.shape) else None
 
     def _chain(self, chain: Table) -> None:
         instructions, traces = chain.tables(2), chain.tables(3)
