@@ -42,9 +42,9 @@ def test_a_kill_during_a_write_leaves_the_old_graph_and_no_half_event_file(tmp_p
 
 def test_processes_that_export_to_one_place_lose_nothing(tmp_path):
     run = tmp_path / "new" / "run"
-    racers = [python(EXPORT.format(length, str(run))) for length in (1, 2, 3)]
-    assert [racer.wait() for racer in racers] == [0, 0, 0]
-    assert sorted(len(read(path).nodes) - 2 for path in run.iterdir()) == [1, 2, 3]
+    racers = [python(EXPORT.format(length, str(run))) for length in range(1, 9)]
+    assert [racer.wait() for racer in racers] == [0] * 8
+    assert sorted(len(read(path).nodes) - 2 for path in run.iterdir()) == list(range(1, 9))
 
 
 @pytest.mark.parametrize("ours_first", [True, False], ids=["before", "after"])

@@ -59,7 +59,9 @@ def subgraph(
         raise UsageError(f"hops must be a whole number from 0 up, not {hops!r}.")
     given = given_options(subgraph, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn)
+        graph = as_graph(
+            model, inputs, kwargs, format, given, warn, None, [*feeds, *fetches, *targets]
+        )
     with many_objects():
         if scope is None and around is None:
             return _cut_for_execution(graph, feeds, fetches, targets, device)

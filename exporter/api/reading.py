@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from exporter import limits
@@ -49,6 +49,7 @@ def as_graph(
     options: Mapping[str, Any],
     warn: Warn,
     dims: Mapping[str, int] | None = None,
+    wanted: Sequence[str] = (),
 ) -> Graph:
     """Read a model on behalf of a public function, unless it is a graph already."""
     if isinstance(model, Graph):
@@ -64,7 +65,9 @@ def as_graph(
         raise UsageError(
             f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
         )
-    request = Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options, dims=dims or {})
+    request = Request(
+        warn=warn, inputs=inputs, kwargs=kwargs, options=options, dims=dims or {}, wanted=wanted
+    )
     return _within_limits(read_model(model, request, format))
 
 

@@ -2,9 +2,11 @@ import json
 from random import Random
 
 import pytest
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from examples.resnet import resnet
 from exporter import ExportError, read, subgraph, to_graph_def
+from exporter.errors import UsageError
 from exporter.ir import Binding, Body, BodyKind, GraphBuilder, NodeKind, validate
 from tests.support import samples
 from tests.support.contract import by_name, drawable
@@ -206,3 +208,16 @@ def test_hops_reach_both_ways():
 def test_a_wrong_request_says_what_to_do(request_, message):
     with pytest.raises(ExportError, match=message):
         subgraph(resnet(), **request_)
+
+
+def test_a_graph_def_gives_the_same_part_read_whole_or_in_part():
+    graph_def = GraphDef()
+    edges = {"x": [], "w": [], "a": ["x"], "b": ["a:0", "^w"], "c": ["b"], "d": ["a"]}
+    for name, inputs in edges.items():
+        op = "Relu" if inputs else "Placeholder" if name == "x" else "VariableV2"
+        node = graph_def.node.add(name=name, op=op, input=inputs)
+        node.attr["_output_shapes"].list.shape.add().dim.add(size=2)
+    for cut in ({"targets": "b"}, {"feeds": "a:0", "fetches": ["c:0"]}, {"targets": "^d"}):
+        assert str(subgraph(graph_def, **cut)) == str(subgraph(read(graph_def), **cut))
+    with pytest.raises(UsageError, match="Did you mean 'd'"):
+        subgraph(graph_def, targets=["b", "dd"])

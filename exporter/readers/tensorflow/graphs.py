@@ -3,29 +3,51 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.readers.tensorflow.attrs import read_attr, read_dtype
 from exporter.readers.tensorflow.bodies import attach_bodies, called_functions, skip_pass_throughs
-from exporter.readers.tensorflow.definitions import MOST_PORTS
+from exporter.readers.tensorflow.definitions import KINDS, MOST_PORTS
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, NodeReader, stored_shapes
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some
 
+_VARIABLES = {op for op, kind in KINDS.items() if kind is NodeKind.PARAMETER}
 
-def convert(graph_def: Any, request: Request, op_defs: Iterable[Any] = ()) -> Graph:
+
+def convert(
+    graph_def: Any, request: Request, op_defs: Iterable[Any] = (), wanted: Sequence[str] = ()
+) -> Graph:
     """Return a GraphDef's graph. `op_defs` are the definitions that came with it."""
-    return _Converter(graph_def, op_defs).run(request)
+    return _Converter(graph_def, op_defs).run(_needed(graph_def.node, wanted), request)
+
+
+def _needed(protos: Sequence[Any], wanted: Sequence[str]) -> Sequence[Any]:
+    """Return the nodes that some names depend on, or all unless each is a name in the GraphDef."""
+
+    def node_name(reference: str) -> str:
+        return reference if reference in named else reference.lstrip("^").partition(":")[0]
+
+    named = {proto.name: proto for proto in protos} if wanted else {}
+    pending = list(map(node_name, wanted))
+    if len(named) < len(protos) or not all(name in named for name in pending):
+        return protos
+    needed = set()
+    while pending:
+        if (name := pending.pop()) not in needed and name in named:
+            needed.add(name)
+            pending += map(node_name, named[name].input[:])
+    # Whether constants are weights depends on whether the graph has variables.
+    return [each for name, each in named.items() if name in needed or each.op in _VARIABLES]
 
 
 class _Converter:
     """Reads each function once, in a queue, because calls can nest deeply or recur."""
 
     def __init__(self, graph_def: Any, op_defs: Iterable[Any]) -> None:
-        self._graph_def = graph_def
         self._reader = NodeReader(graph_def, op_defs)
         self._library = {each.signature.name: each for each in graph_def.library.function}
         self._functions: dict[str, Graph] = {}
@@ -35,11 +57,11 @@ class _Converter:
         self._lost: list[str] = []
         self._unordered: dict[str, None] = {}
 
-    def run(self, request: Request) -> Graph:
+    def run(self, protos: Sequence[Any], request: Request) -> Graph:
         """Convert everything, and warn of what was missing."""
         main = GraphBuilder()
         main.graph.native = True
-        self._add_nodes(main, self._graph_def.node, {}, ())
+        self._add_nodes(main, protos, {}, ())
         while self._pending:
             self._add_function(*self._pending.popleft())
         attach_bodies(self._holders, self._functions)

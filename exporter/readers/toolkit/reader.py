@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,8 @@ class Request:
     """Only those that the reader declares. From the command line, values may be strings."""
     dims: Mapping[str, int] = field(default_factory=dict)
     """Sizes by name, for a reader that makes up inputs. It notes those in `Graph.dims`."""
+    wanted: Sequence[str] = ()
+    """If any, the names of nodes or tensors. A reader may leave out what these do not need."""
     observe: Callable[[Value, Any], None] | None = None
     """With the option `values`, is shown each tensor of the run, weights too, as a NumPy array.
 
