@@ -1,5 +1,7 @@
 """Small Core ML models."""
 
+from google.protobuf.json_format import ParseDict
+
 from exporter.readers.toolkit.schemas import message_class
 
 Model = message_class("exporter.readers.coreml", "tbexport.coreml.Model")
@@ -42,7 +44,8 @@ def program():
         "opset": "CoreML6",
         "blocks": {"CoreML6": {"outputs": ["y"], "operations": operations}},
     }
-    return Model(**ends([1, 4]), mlProgram={"functions": {"main": main}})
+    # The constructors of protobuf 4 take no dict for a map's value.
+    return ParseDict({**ends([1, 4]), "mlProgram": {"functions": {"main": main}}}, Model())
 
 
 def one_network():
