@@ -32,6 +32,8 @@ class Einsum(OpKind):
     operands: Setting[Sequence[Operand]] | None = None
     """Those that the equation is about, if not all."""
     _: KW_ONLY
+    reorders: Setting[bool] = True
+    """Whether the cheapest order is looked for. If not, it goes from left to right."""
     category: Category = Category.EINSUM
     keeps_axes: bool = True
 
@@ -41,15 +43,16 @@ class Einsum(OpKind):
         return [tuple(axes[label].size for label in result)]
 
     def macs(self, op: Op) -> Formula:
-        """Count the operands' products, two at a time in the cheapest order, as libraries do."""
+        """Count the operands' products, two at a time."""
         for each in self._operands(op):
             if op.rank(each) is None:
                 return op.term(each)  # Which is unknown, and is reported as that.
         terms, axes, result = self._parse(op)
+        search = len(terms) <= _MOST_SEARCHED and op.get(self.reorders)
         orders = {
             " + ".join(" * ".join(axes[label].term for label in sorted(step)) for step in steps)
             or "0"
-            for steps in _orders(terms, frozenset(result), search=len(terms) <= _MOST_SEARCHED)
+            for steps in _orders(terms, frozenset(result), search)
         }
         return f"min({', '.join(sorted(orders))})" if len(orders) > 1 else orders.pop()
 

@@ -112,12 +112,18 @@ NEEDS = {"grouped queries": needs_torch("2.5", "enable_gqa")}
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS.get(name, ())) for name in OPS])
 def test_ops_agree_with_torch_live_and_exported(name):
-    if name == "einsum chain":
-        require("opt_einsum")  # Without it, torch multiplies from left to right.
     model, args = OPS[name]()
     expected = counted_by_torch(model, *args)
     assert macs(model, args) == expected
     assert macs(torch.export.export(model, args)) == expected
+
+
+def test_an_einsum_that_torch_does_not_reorder_counts_from_left_to_right():
+    model, args = OPS["einsum chain"]()
+    with require("torch.backends.opt_einsum").flags(enabled=False):
+        assert counted_by_torch(model, *args) == 20 * 30 * 40 + 20 * 40 * 2
+        assert macs(model, args) == counted_by_torch(model, *args)
+        assert macs(torch.export.export(model, args)) == counted_by_torch(model, *args)
 
 
 def test_decomposed_programs_count_the_same():

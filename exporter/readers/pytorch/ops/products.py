@@ -194,7 +194,9 @@ PRODUCTS: dict[str, Entry] = {
     "inner": Contraction(_last_axis, _last_axis),
     "outer ger": Contraction((), ()),
     "tensordot": Contraction(_tensordot_axes(0), _tensordot_axes(1)),
-    "einsum": Einsum(attr("equation")),
+    "einsum": Einsum(
+        attr("equation"), reorders=lambda op: is_given(op, "path") or is_given(op, "optimize")
+    ),
     "linalg_vecdot": Product(_vecdot),
     "linalg_multi_dot chain_matmul": Product(
         _chain, shapes=lambda op: [(*op.shape(0)[:-1], *op.shape(-1)[1:])]

@@ -32,6 +32,8 @@ class Invocation:
         if isinstance(function, compat.HigherOrderOperator) and (found := _captured(args)):
             arguments["captured"] = found
         self.tensors = tensors_in(list(arguments.values()))
+        if function is torch.einsum and len(self.tensors) > 2 and _reorders_einsums():
+            arguments["optimize"] = torch.backends.opt_einsum.strategy
         written = [arguments.get(name) for name in (*self.operator.written, "out")]
         if arguments.get("inplace") and arguments.get("training", True):
             written.append(self.tensors[:1])
@@ -135,3 +137,8 @@ def _is_all_tensors(item: Any) -> bool:
     if isinstance(item, list | tuple):
         return bool(item) and all(isinstance(each, torch.Tensor) for each in item)
     return isinstance(item, torch.Tensor)
+
+
+def _reorders_einsums() -> bool:
+    """Without the package `opt_einsum`, PyTorch multiplies operands from left to right."""
+    return bool(torch.backends.opt_einsum.enabled and torch.backends.opt_einsum.is_available())
