@@ -7,6 +7,7 @@ from exporter.api.comparing import diff
 from exporter.api.cutting import subgraph
 from exporter.api.drawing import draw
 from exporter.api.exporting import export_to_tensorboard, to_graph_def
+from exporter.api.measuring import memory
 from exporter.api.reading import read
 from exporter.api.summarising import summary
 from exporter.errors import ExportError, ExportWarning
@@ -15,11 +16,13 @@ from exporter.ir import Graph
 if TYPE_CHECKING:
     from exporter.analysis.diff.result import Diff
     from exporter.writers.drawing import Drawing
+    from exporter.writers.memory.result import Memory
     from exporter.writers.summary.result import Summary
 else:  # Imported on first use, to keep `import exporter` quick.
     _RESULTS = {
         "Diff": "exporter.analysis.diff.result",
         "Drawing": "exporter.writers.drawing",
+        "Memory": "exporter.writers.memory.result",
         "Summary": "exporter.writers.summary.result",
     }
 
@@ -38,10 +41,12 @@ __all__ = [
     "ExportError",
     "ExportWarning",
     "Graph",
+    "Memory",
     "Summary",
     "diff",
     "draw",
     "export_to_tensorboard",
+    "memory",
     "read",
     "subgraph",
     "summary",

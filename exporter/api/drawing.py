@@ -51,7 +51,7 @@ def draw(
         style: `compact` to print, `ports` to debug, `variables` for programs, or `interactive`
             for TensorBoard's dashboard, which an `.html` path implies.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
-            `weight_bytes` or `activation_bytes`.
+            `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
         dims: Sizes for symbolic dimensions in the `cost`, as for `summary`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
@@ -65,7 +65,7 @@ def draw(
         **options: Those below, and those of other packages' readers.
 
     """
-    from exporter.analysis.costs.figures import MEASURES
+    from exporter.analysis.costs.figures import NODE_MEASURES
     from exporter.writers.drawing import DIRECTIONS, STYLES, Content, Drawing, one_of
     from exporter.writers.files import write_atomically
     from exporter.writers.graphviz.source import Look
@@ -82,7 +82,7 @@ def draw(
         )
     if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
         raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
-    cost = None if cost is None else one_of(MEASURES, cost, "cost")
+    cost = None if cost is None else one_of(NODE_MEASURES, cost, "cost")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
     sizes = checked_dims(dims)
@@ -98,7 +98,12 @@ def draw(
     )
     given = given_options(draw, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes)
+        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes, cost=cost)
+        if cost == "saved_bytes" and all(node.saved_bytes is None for node in graph.nodes):
+            raise UsageError(
+                "What is saved for the backward pass is known only for a PyTorch model that is "
+                "run, or that was read with gradients=True. Pass that, or name another cost."
+            )
         if not cost and not sizes.items() <= graph.dims.items():
             raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
         drawing = Drawing(graph, Content(style, depth, cost, sizes), look, warn)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from exporter import limits
@@ -50,8 +51,12 @@ def as_graph(
     warn: Warn,
     dims: Mapping[str, int] | None = None,
     wanted: Sequence[str] = (),
+    cost: str | None = None,
 ) -> Graph:
-    """Read a model on behalf of a public function, unless it is a graph already."""
+    """Read a model on behalf of a public function, unless it is a graph already.
+
+    `cost` is the figure that a drawing will show.
+    """
     if isinstance(model, Graph):
         if format is not None:
             available_readers(format)  # Refuses one that does not exist.
@@ -61,14 +66,24 @@ def as_graph(
                 "Pass that where the model is first read."
             )
         return _within_limits(model)
+    request = make_request(inputs, kwargs, options, warn, dims)
+    request = replace(request, wanted=wanted, wants_saved_bytes=str(cost).lower() == "saved_bytes")
+    return _within_limits(read_model(model, request, format))
+
+
+def make_request(
+    inputs: Any,
+    kwargs: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+    warn: Warn,
+    dims: Mapping[str, int] | None,
+) -> Request:
+    """Return what a reader is handed."""
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(
             f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
         )
-    request = Request(
-        warn=warn, inputs=inputs, kwargs=kwargs, options=options, dims=dims or {}, wanted=wanted
-    )
-    return _within_limits(read_model(model, request, format))
+    return Request(warn=warn, inputs=inputs, kwargs=kwargs, options=options, dims=dims or {})
 
 
 def _within_limits(graph: Graph) -> Graph:

@@ -12,6 +12,7 @@ import click
 from exporter.cli.diff import diff
 from exporter.cli.draw import draw
 from exporter.cli.export import export
+from exporter.cli.memory import memory
 from exporter.cli.show import show
 from exporter.cli.summary import summary
 from exporter.cli.terminal import report_error, showing_warnings
@@ -21,7 +22,8 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[show, export, draw, summary, diff], context_settings={"max_content_width": 100}
+    commands=[show, export, draw, summary, memory, diff],
+    context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="tbexport", message="%(prog)s %(version)s")
 def _tbexport() -> None:

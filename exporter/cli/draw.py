@@ -46,7 +46,8 @@ def _attr_flag(part: str, subject: str) -> Decorator:
     help="Levels of scopes to show. By default, compact fits a page.",
 )
 @click.option(
-    "--cost", help="Show and colour by macs, parameters, weight_bytes or activation_bytes."
+    "--cost",
+    help="Show and colour by macs, parameters, weight_bytes, activation_bytes or saved_bytes.",
 )
 @dimensions.dim_flag
 @_appearance("--direction", default="TB", help="TB (top to bottom, the default), LR, BT or RL.")
@@ -78,7 +79,7 @@ def draw(
     """Draw a model, as a picture or as an interactive page."""
     drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     sizes = dimensions.parse(dims)
-    graph = cut.apply(models.read_argument(model, flags, sizes))
+    graph = cut.apply(models.read_argument(model, flags, sizes, cost))
     with working(f"Drawing {output}"):
         drawing.draw(
             graph,

@@ -59,7 +59,7 @@ def export(
     # Read them all before writing any, so that a bad one leaves nothing behind.
     for argument, run in zip(model, runs, strict=True):
         try:
-            graphs.append(cut.apply(models.read_argument(argument, flags, None, **measure)))
+            graphs.append(cut.apply(models.read_argument(argument, flags, None, None, **measure)))
         except ModelRunError as error:
             if error.graph is not None:
                 export_to_tensorboard(error.graph, run, name=name)

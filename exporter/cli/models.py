@@ -37,6 +37,10 @@ class ReadFlags:
     options: Sequence[str]
     strict: bool
 
+    def parsed_options(self) -> dict[str, Any]:
+        """Return the value that each `--option` gives its name."""
+        return dict(map(_parse_option, self.options))
+
 
 _flag = under("Reading the model")
 read_flags = gathered(
@@ -70,20 +74,28 @@ class Call(NamedTuple):
 
 
 def read_argument(
-    argument: str, flags: ReadFlags, dims: Mapping[str, int] | None = None, **options: Any
+    argument: str,
+    flags: ReadFlags,
+    dims: Mapping[str, int] | None = None,
+    cost: str | None = None,
+    **options: Any,
 ) -> Graph:
     """Return the graph of one `MODEL` argument."""
     with working(f"Reading {argument}"), loaded_argument(argument, flags) as call:
-        return read_call(call, flags, dims, **options)
+        return read_call(call, flags, dims, cost, **options)
 
 
 def read_call(
-    call: Call, flags: ReadFlags, dims: Mapping[str, int] | None = None, **options: Any
+    call: Call,
+    flags: ReadFlags,
+    dims: Mapping[str, int] | None = None,
+    cost: str | None = None,
+    **options: Any,
 ) -> Graph:
     """Return the graph of a model that is loaded."""
-    options.update(map(_parse_option, flags.options))
+    options.update(flags.parsed_options())
     with reporting(flags.strict) as warn:
-        return as_graph(*call, flags.format, given_options(read, options), warn, dims)
+        return as_graph(*call, flags.format, given_options(read, options), warn, dims, cost=cost)
 
 
 @contextmanager

@@ -44,6 +44,8 @@ class Value:
     """Of its elements in one run, with the option `values`."""
     gradient: Statistics | None = None
     """Of the loss's gradient with respect to it, with `gradients` as well."""
+    shares: int | None = None
+    """For a view or a write in place, the position of the operand whose memory this is."""
 
     def __repr__(self) -> str:
         return f"<{self.producer.path}:{self.port} {self.dtype} {format_shape(self.shape)}>"

@@ -108,6 +108,7 @@ VALUE_FIELDS: Mapping[str, Decoder] = {
     "port_name": _OPTIONAL_TEXT,
     "statistics": _optional(_STATISTICS),
     "gradient": _optional(_STATISTICS),
+    "shares": _optional(_INT),
 }
 """The fields that are plain data, each with what checks its JSON and makes the field from it."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from operator import attrgetter
@@ -86,6 +87,8 @@ class OpTable:
                 if kind is UNLISTED and self._implies_weights and not node.input_names:
                     reason = f"the weights of {node.op} are unknown"
                     node.work = replace(node.work or Work(), hidden_weights=reason)
+                if isinstance(kind, View):
+                    _share_memory(kind, op)
                 if kind.packed:
                     _unpack_weights(kind.packed, op)
 
@@ -125,6 +128,14 @@ class OpTable:
 
 def _hands_on(kind: OpKind) -> bool:
     return isinstance(kind, View) and not isinstance(kind, Cast)
+
+
+def _share_memory(kind: View, op: Op) -> None:
+    with suppress(*MISFITS):
+        position, dtype = op.position(kind.data), op.tensor(kind.data).dtype
+        for value in op.node.outputs:
+            if value.dtype == dtype:
+                value.shares = position
 
 
 def _unpack_weights(packed: Callable[[Op], Mapping[int | str, int]], op: Op) -> None:

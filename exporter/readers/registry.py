@@ -6,11 +6,12 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -24,12 +25,13 @@ from exporter.errors import (
 )
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
+from exporter.ir.lifetimes import Measure
 from exporter.ir.weights import Weights
 from exporter.readers.hub import fetched
 from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
-from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, Step
 from exporter.readers.toolkit.shapes import UnfitInputsError
 from exporter.readers.toolkit.values.diagnosis import diagnose
 from exporter.readers.toolkit.values.measuring import record, record_gradient
@@ -38,6 +40,8 @@ from exporter.reporting import Warn
 ENTRY_POINT_GROUP = "exporter.readers"
 
 Reader = FileReader | ObjectReader
+T = TypeVar("T")
+_Job = Callable[[Reader, Any, Request], T]
 
 _FORGIVING = ("onnx", "keras", "tensorflow")
 """Programs already pass these formats inputs that are meant for another model, as `diff` does."""
@@ -45,17 +49,39 @@ _FORGIVING = ("onnx", "keras", "tensorflow")
 
 def read_model(model: object, request: Request, format: str | None = None) -> Graph:
     """Read a path, URL or live object with the reader that recognises it, or the one named."""
+    return _with_reader(model, request, format, _run)
+
+
+def measure_or_read(
+    model: object, request: Request, format: str | None, step: Step
+) -> Measure | Graph:
+    """Return what measures a step's memory if the model's reader can run one, or else the graph."""
+
+    def job(reader: Reader, source: Any, request: Request) -> Measure | Graph:
+        if reader.measure_memory is None:
+            return _run(reader, source, request)
+        if request.options:
+            raise UsageError(
+                f"The option {next(iter(request.options))!r} does not apply to the memory of a "
+                "model that is run. Leave it out. For the backward pass, ask for training."
+            )
+        return reader.measure_memory(source, request, step)
+
+    return _with_reader(model, request, format, job)
+
+
+def _with_reader(model: object, request: Request, format: str | None, job: _Job[T]) -> T:
     available = available_readers(format, request.warn)
     if isinstance(model, str | os.PathLike):
         file_readers = [each for each in available if isinstance(each, FileReader)]
-        return _read_file(fetched(model), request, file_readers, forced=format is not None)
+        return _read_file(fetched(model), request, file_readers, job, forced=format is not None)
     object_readers = [each for each in available if isinstance(each, ObjectReader)]
     object_readers.sort(key=lambda each: -each.priority)
     for reader in object_readers:
         if reader.recognises(model, request):
-            return _run(reader, model, request)
+            return job(reader, model, request)
     if format is not None and object_readers and callable(model):
-        return _run(object_readers[-1], model, request)
+        return job(object_readers[-1], model, request)
     raise refuse_object(model, request, _formats(object_readers))
 
 
@@ -130,17 +156,21 @@ def _of_format(available: list[Reader], format: str) -> list[Reader]:
 
 
 def _read_file(
-    location: str | os.PathLike[str], request: Request, available: list[FileReader], forced: bool
-) -> Graph:
+    location: str | os.PathLike[str],
+    request: Request,
+    available: list[FileReader],
+    job: _Job[T],
+    forced: bool,
+) -> T:
     runs_model = _runs_model(request)
     with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
         reader = _file_reader(file, available, forced)
         with _naming_damage(file, reader):
-            graph = _run(reader, file, request)
+            result = job(reader, file, request)
     if (request.inputs is not None or request.kwargs) and not (runs_model or reader.takes_inputs):
         message = f"{file} is read as it is, without running it. Leave out the example inputs."
         request.warn(ExportWarning(message))
-    return graph
+    return result
 
 
 def _runs_model(request: Request) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from exporter.analysis.costs.figures import MEASURES, Cost
+from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.nodes import NOTHING, WEIGHTS, NodeCounter, lacking, stored_kind
 from exporter.analysis.costs.sizes import Sizes, check_names
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind
@@ -32,6 +32,11 @@ class Costs:
     """For a measure and a reason, the nodes that the total lacks."""
     has_branches: bool = False
     """Whether a cheaper branch has multiply-accumulates that the total does without."""
+
+    def backward(self) -> Cost | None:
+        """Return the cost of the backward pass, if the graph has one."""
+        found = [cost for node, cost in self.of.items() if node.is_backward]
+        return total(found) if found else None
 
 
 def count_costs(graph: Graph, dims: Mapping[str, int], flat: Graph | None = None) -> Costs:

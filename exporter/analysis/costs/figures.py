@@ -12,7 +12,10 @@ from exporter.ir.dims import LARGEST
 from exporter.ir.tensors import element_bits, element_count
 
 MEASURES = ("parameters", "weight_bytes", "macs", "activation_bytes")
-"""The figures that tables, exports and drawings show."""
+"""The figures that every model has."""
+
+NODE_MEASURES = (*MEASURES, "saved_bytes")
+"""The figures that exports and drawings show."""
 
 
 class Cost(NamedTuple):
@@ -26,14 +29,16 @@ class Cost(NamedTuple):
     weight_bytes: int = 0
     macs: int = 0
     activation_bytes: int = 0
+    saved_bytes: int = 0
+    """Measured on real tensors, for all of a graph's ops or for none."""
     unknown_parameters: int = 0
     unknown_weight_bytes: int = 0
     unknown_macs: int = 0
     unknown_activation_bytes: int = 0
 
     def figure(self, measure: str) -> tuple[int, bool]:
-        """Return one of `MEASURES`, and whether it leaves nothing out."""
-        return getattr(self, measure), not getattr(self, f"unknown_{measure}")
+        """Return one of `NODE_MEASURES`, and whether it leaves nothing out."""
+        return getattr(self, measure), not getattr(self, f"unknown_{measure}", 0)
 
 
 def total(costs: Iterable[Cost]) -> Cost:

@@ -68,6 +68,8 @@ class NodeCounter:
         elif not (work and work.uncounted) and node.category not in MULTIPLYING:
             macs = 0
         cost = _op_cost(macs, self._activation_bytes(node))
+        if node.saved_bytes:
+            cost = cost._replace(saved_bytes=node.saved_bytes)
         if work and work.hidden_weights:
             return cost._replace(unknown_parameters=1, unknown_weight_bytes=1)
         return cost

@@ -40,6 +40,7 @@ READERS = (
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.tracing.capture:read"),
         options=("profile", "partial", "find_nan", "gradients", "values"),
+        measure_memory=lazy("exporter.readers.pytorch.memory.measuring:measure_memory"),
     ),
     FileReader(
         format="pt2",
@@ -73,6 +74,7 @@ READERS = (
         add_work=_add_work,
         recognises=huggingface.recognises,
         read=lazy("exporter.readers.pytorch.huggingface.reader:read"),
+        measure_memory=lazy("exporter.readers.pytorch.huggingface.memory:measure_memory"),
         options=("partial", "gradients"),
         takes_inputs=True,
         priority=-2,  # A config often lies beside a model of another format, or beside our logs.

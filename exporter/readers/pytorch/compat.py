@@ -158,6 +158,76 @@ def saved_tensor(saved: Any) -> Any:
     return found[0] if found else None
 
 
+def running_sequence_number() -> int | None:
+    """Return the number of the function that a backward pass is in, if it is in one."""
+    function = torch._C._current_autograd_node()
+    return None if function is None else int(function._sequence_nr())
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    """Tell whether autograd knows a tensor as a view of another, which it keeps alive."""
+    return bool(tensor._is_view())
+
+
+def script_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Return a TorchScript module's own parameters and buffers, by name."""
+    return [*module._parameters.items(), *module._buffers.items()]
+
+
+# Tensors without memory
+
+NO_TORCH_FUNCTION = torch._C._disabled_torch_function_impl
+without_dispatch_modes = torch._C._DisableTorchDispatch
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def wrapper_tensor(cls: type, like: torch.Tensor, device: torch.device) -> Any:
+    """Make an instance of a subclass that has no memory, and raises if asked for its address."""
+    wrapper = torch.Tensor._make_wrapper_subclass(
+        cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
+    )
+    torch._C._set_throw_on_mutable_data_ptr(wrapper)
+    return wrapper
+
+
+def copy_layout(wrapper: torch.Tensor, like: torch.Tensor) -> None:
+    """Give such an instance another shape, strides and offset."""
+    with without_dispatch_modes():
+        wrapper.data = wrapper_tensor(type(wrapper), like, wrapper.device)
+
+
+def convolution_backend(data: torch.Tensor, weight: torch.Tensor, settings: list[Any]) -> str:
+    """Return the name of the kernel that PyTorch picks. A transposed one of oneDNN has none."""
+    backend = torch._C._select_conv_backend(data, weight, None, *settings)
+    return "Mkldnn" if backend.name in ("???", "MkldnnTranspose") else str(backend.name)
+
+
+cpu_fused_attention = torch._scaled_dot_product_flash_attention_for_cpu
+
+
+def cpu_fuses_attention(*args: Any, **kwargs: Any) -> bool:
+    """Tell whether `scaled_dot_product_attention` would use that kernel. It reads no elements."""
+    with without_dispatch_modes():
+        choice = torch._fused_sdp_choice(*args, **kwargs)
+    return bool(choice == int(torch._C._SDPBackend.FLASH_ATTENTION))
+
+
+def is_composite(op: Any) -> bool:
+    """Tell an op that is made of others."""
+    return isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        op.name(), _COMPOSITE
+    )
+
+
+def run_composite(mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
+    """Run the ops that one is made of, under a dispatch mode that is handling it."""
+    try:
+        DISPATCH_MODES.push(mode)
+        return op._op_dk(_COMPOSITE, *args, **kwargs)
+    finally:
+        DISPATCH_MODES.pop_if_innermost(mode)
+
+
 # This thread's stacks of modes. Unlike `with mode`, these set no flags that other threads see.
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from exporter.errors import ExportWarning
 from exporter.ir import Graph, Value
+from exporter.ir.lifetimes import Measure
 from exporter.ir.weights import Weights
 from exporter.readers.toolkit.files import ModelFile
 
@@ -27,6 +28,8 @@ class Request:
     """Sizes by name, for a reader that makes up inputs. It notes those in `Graph.dims`."""
     wanted: Sequence[str] = ()
     """If any, the names of nodes or tensors. A reader may leave out what these do not need."""
+    wants_saved_bytes: bool = False
+    """Whether to set `Node.saved_bytes`, for a reader that can."""
     observe: Callable[[Value, Any], None] | None = None
     """With the option `values`, is shown each tensor of the run, weights too, as a NumPy array.
 
@@ -42,6 +45,17 @@ class Request:
     one. Otherwise start each output from standard normal numbers of a fixed seed: from ones, the
     gradient before a softmax or a normalisation would be zero.
     """
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """The work whose memory is asked for. The fields are the arguments of `memory`."""
+
+    training: bool = False
+    optimizer: Any = None
+    loss: Callable[[Any], Any] | None = None
+    autocast: str | None = None
+    checkpointing: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,6 +81,8 @@ class FileReader:
     """Sets `Node.work` throughout a graph that `read` has made."""
     weights: Callable[[ModelFile], Weights] | None = None
     """Gives the values of the weights, which can be read for as long as the file is open."""
+    measure_memory: Callable[[ModelFile, Request, Step], Measure] | None = None
+    """Follows a real step. Without it, `memory` goes by the graph."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,6 +100,8 @@ class ObjectReader:
     """Sets `Node.work` throughout a graph that `read` has made."""
     weights: Callable[[Any], Weights] | None = None
     """Gives the values of the weights, where they are not in a state dict or the like."""
+    measure_memory: Callable[[Any, Request, Step], Measure] | None = None
+    """Follows a real step. Without it, `memory` goes by the graph."""
 
 
 def lazy(reference: str) -> Callable[..., Any]:

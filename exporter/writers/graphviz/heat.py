@@ -10,13 +10,14 @@ from exporter.passes.folding.outline import Part
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, Paint
 from exporter.writers.graphviz.picture import Figure
-from exporter.writers.summary.report import TITLES, format_figure
+from exporter.writers.summary.report import TITLES, format_figure, percent
 
 _UNITS = {
     "parameters": "parameters",
     "weight_bytes": "of weights",
     "macs": "MACs",
     "activation_bytes": "of activations",
+    "saved_bytes": "saved",
 }
 _COLD, _HOT = (255, 247, 236), (252, 128, 80)
 _FREE = Paint("#ffffff", FAINT_LINE)
@@ -40,7 +41,7 @@ class Heat:
         """Return a box's figure and its share, over all the blocks that it stands for."""
         cost = self._boxes[part]
         amount, figure = cost.figure(self._measure)[0], format_figure(cost, self._measure)
-        share = f", {_percent(amount / self._whole.figure(self._measure)[0])}" if amount else ""
+        share = f", {percent(amount / self._whole.figure(self._measure)[0])}" if amount else ""
         return figure and f"{figure} {_UNITS[self._measure]}{share}"
 
     def paint(self, part: Part) -> Paint:
@@ -60,7 +61,3 @@ class Heat:
         rows = [[cell(text(line, size=10, colour=FAINT_INK), align="left")] for line in lines]
         attrs = {"label": label(table(rows)), "shape": "plain", "style": ""}
         return [Figure(attrs, is_furniture=True, lines=tuple(lines))]
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.005 else "<1%"

@@ -9,6 +9,9 @@ from rich.cells import cell_len
 
 from exporter.writers.summary.report import Report, Table
 
+Block = Table | list[str]
+"""A table, or the lines of a paragraph."""
+
 _MARKDOWN_MARKS = re.compile(r"[\\`*<>&|\[\]~]|(?<![^\W_])_|_(?![^\W_])")
 """An underscore inside a word is no mark."""
 _INDENT = "\N{NO-BREAK SPACE}" * 4
@@ -16,14 +19,27 @@ _INDENT = "\N{NO-BREAK SPACE}" * 4
 
 def as_text(report: Report) -> str:
     """Return aligned columns."""
-    blocks = [_text_table(report.scopes), _text_table(report.ops), report.totals, report.notes]
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+    return blocks_as_text([report.scopes, report.ops, report.totals, report.notes])
 
 
 def as_html(report: Report) -> str:
     """Return tables for a notebook."""
-    lines = (f"<p>{'<br>'.join(map(escape, each))}</p>" for each in (report.totals, report.notes))
-    return f"<div>{_html_table(report.scopes)}{''.join(lines)}{_html_table(report.ops)}</div>"
+    return blocks_as_html([report.scopes, report.totals, report.notes, report.ops])
+
+
+def blocks_as_text(blocks: list[Block]) -> str:
+    """Return tables and paragraphs, with a blank line between them."""
+    texts = (_text_table(each) if isinstance(each, Table) else each for each in blocks)
+    return "\n\n".join("\n".join(lines) for lines in texts if lines)
+
+
+def blocks_as_html(blocks: list[Block]) -> str:
+    """Return tables and paragraphs for a notebook."""
+    pieces = (
+        _html_table(each) if isinstance(each, Table) else f"<p>{'<br>'.join(map(escape, each))}</p>"
+        for each in blocks
+    )
+    return f"<div>{''.join(pieces)}</div>"
 
 
 def as_markdown(report: Report) -> str:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from exporter.analysis.costs.counting import Costs
+from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
+from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram, walk
 from exporter.ir import Shape
 from exporter.ir.tensors import element_count, format_shape
@@ -17,8 +19,17 @@ TITLES = {
     "weight_bytes": "Weight bytes",
     "macs": "Multiply-accumulates",
     "activation_bytes": "Activation bytes",
+    "saved_bytes": "Saved for the backward pass",
 }
 
+_COLUMNS = {
+    "parameters": "Parameters",
+    "trainable": "Trainable",
+    "weight_bytes": "Weights",
+    "macs": "MACs",
+    "activation_bytes": "Activations",
+    "saved_bytes": "Saved",
+}
 _MOST_ROWS = 120
 _MOST_OPS = 25
 _MOST_REASONS = 12
@@ -52,10 +63,12 @@ def make_report(costs: Costs, depth: int | None) -> Report:
     rows = build_tree(costs, depth, _MOST_ROWS if depth is None else None)
     whole = total(costs.of.values())
     results = [costs.sizes.shape(node.inputs[0]) for node in costs.flat.outputs]
-    lines = [(level, _cells(row)) for level, row in walk(rows)]
-    lines.append((0, _cells(Row("Total", [], True, whole, results))))
-    header = ["Scope", "Op", "Output", "Parameters", "Weights", "MACs", "Activations"]
-    return Report(Table(header, 3, lines), _ops(costs), _totals(whole), _notes(costs))
+    applies = {"trainable": whole.trainable and whole.frozen, "saved_bytes": whole.saved_bytes}
+    columns = [each for each in _COLUMNS if applies.get(each, True)]
+    lines = [(level, _cells(row, columns)) for level, row in walk(rows)]
+    lines.append((0, _cells(Row("Total", [], True, whole, results), columns)))
+    header = ["Scope", "Op", "Output", *(_COLUMNS[each] for each in columns)]
+    return Report(Table(header, 3, lines), _ops(costs), _totals(costs, whole), _notes(costs))
 
 
 def format_figure(cost: Cost, measure: str) -> str:
@@ -63,7 +76,7 @@ def format_figure(cost: Cost, measure: str) -> str:
     amount, is_whole = cost.figure(measure)
     if not amount:
         return "" if is_whole else "?"
-    text = f"{amount:,}" if measure == "parameters" else rounded(amount, measure)
+    text = f"{amount:,}" if measure in ("parameters", "trainable") else rounded(amount, measure)
     return text if is_whole else f"{text}+"
 
 
@@ -76,11 +89,16 @@ def rounded(amount: int, measure: str) -> str:
     return f"{scaled:.3g} {prefix}{'B' * measure.endswith('bytes')}".rstrip()
 
 
+def percent(share: float) -> str:
+    """Spell a share that is more than nothing."""
+    return f"{share:.0%}" if share >= 0.005 else "<1%"
+
+
 def omissions(costs: Costs, measures: tuple[str, ...] = MEASURES) -> list[str]:
     """Return a sentence for each reason why these totals leave nodes out."""
     found = [
         f"{TITLES[measure]} leave out {_some([node.path for node in nodes[:_NAMED]], len(nodes))}: "
-        f"{_cell(reason, 200)}."
+        f"{cell(reason, 200)}."
         for wanted in measures
         for (measure, reason), nodes in costs.left_out.items()
         if measure == wanted
@@ -97,7 +115,7 @@ def conditions(costs: Costs) -> list[str]:
     if given:
         found.append(f"Figures are for {_bindings(given)}.")
     if sizes.assumed:
-        flag = f"--dim {_cell(sizes.assumed[0])}=N"
+        flag = f"--dim {cell(sizes.assumed[0])}=N"
         found.append(
             f"Figures are per example, with {_bindings(dict.fromkeys(sizes.assumed, 1))}. "
             f"For another size, pass {flag}, or dims=."
@@ -114,16 +132,17 @@ def _notes(costs: Costs) -> list[str]:
 
 
 def _bindings(dims: dict[str, int]) -> str:
-    return _cell(", ".join(f"{name}={size}" for name, size in dims.items()), 200)
+    return cell(", ".join(f"{name}={size}" for name, size in dims.items()), 200)
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Row, columns: list[str]) -> list[str]:
     op = "" if row.op == row.name else row.op
-    words = [_cell(row.name), _cell(op), _cell(_shapes(row.outputs))]
-    return words + [format_figure(row.cost, measure) for measure in MEASURES]
+    words = [cell(row.name), cell(op), cell(_shapes(row.outputs))]
+    return words + [format_figure(row.cost, measure) for measure in columns]
 
 
-def _cell(text: str, longest: int = _LONGEST_CELL) -> str:
+def cell(text: str, longest: int = _LONGEST_CELL) -> str:
+    """Return text that is safe to print, without its middle if it is long."""
     text = printable(text)
     return text if len(text) <= longest else f"{text[: longest // 2]}...{text[-longest // 2 + 3 :]}"
 
@@ -136,7 +155,7 @@ def _shapes(shapes: list[Shape]) -> str:
 
 
 def _some(names: list[str], count: int) -> str:
-    listed = ", ".join(f"'{_cell(name)}'" for name in names)
+    listed = ", ".join(f"'{cell(name)}'" for name in names)
     return f"{listed} and {count - len(names):,} more" if count > len(names) else listed
 
 
@@ -147,20 +166,34 @@ def _ops(costs: Costs) -> Table:
         _, counts, rest = zip(*ops[_MOST_OPS - 1 :], strict=True)
         ops = sorted(ops[: _MOST_OPS - 1], key=lambda each: -each[1])
         ops.append((f"({len(counts):,} more types)", sum(counts), total(rest)))
-    rows = [(0, [_cell(op), f"{count:,}", format_figure(cost, "macs")]) for op, count, cost in ops]
+    rows = [(0, [cell(op), f"{count:,}", format_figure(cost, "macs")]) for op, count, cost in ops]
     return Table(["Op", "Count", "MACs"], 1, rows)
 
 
-def _totals(cost: Cost) -> list[str]:
-    lines = []
-    for measure, title in TITLES.items():
-        amount, is_whole = cost.figure(measure)
-        text = f"{amount:,}" if is_whole else f"at least {amount:,}" if amount else "unknown"
-        if measure != "parameters" and amount >= 1000:
-            text += f" ({rounded(amount, measure)})"
-        elif measure == "parameters" and (cost.trainable or cost.frozen):
-            text += f" ({cost.trainable:,} trainable, {cost.frozen:,} frozen)"
-        lines.append(f"{title}: {text}")
+def _totals(costs: Costs, cost: Cost) -> list[str]:
+    lines = [_total(cost, "parameters")]
+    if cost.trainable or cost.frozen:
+        lines[0] += f" ({cost.trainable:,} trainable, {cost.frozen:,} frozen)"
+    if idle := idle_parameters(costs):
+        active = cost._replace(parameters=cost.parameters - idle)
+        lines.append(_total(active, "parameters", "Parameters that are active per token"))
     if cost.buffers:
-        lines.insert(1, f"Buffers, which are not counted: {cost.buffers:,}")
-    return lines
+        lines.append(f"Buffers, which are not counted: {cost.buffers:,}")
+    lines += [_total(cost, "weight_bytes"), _total(cost, "macs")]
+    if backward := costs.backward():
+        lines.append(_total(backward, "macs", "Of those, in the backward pass"))
+    if dtypes := macs_by_dtype(costs):
+        shares = (f"{cell(dtype)} {rounded(count, 'macs')}" for dtype, count in dtypes.items())
+        lines.append(f"By precision: {', '.join(shares)}")
+    lines.append(
+        f"{_total(cost, 'activation_bytes')}. For the peak, use tbexport memory or memory()."
+    )
+    return [*lines, _total(cost, "saved_bytes")] if cost.saved_bytes else lines
+
+
+def _total(cost: Cost, measure: str, title: str = "") -> str:
+    amount, is_whole = cost.figure(measure)
+    text = f"{amount:,}" if is_whole else f"at least {amount:,}" if amount else "unknown"
+    if measure != "parameters" and amount >= 1000:
+        text += f" ({rounded(amount, measure)})"
+    return f"{title or TITLES[measure]}: {text}"

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from exporter.analysis.costs.counting import Costs
+from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
+from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram
 from exporter.writers.summary.forms import as_html, as_text
 from exporter.writers.summary.report import Report, conditions, make_report
@@ -32,8 +34,12 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """Return every figure as plain data, with all levels of scopes unless a depth was given."""
         costs = self._costs
+        idle, backward = idle_parameters(costs), costs.backward()
         return {
             **_figures(self._total),
+            "active_parameters": idle and self._total.parameters - idle,
+            "backward_macs": backward and backward.macs,
+            "macs_by_dtype": macs_by_dtype(costs),
             "dims": dict(costs.sizes.dims),
             "notes": conditions(costs),
             "left_out": [
@@ -59,6 +65,8 @@ class Summary:
 
 def _figures(cost: Cost) -> dict[str, Any]:
     known = {key: amount for key, amount in cost._asdict().items() if "unknown" not in key}
+    if not cost.saved_bytes:  # It may not have been measured.
+        del known["saved_bytes"]
     return {**known, "incomplete": [each for each in MEASURES if not cost.figure(each)[1]]}
 
 

@@ -8,7 +8,7 @@ from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from exporter.analysis.costs.counting import Costs
-from exporter.analysis.costs.figures import MEASURES, Cost
+from exporter.analysis.costs.figures import NODE_MEASURES, Cost
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
@@ -19,7 +19,7 @@ _Types = tuple[tuple[str | None, Shape, str | None, str | None], ...]
 _OURS = frozenset(
     """_output_shapes dtype shape outputs output_names original_name original_op input_names
     omitted_inputs source status figures_for""".split()  # noqa: SIM905
-).union(MEASURES)
+).union(NODE_MEASURES)
 
 
 class Annotator:
@@ -57,7 +57,7 @@ class Annotator:
         """Return what one run of a node costs, as far as that is known and is anything."""
         cost, assumed = self._costs.per_run[node], self._costs.sizes.assumed
         if cost not in self._figures:
-            attrs = {each: attr_value(n) for each in MEASURES if (n := cost.figure(each)[0])}
+            attrs = {each: attr_value(n) for each in NODE_MEASURES if (n := cost.figure(each)[0])}
             if assumed and (cost.macs or cost.activation_bytes):
                 attrs["figures_for"] = attr_value(", ".join(f"{name}=1" for name in assumed))
             self._figures[cost] = NodeDef(attr=attrs).SerializeToString()

@@ -38,6 +38,10 @@ def read(file: ModelFile, request: Request) -> Graph:
     model = build_model(file, request)
     from exporter.readers.pytorch.tracing import capture
 
+    if str(model.dtype) != "torch.bfloat16" and _has_grouped_experts(model):
+        model.bfloat16()
+        message = f"Without weights, experts run only in bfloat16, so {file} is shown in that."
+        request.warn(ExportWarning(message))
     if request.inputs is not None or request.kwargs:
         return capture.read(model, request)
     sizes = Sizes(request.dims)
@@ -85,10 +89,6 @@ def build_model(file: ModelFile, request: Request) -> Any:
             f"transformers {transformers.__version__} cannot build {file} without its weights "
             f"({type(error).__name__}: {error}). Check the config, or upgrade transformers."
         ) from error
-    if dtype is not torch.bfloat16 and _has_grouped_experts(model):
-        dtype = torch.bfloat16
-        message = f"Without weights, experts run only in bfloat16, so {file} is shown in that."
-        request.warn(ExportWarning(message))
     is_float = isinstance(dtype, torch.dtype) and dtype.is_floating_point
     return model.to(device="meta", dtype=dtype if is_float else None).eval()
 

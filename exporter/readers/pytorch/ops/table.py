@@ -19,6 +19,12 @@ _BACKWARD = re.compile(r"Backward\d+$")
 """How the names of autograd's own functions end. That of a custom function has no number."""
 _WEIGHTS = ("weight", "params_0", "w_ih")
 _QUANTISED = ("int8", "uint8", "qint8", "quint8", "float8")
+_STRIDED_VIEWS = frozenset(
+    """t T mT H mH numpy_T transpose swapaxes swapdims permute movedim moveaxis slice select narrow
+    split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split unbind expand expand_as
+    broadcast_to as_strided unfold diagonal view_as_real view_as_complex""".split()  # noqa: SIM905
+)
+_COPIES = ("clone", "contiguous", "to_dense", "to_mkldnn")
 _FREE, _NO_FORMULA = Other(), Uncounted()
 _MULTIPLYING = {name.replace("_", "") for names in PRODUCTS for name in names.split()}
 
@@ -79,8 +85,23 @@ def add_work(graph: Graph) -> None:
         node.work = work
     has_parameters = any(node.kind is NodeKind.PARAMETER for node in nodes)
     for node in nodes:
+        if node.kind is NodeKind.OP:
+            _share_memory(node)
         if node.category in (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT):
             _find_weights(node, has_parameters)
+
+
+def _share_memory(node: Node) -> None:
+    """PyTorch has strides, so more of its ops are views than elsewhere."""
+    name = table_key(node.op)
+    is_in_place = node.op.endswith("_") or name == "setitem" or node.attrs.get("inplace") is True
+    is_subscript = name == "getitem" and len(node.inputs) == 1
+    if name in _COPIES or name.endswith("_copy"):
+        for value in node.outputs:
+            value.shares = None
+    if node.inputs and (is_in_place or is_subscript or name in _STRIDED_VIEWS):
+        for value in node.outputs:
+            value.shares = 0
 
 
 def _find_weights(node: Node, has_parameters: bool) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 import weakref
 from collections import defaultdict
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any, NamedTuple
 
 import torch
@@ -19,10 +19,14 @@ from exporter.errors import ExportWarning
 from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Scope, Value
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.boundary import apart
+from exporter.readers.pytorch.probes.backward_macs import Derivative, backward_work
+from exporter.readers.pytorch.probes.fused_attention import run_fused
 from exporter.readers.pytorch.probes.gradient_types import GradientTypes
 from exporter.readers.pytorch.probes.losses import find_losses
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.probes.saved import SavedValues
+from exporter.readers.pytorch.probes.saved import SavedValues, saved_by
+from exporter.readers.pytorch.probes.saved_bytes import SavedBytes
+from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.readers.toolkit.unknowns import name_some
 from exporter.reporting import Warn
 
@@ -44,16 +48,23 @@ class _Op(NamedTuple):
 class Gradients(Probe):
     """Mirrors the forward scopes under `gradients`, and marks the weights that get none."""
 
-    def __init__(self) -> None:
-        self._saved = SavedValues()
+    def __init__(self, is_shown: bool = True) -> None:
+        self._is_shown = is_shown
+        """If not, the graph only learns how much each op saves."""
+        self._saved, self._saved_bytes = SavedValues(), SavedBytes()
         self._ops: list[_Op] = []
         self._types = GradientTypes()
         self._outside = compat.autograd_sequence_number()
         self._tensors: MutableMapping[Value, torch.Tensor] = weakref.WeakValueDictionary()
 
+    def run(self, call: Invocation, op: Callable[[], Any]) -> Any:
+        """Run an op, with the kernel that a real device would differentiate."""
+        return run_fused(call, op)
+
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note the tensor itself: a custom function's result joins autograd's graph later."""
         self._saved.add(tensor, value)
+        self._saved_bytes.add(tensor, value)
         self._types.add(tensor)
         self._tensors.setdefault(value, tensor)
 
@@ -90,10 +101,15 @@ class Gradients(Probe):
             self._add_function(builder, function, leaves.get((function, 0)), root, arriving)
         for node in graph.nodes[forward:]:
             node.is_backward = True
+        results = (self._tensors.get(x) for node in graph.outputs for x in node.inputs if x)
+        self._saved_bytes.finish(graph, (each for each in results if each is not None))
         if not functions:
             warn(ExportWarning(_NOTHING_TO_DIFFERENTIATE))
-        self._types.warn_of_unknowns(warn)
-        self._mark_starved(graph.nodes, functions, losses, warn)
+        if self._is_shown:
+            self._types.warn_of_unknowns(warn)
+            self._mark_starved(graph.nodes, functions, losses, warn)
+        else:
+            del graph.nodes[forward:]
 
     def _edge(self, value: Value | None) -> _Edge | None:
         tensor = self._tensors.get(value) if value else None
@@ -115,7 +131,9 @@ class Gradients(Probe):
         position = bisect.bisect(self._ops, function._sequence_nr(), key=lambda each: each.made)
         forward = leaf or (self._ops[position].node if position < len(self._ops) else None)
         scope = root + (forward.scope if forward else ())
-        inputs = arriving.take(function, scope) | self._saved.read_by(function, forward)
+        saved = dict(saved_by(function))
+        self._saved_bytes.add_saved(saved.values(), forward)
+        inputs = arriving.take(function, scope) | self._saved.read_by(function, saved, forward)
         op = function.name().rpartition("::")[2]
         node = builder.node(op, leaf.name if leaf else "", scope, inputs.values())
         node.input_names = tuple(inputs)
@@ -126,6 +144,10 @@ class Gradients(Probe):
         for edge in function.next_functions:
             if edge[0] is not None:
                 arriving.add(edge, node)
+        shapes = (each.shape for each in node.outputs)
+        wanted = [edge[0] is not None and next(shapes) for edge in function.next_functions]
+        gradient = inputs["grad"].shape if "grad" in inputs else None
+        node.work = backward_work(op, Derivative(gradient, wanted, saved, forward))
 
     def _mark_starved(
         self, nodes: list[Node], functions: list[_Function], losses: list[Node], warn: Warn

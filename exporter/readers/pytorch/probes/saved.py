@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -38,7 +38,9 @@ class SavedValues:
             self._held[value] = (start, held)
             self._at[start].append(held)
 
-    def read_by(self, function: Any, forward: Node | None) -> dict[str, Value]:
+    def read_by(
+        self, function: Any, saved: Mapping[str, torch.Tensor], forward: Node | None
+    ) -> dict[str, Value]:
         """Return, by autograd's names, what a function saved that is a value of the graph."""
         own = [*forward.inputs, *forward.outputs] if forward else []
         nearby = defaultdict(list)
@@ -46,7 +48,7 @@ class SavedValues:
             nearby[start].append(held)
         options = self._at if isinstance(function, BackwardCFunction) else nearby
         found = {}
-        for name, tensor in _saved_by(function):
+        for name, tensor in saved.items():
             current = [
                 each for each in options.get(_start(tensor), ()) if each.version == tensor._version
             ]
@@ -56,7 +58,8 @@ class SavedValues:
         return found
 
 
-def _saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
+def saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the tensors that a function saved, by name. Old versions tell each only once."""
     for attribute in dir(function):
         if attribute.startswith(_RAW):
             name, saved = attribute.removeprefix(_RAW), getattr(function, attribute)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -52,14 +52,16 @@ from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.values import measuring
 
-_MOST_YIELDS = 100
+T = TypeVar("T")
+
+MOST_YIELDS = 100
 """How many results we take from a generator, which may never end."""
 
 _NEED_VALUES = ("profile", "find_nan", "values")
 
 
 @dataclass(frozen=True, slots=True)
-class _Target:
+class Target:
     """What to call."""
 
     function: Callable[..., Any]
@@ -74,54 +76,54 @@ class _Target:
 
 def read(model: Any, request: Request) -> Graph:
     """Return the graph of a module, method or function."""
-    target = _target(model)
-    graph = _capture_with_inputs(target, request)
+    run = functools.partial(call_with_inputs, target_of(model), request, _capture_with_fallback)
+    graph = run()
     if request.options.get("profile"):  # That was the warm-up.
-        return with_median_times([_capture_with_inputs(target, request) for _ in range(RUNS)])
+        return with_median_times([run() for _ in range(RUNS)])
     return graph
 
 
-def _capture_with_inputs(target: _Target, request: Request) -> Graph:
+def call_with_inputs(target: Target, request: Request, run: Callable[[Target, Request], T]) -> T:
+    """Run a model on the inputs that were given, or on its own, or else on none."""
     if request.inputs is not None or request.kwargs:
-        return _capture_with_fallback(target, request)
+        return run(target, request)
     if target.is_whole and (declared := with_declared_inputs(target.module, request)):
-        return _capture_with_fallback(target, declared)
+        return run(target, declared)
     missing = missing_inputs(target.name, target.signature)
     if required_arguments(target.signature):
         raise missing
     try:
-        return _capture_with_fallback(target, request)
+        return run(target, request)
     except ModelRunError as error:
         if not inspect.signature(target.signature).parameters:
             raise
         raise missing from error.__cause__
 
 
-def _target(model: Any) -> _Target:
+def target_of(model: Any) -> Target:
+    """Return what to call for a module, method or function."""
     if is_module(model):
-        return _Target(
-            model, class_name(model), signature_of(unwrapped(model).forward), model, True
-        )
+        return Target(model, class_name(model), signature_of(unwrapped(model).forward), model, True)
     if isinstance(model, torch.ScriptMethod):
         owner = compat.wrap_script_module(model.owner)
         name = f"{class_name(owner)}.{model.name}"
-        return _Target(model, name, signature_of(model), owner, model.name == "forward")
+        return Target(model, name, signature_of(model), owner, model.name == "forward")
     function = model
     while isinstance(function, functools.partial):
         function = function.func
     if is_module(function):
-        return _Target(model, class_name(function), model, function, is_whole=True)
+        return Target(model, class_name(function), model, function, is_whole=True)
     name = getattr(function, "__name__", type(function).__name__)
     owner = getattr(inspect.unwrap(function), "__self__", getattr(function, "__self__", None))
     if is_module(owner):
-        return _Target(model, f"{class_name(owner)}.{name}", model, owner, name == "forward")
-    return _Target(model, name, signature_of(model))
+        return Target(model, f"{class_name(owner)}.{name}", model, owner, name == "forward")
+    return Target(model, name, signature_of(model))
 
 
-def _capture_with_fallback(target: _Target, request: Request) -> Graph:
+def _capture_with_fallback(target: Target, request: Request) -> Graph:
     """Call the model in the way that shows most and costs least, or else just as it is."""
     # Saving activations takes many times the memory, so that is done only for the backward pass.
-    shows_gradients = request.options.get("gradients")
+    shows_gradients = request.options.get("gradients") or request.wants_saved_bytes
     try:
         with torch.inference_mode(False) if shows_gradients else torch.no_grad():
             return _capture(target, request, interprets=True)
@@ -140,11 +142,11 @@ def _capture_with_fallback(target: _Target, request: Request) -> Graph:
     raise first  # The same fault, seen with more of its scopes.
 
 
-def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
+def _capture(target: Target, request: Request, interprets: bool) -> Graph:
     with interrupts_raised(), compat.running_eagerly(), preserved() as snapshot:
         args, kwargs = example_arguments(target.signature, target.module, request)
         named = dict(zip(argument_names(target.signature, len(args)), args, strict=True)) | kwargs
-        reachable = [named, target.module, *_reachable(target.function)]
+        reachable = [named, target.module, *reachable_from(target.function)]
         with many_objects():
             snapshot.keep(reachable)
         _refuse_without_values(target, named, request)
@@ -154,7 +156,7 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
         described = [f"{'.'.join(path)}: {spell_type(x)}" for path, x in find(named, is_tensor)]
         interpreter = Interpreter(recorder.stack) if interprets else None
         for _, module in find(reachable, is_module):
-            _open_up(module, interpreter)
+            open_up(module, interpreter)
             if request.observe_gradient and request.options.get("gradients"):
                 silence_hooks(module)
         function = target.function
@@ -167,7 +169,7 @@ def _capture(target: _Target, request: Request, interprets: bool) -> Graph:
                 with _on_meta() if on_meta else nullcontext():
                     result = function(*args, **kwargs)
                     if isinstance(result, Iterator):  # Its work is done only as it is read.
-                        result = list(islice(result, _MOST_YIELDS))
+                        result = list(islice(result, MOST_YIELDS))
             except ExportError:
                 raise
             except Exception as error:
@@ -193,6 +195,8 @@ def _probes(request: Request) -> list[Probe]:
         probes.append(OwnBackwardPass(values.statistics_of))
     elif request.options.get("gradients"):
         probes.append(Gradients())
+    elif request.wants_saved_bytes:
+        probes.append(Gradients(is_shown=False))
     return probes
 
 
@@ -214,7 +218,7 @@ def _on_meta() -> Iterator[None]:
         yield
 
 
-def _refuse_without_values(target: _Target, arguments: object, request: Request) -> None:
+def _refuse_without_values(target: Target, arguments: object, request: Request) -> None:
     for option in _NEED_VALUES:
         if request.options.get(option) and is_on_meta(target.module, arguments):
             raise UsageError(
@@ -223,7 +227,7 @@ def _refuse_without_values(target: _Target, arguments: object, request: Request)
             )
 
 
-def _open_up(model: nn.Module, interpreter: Interpreter | None) -> None:
+def open_up(model: nn.Module, interpreter: Interpreter | None) -> None:
     """Bypass what hides ops, or runs threads or collectives. The snapshot undoes this."""
     for module in model.modules():
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -232,11 +236,11 @@ def _open_up(model: nn.Module, interpreter: Interpreter | None) -> None:
             vars(module)["forward"] = interpreter.method(module, "forward")
 
 
-def _reachable(function: Any) -> list[Any]:
+def reachable_from(function: Any) -> list[Any]:
     """Return the objects and modules that a callable is bound to, or that it names."""
     if isinstance(function, functools.partial):
-        return [function.args, function.keywords, *_reachable(function.func)]
+        return [function.args, function.keywords, *reachable_from(function.func)]
     if not inspect.isfunction(function):
         return [getattr(function, "__self__", function)]
-    inner = _reachable(function.__wrapped__) if hasattr(function, "__wrapped__") else []
+    inner = reachable_from(function.__wrapped__) if hasattr(function, "__wrapped__") else []
     return [*inner, *(module for _, module in modules_in(named_by(function)))]

@@ -54,6 +54,10 @@ class ModuleIndex:
         """Return where a tensor is kept, if a known module keeps it."""
         return self._tensors.get(id(tensor))
 
+    def tensors(self) -> list[ModuleTensor]:
+        """Return all that the known modules keep."""
+        return list(self._tensors.values())
+
     def add(self, root: nn.Module, path: Scope) -> None:
         """Add a module and all below it. A registered path wins over one through a plain list."""
         if self._on_module:

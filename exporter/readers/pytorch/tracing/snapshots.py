@@ -92,6 +92,10 @@ class Snapshot:
                 if len(inside) <= _LONGEST:
                     pending += [(each, depth) for each in inside if type(each) not in ATOMS]
 
+    def kept(self) -> list[Any]:
+        """Return all that has been reached. Each container among them will be put back."""
+        return list(self._seen.values())
+
     def before_write(self, tensor: torch.Tensor) -> None:
         """Copy the kept tensors that share their memory with this one."""
         for state in self._unsaved.pop(_memory(tensor), ()):

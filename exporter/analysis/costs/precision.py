@@ -1,0 +1,55 @@
+"""Multiply-accumulates by the dtype that they are done in."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from exporter.analysis.costs.counting import Costs
+from exporter.ir import Category, Node, NodeKind, Value
+
+_QUANTISED = re.compile(r"q?u?int(4|8|16)\w*|float[48]_?e\w*")
+_LONGEST_CHAIN = 4
+
+
+def macs_by_dtype(costs: Costs) -> dict[str, int]:
+    """Return the counted multiply-accumulates of each dtype, the most first."""
+    counts: Counter[str] = Counter()
+    for node, cost in costs.of.items():
+        if cost.macs:
+            counts[_dtype(node) or "unknown"] += cost.macs
+    return dict(counts.most_common())
+
+
+def _dtype(node: Node) -> str | None:
+    """Go by the result, which autocast sets. Quantised factors have a wider result, so by them."""
+    factors = [each for each in node.inputs if each][:2]
+    if factors and _is_quantised(factors[0]):
+        return _plain(factors[0].dtype)
+    restored = list(map(_before_dequantising, factors))
+    if len(restored) == 2 and restored[0] and restored[1]:
+        return _plain(restored[0].dtype)
+    return node.outputs[0].dtype if node.outputs else None
+
+
+def _is_quantised(value: Value) -> bool:
+    return bool(_QUANTISED.fullmatch(value.dtype or ""))
+
+
+def _before_dequantising(value: Value) -> Value | None:
+    """Return what a float was restored from, as in ONNX's QDQ form, which runtimes fuse."""
+    for _ in range(_LONGEST_CHAIN):
+        node = value.producer
+        if node.kind is not NodeKind.OP or not node.inputs or not (operand := node.inputs[0]):
+            break
+        if _is_quantised(operand):
+            return operand
+        if node.category is not Category.MOVEMENT:
+            break
+        value = operand
+    return None
+
+
+def _plain(dtype: str | None) -> str:
+    """Signed or not, eight bits cost the same."""
+    return re.sub(r"^q?u?int", "int", dtype or "")

@@ -1,0 +1,1 @@
+"""Peak memory, and what fills it."""

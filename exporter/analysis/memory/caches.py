@@ -1,0 +1,44 @@
+"""A decoder's key-value cache, which is known by its names."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from exporter.ir.lifetimes import Allocation, Part, Timeline, is_cache
+
+_NAMED_PARTS = (Part.BUFFERS, Part.INPUTS, Part.OUTPUTS, Part.TEMPORARIES)
+_HEADS_FIRST = re.compile(r"past|present|^cache/")
+"""The names that transformers gives to tensors of batch, heads, tokens and features."""
+_OF_ENCODER = re.compile(r"cross|encoder|past_key_values/\d+/[23]$")
+
+
+class Cache(NamedTuple):
+    """The cache as the call leaves it."""
+
+    bytes: int
+    bytes_per_token: int | None
+    """What one more token of one sequence adds, if the layout is known."""
+
+
+def mark_cache(timeline: Timeline) -> Cache | None:
+    """Make the cache a part of its own, and return its size."""
+    given: list[Allocation] = []
+    left: list[Allocation] = []
+    for allocation in timeline.allocations:
+        if allocation.part in _NAMED_PARTS and allocation.name and is_cache(allocation.name):
+            if allocation.end >= len(timeline.moments):
+                (given if allocation.part is Part.INPUTS else left).append(allocation)
+            allocation.part = Part.KV_CACHE
+    if not (left := left or given):  # One that was given has a successor, or was written to.
+        return None
+    growing = [each for each in left if each.shape and not _OF_ENCODER.search(each.name)]
+    shares = [_per_token(each) for each in growing if len(each.shape or ()) > 1]
+    return Cache(sum(each.bytes for each in left), sum(shares) if shares and all(shares) else None)
+
+
+def _per_token(allocation: Allocation) -> int:
+    match allocation.shape:
+        case (int(batch), _, int(tokens), _) if _HEADS_FIRST.search(allocation.name):
+            return allocation.bytes // (batch * tokens)
+    return 0

@@ -1,0 +1,98 @@
+"""When each block of memory is taken and given back, during one run or one training step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from exporter.ir.graph import Scope
+from exporter.ir.tensors import Shape
+
+FOREVER = 1 << 62
+"""The end of an allocation that outlives the step."""
+
+_CACHE = re.compile(
+    r"past_key_values?|^cache/.*(keys|values)$|(^|[/.])(present|past)[._]\d|present_(key|value)"
+    r"|(^|[/._])((kv|k|v|keys?|values?)_?cache|cached?_(kv|k|v|keys?|values?))s?($|[/._\d])",
+    re.IGNORECASE,
+)
+
+
+def is_cache(name: str) -> bool:
+    """Tell whether an input, output or buffer is named like a decoder's key-value cache."""
+    return bool(_CACHE.search(name))
+
+
+class Part(StrEnum):
+    """What a block of memory is for. A plot stacks them in this order."""
+
+    WEIGHTS = "weights"
+    BUFFERS = "buffers"
+    OPTIMIZER = "optimizer"
+    INPUTS = "inputs"
+    GATHERED = "gathered"
+    """Whole weights and gradients that a rank holds for a while, beside its shards."""
+    GRADIENTS = "gradients"
+    KV_CACHE = "kv_cache"
+    SAVED = "saved"
+    OUTPUTS = "outputs"
+    TEMPORARIES = "temporaries"
+
+
+class Phase(StrEnum):
+    """A stretch of a step."""
+
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    OPTIMIZER = "optimizer"
+
+
+class Moment(NamedTuple):
+    """One op that takes memory."""
+
+    phase: Phase = Phase.FORWARD
+    scope: Scope = ()
+    op: str = ""
+    source: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Allocation:
+    """The storage of one tensor, which its views share."""
+
+    bytes: int
+    part: Part
+    origin: Moment
+    """The op that made it, or just the scope that it belongs to."""
+    dtype: str | None = None
+    shape: Shape = None
+    name: str = ""
+    """The path of a weight, input or output."""
+    start: int = 0
+    end: int = FOREVER
+    """It is held during `moments[start:end]`."""
+
+
+@dataclass(slots=True, eq=False)
+class Timeline:
+    """All the allocations of one step."""
+
+    moments: list[Moment] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+    device: str | None = None
+    """The type of device whose kernels were followed. A graph's own order has none."""
+    batch: int | None = None
+    """The size of the batch, if the step can be measured at another."""
+    dims: dict[str, int] = field(default_factory=dict)
+    """The sizes of the named dimensions."""
+    notes: list[str] = field(default_factory=list)
+    """What the figures take as given."""
+    left_out: list[str] = field(default_factory=list)
+    """Why the figures are only lower bounds, if they are."""
+
+
+Measure: TypeAlias = Callable[[int | None], Timeline]
+"""Measures a step at another size of the batch or, for `None`, as it was asked for."""

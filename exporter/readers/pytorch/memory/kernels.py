@@ -1,0 +1,158 @@
+"""Where the CPU's kernels take other memory than their meta functions say.
+
+The sizes of scratch memory were read off PyTorch's profiler, on an x86 processor with AVX2.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exporter.readers.pytorch import compat
+
+_Arguments = tuple[Any, ...]
+_CHANNEL_BLOCK = 8
+
+
+def run_on_meta(name: str, func: Any, args: _Arguments, kwargs: dict[str, Any]) -> Any:
+    """Return the results of an op on meta tensors, as large as a real kernel's would be."""
+    if name == "_grouped_mm":  # Its meta function takes only the dtypes of a GPU.
+        return _grouped_product(*args[:3])
+    result = func(*args, **kwargs)
+    if name == "mkldnn_rnn_layer" and torch.is_grad_enabled():
+        return *result[:3], args[0].new_empty(_lstm_workspace(args), dtype=torch.uint8)
+    return result
+
+
+def scratch_bytes(name: str, args: _Arguments, results: list[Tensor]) -> int:
+    """Return the memory that a CPU's kernel takes beside its results, where that is known."""
+    if name not in _PEAKS or any(each.is_nested for each in results):
+        return 0
+    return max(0, _PEAKS[name](args, results) - _bytes(*results))
+
+
+def _bytes(*tensors: Tensor) -> int:
+    return sum(int(each.numel() * each.element_size()) for each in tensors)
+
+
+def _grouped_product(a: Tensor, b: Tensor, offsets: Tensor | None = None) -> Tensor:
+    groups = a.shape[:1] if offsets is None else offsets.shape
+    return a.new_empty((*(groups if a.dim() == b.dim() else ()), a.shape[-2], b.shape[-1]))
+
+
+def _product(args: _Arguments, results: list[Tensor]) -> int:
+    """Add the copy of a matrix that is dense along neither axis, such as an expanded one."""
+    copied = [x for x in args[-2:] if x.layout is torch.strided and 1 not in x.stride()]
+    return _bytes(*results, *copied)
+
+
+def _indexing(args: _Arguments, results: list[Tensor]) -> int:
+    """Add the indices that a mask is turned into."""
+    indices = args[1]
+    if len(indices) != 1 or indices[0].dtype is not torch.bool:
+        return 0
+    return _bytes(*results) + 8 * int(indices[0].dim()) * len(results[0])
+
+
+# oneDNN copies a convolution's tensors to and from a layout with the channels in blocks.
+
+
+def _blocked(tensor: Tensor, unless_under: int = 0) -> int:
+    channels = tensor.shape[1]
+    if channels < max(unless_under, 1):
+        return 0
+    return int(_bytes(tensor) // channels * (channels + -channels % _CHANNEL_BLOCK))
+
+
+def _is_channels_last(*tensors: Tensor) -> bool:
+    return any(each.stride(1) == 1 and not each.is_contiguous() for each in tensors)
+
+
+def _columns(backend: str, weight: Tensor, output: Tensor) -> int:
+    """Return the size of the patches that PyTorch's own convolution unfolds its input into."""
+    if backend not in ("Slow2d", "Slow3d") or math.prod(weight.shape[2:]) == 1:
+        return 0
+    return int(_bytes(output) // output.shape[1] * math.prod(weight.shape[1:]))
+
+
+def _convolution(args: _Arguments, results: list[Tensor]) -> int:
+    data, weight, _, *settings = args
+    output, backend = results[0], compat.convolution_backend(data, weight, settings)
+    if backend != "Mkldnn":
+        return _bytes(output) + _columns(backend, weight, output)
+    if _is_channels_last(data, weight):
+        return _bytes(output, weight, weight)
+    is_transposed = settings[3]
+    running = _blocked(data, unless_under=_CHANNEL_BLOCK) + _bytes(weight)
+    return _blocked(output) + max(running, _bytes(output) * (2 if is_transposed else 1))
+
+
+def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
+    gradient, data, weight, _, *settings, (for_data, for_weight, _) = args
+    backend = compat.convolution_backend(data, weight, settings)
+    if backend != "Mkldnn":
+        return _bytes(*results) + _columns(backend, weight, gradient) * for_weight
+    if _is_channels_last(data, weight):
+        return _bytes(*results, weight, weight)
+    is_strided = max(settings[0]) > 1 and not settings[3]
+    both = _blocked(gradient) + _bytes(weight)
+    first = max(both + _blocked(data), _blocked(data) + _bytes(data) * (1 + is_strided))
+    second = max(both + _blocked(data, unless_under=4), _bytes(weight, weight))
+    return int(max(first * for_data, (_bytes(data) * for_data + second) * for_weight))
+
+
+def _padded_row(length: int) -> int:
+    rounded = length + -length % 16
+    return rounded + 16 * (rounded % 256 == 0)
+
+
+def _lstm_gates(args: _Arguments) -> int:
+    steps, batch, _ = args[0].shape
+    return int(steps * batch * _padded_row(args[2].shape[0]) * 4)
+
+
+def _lstm_workspace(args: _Arguments) -> int:
+    """Return what a layer keeps for the backward pass: its gates and states at every step."""
+    (steps, batch, features), hidden = args[0].shape, args[2].shape[1]
+    states = 2 * (steps + 1) * (3 * _padded_row(max(features, hidden)) + 2 * hidden)
+    return int(_lstm_gates(args) + batch * (steps * _padded_row(hidden) + states) * 4)
+
+
+def _lstm(args: _Arguments, results: list[Tensor]) -> int:
+    return _bytes(*results, args[1], args[2]) + _lstm_gates(args)
+
+
+def _attention(data: Tensor, heads: int, is_masked: bool) -> int:
+    """Count the projections and all the scores, which PyTorch's fast path holds at once."""
+    batch, length, _ = data.shape
+    scores = batch * heads * length * length * data.element_size()
+    return int(3 * _bytes(data) + max(3 * _bytes(data), scores * (1 + is_masked)))
+
+
+def _multi_head(args: _Arguments, results: list[Tensor]) -> int:
+    return _attention(args[0], args[4], any(each is not None for each in args[9:10]))
+
+
+def _encoder_layer(args: _Arguments, results: list[Tensor]) -> int:
+    data, norm_is_first, widening = args[0], args[8], args[14]
+    attention = _attention(data, args[2], any(each is not None for each in args[18:19]))
+    feed_forward = _bytes(data) // data.shape[-1] * len(widening) + 2 * _bytes(data)
+    return int(max(attention, feed_forward) + _bytes(data) * norm_is_first)
+
+
+_PEAKS: dict[str, Callable[[_Arguments, list[Tensor]], int]] = {
+    "mm": _product,
+    "addmm": _product,
+    "index": _indexing,
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
+    "mkldnn_rnn_layer": _lstm,
+    "mkldnn_rnn_layer_backward": _lstm,
+    "_native_multi_head_attention": _multi_head,
+    "_transformer_encoder_layer_fwd": _encoder_layer,
+}
+"""The most that each kernel holds at once, its results included."""

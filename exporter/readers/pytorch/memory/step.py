@@ -1,0 +1,231 @@
+"""Runs one step of a live model under a tracker, and leaves the model as it was."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import nn
+
+from exporter.errors import UsageError
+from exporter.ir import NodeKind, Scope
+from exporter.ir.lifetimes import FOREVER, Moment, Part, Phase, is_cache
+from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.memory.optimizers import build_optimizer
+from exporter.readers.pytorch.memory.simulator import Simulator
+from exporter.readers.pytorch.memory.stand_ins import StandIn, is_plain
+from exporter.readers.pytorch.memory.tracker import Tracker
+from exporter.readers.pytorch.memory.twins import Twins
+from exporter.readers.pytorch.probes.losses import choose_losses
+from exporter.readers.pytorch.tracing.capture import MOST_YIELDS, Target
+from exporter.readers.pytorch.tracing.example_inputs import example_arguments
+from exporter.readers.pytorch.tracing.modules import ModuleIndex
+from exporter.readers.pytorch.tracing.snapshots import Snapshot
+from exporter.readers.pytorch.tracing.structures import find, is_tensor
+from exporter.readers.toolkit.calls import argument_names
+from exporter.readers.toolkit.reader import Request, Step
+
+
+class StepRunner:
+    """Runs `prepare` and then `run`, both while the tracker is on."""
+
+    def __init__(self, target: Target, step: Step, tracker: Tracker, snapshot: Snapshot) -> None:
+        self._target, self._step, self._tracker, self._snapshot = target, step, tracker, snapshot
+        self._notes = tracker.timeline.notes
+        self._weights: dict[int, torch.Tensor] = {}
+        """By the identity of the user's own."""
+        self._args: list[Any] = []
+        self._kwargs: dict[str, Any] = {}
+        self._optimizer: torch.optim.Optimizer | None = None
+        """Held here, because its state outlives the step."""
+
+    def prepare(self, index: ModuleIndex, request: Request, batch: int | None) -> None:
+        """Give the model twins for its tensors, and make its inputs."""
+        tracker, twins = self._tracker, Twins(bool(self._tracker.simulator))
+        for stored in index.tensors():
+            twin, path = twins.of_stored(stored.tensor), stored.paths[0]
+            part = Part.WEIGHTS if stored.kind is NodeKind.PARAMETER else Part.BUFFERS
+            tracker.add(twin, part, Moment(scope=path[:-1]), "/".join(path))
+            if part is Part.WEIGHTS:
+                self._weights[id(stored.tensor)] = twin
+        twins.install(self._snapshot)
+        args, self._kwargs = example_arguments(self._target.signature, self._target.module, request)
+        self._args = list(args)
+        self._snapshot.keep([self._args, self._kwargs])
+        given = next((each.shape[0] for _, each in self._inputs() if _has_rows(each)), None)
+        if batch is not None and given is None:
+            raise UsageError("No input has an axis to take for the batch. Leave out its size.")
+        tracker.timeline.batch = given if batch is None else batch
+        batches = None if given is None or batch in (None, given) else (given, batch or 0)
+        for path, tensor in list(self._inputs()):
+            twin = twins.of_input(tensor, batches)
+            tracker.from_inputs.update(tracker.add(twin, Part.INPUTS, Moment(), "/".join(path)))
+        twins.install(self._snapshot)
+
+    def run(self) -> None:
+        """Call the model and, for training, the backward pass and the optimizer."""
+        tracker, step = self._tracker, self._step
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
+            with self._autocast(), torch.set_grad_enabled(step.training):
+                tracker.begin(Phase.FORWARD)
+                result = self._target.function(*self._args, **self._kwargs)
+                if isinstance(result, Iterator):
+                    result = list(islice(result, MOST_YIELDS))
+                tracker.begin(Phase.FORWARD)
+                self._name_outputs(result)
+                if not step.training:
+                    return
+                loss = self._loss(result)
+                del result
+            tracker.begin(Phase.BACKWARD)
+            saved = [each for each in tracker.held() if each.part in _MADE]
+            with torch.autocast(str(tracker.timeline.device), enabled=False):
+                with torch.autograd.set_multithreading_enabled(False):
+                    loss.backward()
+                tracker.begin(None)
+                for allocation in saved:
+                    if allocation.end != FOREVER:
+                        allocation.part = Part.SAVED
+                self._update()
+
+    def _inputs(self) -> Iterator[tuple[Scope, torch.Tensor]]:
+        names = argument_names(self._target.signature, len(self._args))
+        return find(dict(zip(names, self._args, strict=True)) | self._kwargs, is_tensor)
+
+    @contextmanager
+    def _autocast(self) -> Iterator[None]:
+        """Cast as asked, or as the caller does. The casts of weights end with the forward pass."""
+        device, name = str(self._tracker.timeline.device), self._step.autocast
+        with ExitStack() as stack:
+            stack.callback(torch.clear_autocast_cache)
+            if name:
+                stack.enter_context(torch.autocast(device, getattr(torch, name)))
+            if torch.is_autocast_enabled(device):
+                dtype = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+                self._notes.append(f"The forward pass runs under autocast to {dtype}.")
+            yield
+
+    def _name_outputs(self, result: Any) -> None:
+        for path, tensor in find(result, is_tensor):
+            for allocation in self._tracker.find(tensor):
+                if allocation.part is Part.TEMPORARIES:
+                    allocation.part, allocation.name = Part.OUTPUTS, "/".join(path)
+        for path, tensor in self._inputs():  # A cache that was passed in has grown in place.
+            for allocation in self._tracker.find(tensor):
+                allocation.name = allocation.name or "/".join(path)
+
+    def _loss(self, result: Any) -> torch.Tensor:
+        if self._step.loss:
+            loss = self._step.loss(result)
+            if not (is_tensor(loss) and loss.numel() == 1):
+                raise UsageError("loss must return a tensor with one element. Take its mean.")
+            terms = [loss] * loss.requires_grad
+        else:
+            terms = self._terms(result)
+        if not terms:
+            raise UsageError(
+                "No output of the model requires a gradient, so there is nothing to train. "
+                "Look for frozen weights, detach() or no_grad."
+            )
+        return sum(terms[1:], terms[0])
+
+    def _terms(self, result: Any) -> list[torch.Tensor]:
+        """Return the model's own loss, or else the mean of each output."""
+        outputs = {"/".join(path): x for path, x in find(result, is_tensor) if x.requires_grad}
+        from_inputs = self._tracker.from_inputs
+        chosen = choose_losses(
+            {path: path for path in outputs},
+            lambda path: True,
+            lambda path: (
+                not (
+                    outputs[path].dim() or from_inputs.isdisjoint(self._tracker.find(outputs[path]))
+                )
+            ),
+        )
+        if not chosen and any(each.dim() for each in outputs.values()):
+            self._notes.append(
+                "The model returns no loss, so the mean of its outputs stands for one. A real loss "
+                "over large outputs takes more: give the model its labels, or pass loss=."
+            )
+        paths = chosen or [path for path in outputs if not is_cache(path)]
+        means = (outputs[path].mean() if outputs[path].dim() else outputs[path] for path in paths)
+        return [each.real for each in means]
+
+    def _update(self) -> None:
+        """Name the gradients, and take the optimizer's second step, when it has all its state."""
+        tracker = self._tracker
+        simulator = tracker.simulator = tracker.simulator or Simulator(may_guess=True)
+        trained = {}
+        for key, weight in (self._weights | {id(x): x for x in tracker.strays}).items():
+            if weight.is_leaf and weight.requires_grad:
+                trained[key] = self._with_gradient(weight)
+        if self._step.optimizer is None:
+            self._notes.append(
+                'For an optimizer\'s state, pass --optimizer adam, or optimizer="adam".'
+            )
+            return
+        simulator.may_guess = simulator.guesses_numbers = True
+        guesses = simulator.guessed_tests
+        optimizer = self._optimizer = build_optimizer(self._step.optimizer, trained)
+        self._notes.append(f"The optimizer is {_described(optimizer)}.")
+        optimizer.step()
+        self._add_state(optimizer)
+        tracker.begin(Phase.OPTIMIZER)
+        optimizer.step()
+        tracker.begin(None)
+        self._add_state(optimizer)
+        simulator.guessed_tests = guesses
+
+    def _with_gradient(self, weight: torch.Tensor) -> torch.Tensor:
+        """Mark a weight's gradient, and return a stand-in that an optimizer may change."""
+        tracker = self._tracker
+        owner = next(iter(tracker.find(weight)), None)
+        for allocation in [] if weight.grad is None else tracker.find(weight.grad):
+            allocation.part = Part.GRADIENTS
+            if owner:
+                allocation.name, allocation.origin = (
+                    owner.name,
+                    allocation.origin._replace(scope=owner.origin.scope),
+                )
+        if type(weight) is StandIn:
+            return weight
+        twin = nn.Parameter(_stand_in(weight))
+        twin.grad = None if weight.grad is None else _stand_in(weight)
+        for each in (twin, twin.grad) if twin.grad is not None else (twin,):
+            tracker.ignore(each, owner)
+        return twin
+
+    def _add_state(self, optimizer: torch.optim.Optimizer) -> None:
+        tracker = self._tracker
+        for weight, state in optimizer.state.items():
+            owner = next(iter(tracker.find(weight)), None) if is_tensor(weight) else None
+            for path, tensor in find(state, is_tensor):
+                origin = Moment(Phase.OPTIMIZER, owner.origin.scope if owner else ())
+                name = "/".join((owner.name, *path) if owner else path)
+                tracker.add(tensor, Part.OPTIMIZER, origin, name)
+                for allocation in tracker.find(tensor):
+                    allocation.part = Part.OPTIMIZER
+
+
+_MADE = (Part.TEMPORARIES, Part.OUTPUTS)
+
+
+def _has_rows(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and tensor.dim() > 0 and len(tensor) > 0
+
+
+def _stand_in(weight: torch.Tensor) -> StandIn:
+    with compat.without_dispatch_modes():
+        meta = torch.empty(weight.shape, dtype=weight.dtype, device="meta")
+    return StandIn(meta, weight.device)
+
+
+def _described(optimizer: torch.optim.Optimizer) -> str:
+    switches = ("momentum", "amsgrad", "foreach", "fused")
+    on = [name for name in switches if any(group.get(name) for group in optimizer.param_groups)]
+    return type(optimizer).__name__ + (f" with {' and '.join(on)}" if on else "")

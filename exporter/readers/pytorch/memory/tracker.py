@@ -1,0 +1,225 @@
+"""Sees each kernel that runs, and notes when the memory of its results is given back."""
+
+from __future__ import annotations
+
+import bisect
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+
+from exporter.errors import UsageError
+from exporter.ir.lifetimes import Allocation, Moment, Part, Phase, Timeline
+from exporter.readers.pytorch import compat, packed
+from exporter.readers.pytorch.memory.kernels import scratch_bytes
+from exporter.readers.pytorch.memory.simulator import Kernel, Simulator, kernel_of
+from exporter.readers.pytorch.memory.stand_ins import NeedsValuesError, device_of, storages_of
+from exporter.readers.pytorch.tensors import spell_type, type_of
+from exporter.readers.pytorch.tracing.invocations import tensors_in
+from exporter.readers.pytorch.tracing.scopes import CallStack
+from exporter.readers.pytorch.tracing.snapshots import Snapshot
+
+_PACKED = "Some weights are left out: PyTorch has packed them."
+
+
+class Tracker(compat.TorchDispatchMode):
+    """Fills a timeline. It holds no tensor, so each lives as long as the program holds it."""
+
+    supports_higher_order_operators = True
+
+    def __init__(
+        self, stack: CallStack, snapshot: Snapshot, device: str, simulator: Simulator | None
+    ) -> None:
+        super().__init__()
+        self.timeline = Timeline(device=device)
+        self.simulator = simulator
+        """Without one, kernels really run."""
+        self.phase: Phase | None = None
+        """Outside a phase, ops run but take no memory."""
+        self.from_inputs: set[Allocation] = set()
+        self.strays: list[torch.Tensor] = []
+        """The tensors that the call found outside the model and its inputs."""
+        self.ops: set[str] = set()
+        self.last = Moment()
+        self._stack, self._snapshot = stack, snapshot
+        self._live: dict[int, tuple[Allocation, weakref.ref[torch.UntypedStorage]]] = {}
+        self._counts: list[int] = []
+        self._makers: list[Moment] = []
+        """Each op that may have made one of autograd's functions, and their count after it."""
+        self._packed: dict[int, Any] = {}
+        self._sums: list[tuple[Allocation, Allocation]] = []
+
+    @contextmanager
+    def tracking(self) -> Iterator[None]:
+        """See this thread's kernels. What is held at the end is held for ever."""
+        try:
+            with compat.subclassing_allowed(self):
+                compat.DISPATCH_MODES.push(self)
+                yield
+        finally:
+            compat.DISPATCH_MODES.remove(self)
+            self._stack.stop()
+            self._live.clear()
+            # Under any mode, autograd adds gradients out of place. Alone, it reuses the first.
+            for first, total in self._sums:
+                if first.end == total.start + 1:
+                    first.end = total.start
+
+    def begin(self, phase: Phase | None) -> None:
+        """Start a phase, in which the caller's frame is outside the model."""
+        self._stack.start(sys._getframe(1))
+        if phase and phase is not self.phase:  # Even if its ops take no memory, it shows.
+            self.timeline.moments.append(Moment(phase))
+        self.phase = phase
+
+    def find(self, tensor: torch.Tensor) -> list[Allocation]:
+        """Return the allocations behind a tensor."""
+        return [found[0] for each in storages_of(tensor) if (found := self._live.get(id(each)))]
+
+    def held(self) -> list[Allocation]:
+        """Return the allocations that are alive."""
+        return [allocation for allocation, _ in list(self._live.values())]
+
+    def add(
+        self, tensor: torch.Tensor, part: Part, origin: Moment, name: str = "", start: int = 0
+    ) -> list[Allocation]:
+        """Follow those of a tensor's storages that are new, or that have been resized."""
+        added = []
+        for storage in storages_of(tensor):
+            known, size = self._live.get(id(storage)), storage.nbytes()
+            if known and known[0].bytes == size:
+                continue
+            if known:
+                known[0].end = start
+            allocation = Allocation(size, part, origin, *type_of(tensor), name, start)
+            self._follow(storage, allocation)
+            if size and device_of(tensor).type == self.timeline.device:
+                self.timeline.allocations.append(allocation)
+            added.append(allocation)
+        return added
+
+    def ignore(self, tensor: torch.Tensor, like: Allocation | None) -> None:
+        """Know a stand-in by the name of what it stands for, whose memory is counted already."""
+        for storage in storages_of(tensor):
+            origin, name = (like.origin, like.name) if like else (Moment(), "")
+            self._follow(storage, Allocation(storage.nbytes(), Part.WEIGHTS, origin, name=name))
+
+    def _follow(self, storage: torch.UntypedStorage, allocation: Allocation) -> None:
+        key, live, moments = id(storage), self._live, self.timeline.moments
+
+        def freed(_: object) -> None:
+            allocation.end = len(moments)
+            live.pop(key, None)
+
+        live[key] = (allocation, weakref.ref(storage, freed))
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled() and compat.is_composite(func):
+            return compat.run_composite(self, func, args, kwargs)  # Autograd would have opened it.
+        with compat.DisableTorchFunction():
+            operands = tensors_in([args, list(kwargs.values())])
+            if isinstance(func, compat.HigherOrderOperator):
+                kernel = Kernel(func.name(), (), False, False)
+                if self.simulator:
+                    raise NeedsValuesError(f"{kernel.name} runs functions that cannot be followed")
+            else:
+                kernel = kernel_of(func)
+            if self.phase:  # This also lets go of the frames that have ended, and their tensors.
+                self.last = self._moment(self.phase, kernel.name, sys._getframe(1))
+            read = self._read(kernel, operands) if self.phase else []
+            if self.simulator:
+                result = self.simulator.run(func, args, kwargs, operands)
+            else:
+                for tensor in kernel.written_in(args, kwargs):
+                    self._snapshot.before_write(tensor)
+                result = func(*args, **kwargs)
+            if self.phase and (kernel.changes_layout or not kernel.is_view):
+                self._record(kernel, args, read, result)
+        return result
+
+    def _moment(self, phase: Phase, op: str, frame: FrameType) -> Moment:
+        if phase is Phase.OPTIMIZER:
+            return Moment(phase, (), op)
+        place = self._stack.locate(frame)
+        moment = Moment(phase, place.call.path, op, place.source)
+        if torch.is_grad_enabled():  # In the backward pass, a checkpoint is being recomputed.
+            self._counts.append(compat.autograd_sequence_number())
+            self._makers.append(moment)
+        elif phase is Phase.BACKWARD and not (moment.scope or moment.source):
+            number = compat.running_sequence_number()
+            if number is not None and (at := bisect.bisect(self._counts, number)) < len(
+                self._makers
+            ):
+                return Moment(phase, self._makers[at].scope, op, self._makers[at].source)
+        return moment
+
+    def _read(self, kernel: Kernel, operands: list[torch.Tensor]) -> list[Allocation]:
+        read = []
+        for tensor in operands:
+            if not (found := self.find(tensor)):
+                found = self._add_stray(tensor, is_new=kernel.name == "lift_fresh")
+            read += found
+        return read
+
+    def _add_stray(self, tensor: torch.Tensor, is_new: bool) -> list[Allocation]:
+        """Follow a tensor that no kernel made: one from Python's data, or a global."""
+        if is_new or self.phase is not Phase.FORWARD:
+            return self.add(tensor, Part.TEMPORARIES, self.last, start=len(self.timeline.moments))
+        if tensor.grad_fn and torch.is_grad_enabled() and storages_of(tensor):
+            raise UsageError(
+                f"The model reads a tensor ({spell_type(tensor)}) that autograd computed before "
+                "the call, and a backward pass would use up its graph. Detach that tensor."
+            )
+        is_weight = isinstance(tensor, torch.nn.Parameter)
+        if tensor.requires_grad or not self.simulator:
+            self._snapshot.keep(tensor)
+            self.strays.append(tensor)
+        return self.add(tensor, Part.WEIGHTS if is_weight else Part.BUFFERS, self.last)
+
+    def _add_packed(self, argument: Any) -> None:
+        """Count the weights that a quantised module keeps inside an opaque object."""
+        for each in argument if isinstance(argument, list) else [argument]:
+            if isinstance(each, torch.ScriptObject) and hash(each) not in self._packed:
+                self._packed[hash(each)] = each
+                opened = packed.unpack(each, compat.packed_state, torch.Tensor.tolist)
+                if not opened and _PACKED not in self.timeline.left_out:
+                    self.timeline.left_out.append(_PACKED)
+                for name, tensor in opened.weights.items() if opened else ():
+                    size, origin = (
+                        tensor.numel() * tensor.element_size(),
+                        Moment(scope=self.last.scope),
+                    )
+                    weight = Allocation(size, Part.WEIGHTS, origin, *type_of(tensor), name)
+                    self.timeline.allocations.append(weight)
+
+    def _record(
+        self, kernel: Kernel, args: tuple[Any, ...], read: list[Allocation], result: Any
+    ) -> None:
+        moment, moments = self.last, self.timeline.moments
+        is_recomputed = torch.is_grad_enabled() and compat.running_sequence_number() is not None
+        part = Part.SAVED if is_recomputed else Part.TEMPORARIES
+        now, results = len(moments), tensors_in(result)
+        made = [new for each in results for new in self.add(each, part, moment, start=now)]
+        self.ops.add(kernel.name)
+        for argument in (
+            args if kernel.name.startswith(("quantized", "prepacked", "sparse::")) else ()
+        ):
+            self._add_packed(argument)
+        if not self.from_inputs.isdisjoint(read):
+            self.from_inputs.update(each for tensor in results for each in self.find(tensor))
+        if not made:
+            return
+        moments.append(moment)
+        if self.timeline.device == "cpu" and (size := scratch_bytes(kernel.name, args, results)):
+            scratch = Allocation(size, Part.TEMPORARIES, moment, start=now, end=now + 1)
+            self.timeline.allocations.append(scratch)
+        is_sum = kernel.name == "add" and moment.phase is Phase.BACKWARD and not is_recomputed
+        if is_sum and read[0].bytes == made[0].bytes and not compat.is_view(args[0]):
+            self._sums.append((read[0], made[0]))

@@ -1,0 +1,1 @@
+"""Peak memory as a report, a plot and JSON."""
