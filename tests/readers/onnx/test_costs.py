@@ -161,6 +161,7 @@ def test_group_query_attention_over_a_cache(operands):
     assert macs(model, dims={"seq": 1, "past": 5}) == 2 * 4 * 8 * 6
     graph = exporter.read(model)
     assert value(graph, "keys").shape == (1, 2, "past + seq", 8)
+    pytest.importorskip("onnxruntime", minversion="1.20")  # An older one may not run it on a CPU.
     shapes = {"q": (1, 1, 32), "k": (1, 1, 16), "packed": (1, 1, 64), "cache": (1, 2, 5, 8)}
     feeds = {name: np.ones(shape, "f") for name, shape in shapes.items()}
     feeds |= {"mask": np.ones((1, 6), "int64"), "last": np.int32([5])}

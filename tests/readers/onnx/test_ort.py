@@ -26,6 +26,7 @@ def saved_by_the_runtime(model, path, level="ORT_ENABLE_EXTENDED"):
 
 
 def test_it_is_the_graph_that_the_runtime_also_saves_as_onnx(tmp_path):
+    pytest.importorskip("onnxruntime", minversion="1.18")  # The model has opset 21.
     ours, theirs = (saved_by_the_runtime(resnet(), tmp_path / name) for name in ("a.ort", "a.onnx"))
     graph = read(ours.rename(tmp_path / "no extension"))
     assert graph.format == "ort"
