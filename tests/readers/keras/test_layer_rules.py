@@ -149,7 +149,7 @@ def test_a_config_alone_gives_what_keras_gives(layer, shapes, tmp_path):
     weights = weights_of(graph)
     assert [x.outputs[0].shape for x in weights] == [tuple(x.shape) for x in model.weights]
     assert [x.attrs.get("trainable", False) for x in weights] == [
-        x.trainable for x in model.weights
+        any(x is each for each in model.trainable_weights) for x in model.weights
     ]
     names = [each.name.rpartition("/")[2].removesuffix(":0") for each in model.weights]
     assert all(a.name.endswith(b) for a, b in zip(weights, names, strict=True))
