@@ -46,7 +46,7 @@ def _expected(layer: Layer, operands: Sequence[Operand]) -> list[Weight] | None:
         shapes = variables_of(Op(probe, TABLE))
     except MISFITS:
         return None
-    if layer.key == "DepthwiseConv" and "kernel_initializer" in layer.config:  # As in Keras 2.
+    if layer.key == "DepthwiseConv" and "groups" in layer.config:  # Only Keras 2 stores that.
         shapes = {name.replace("kernel", "depthwise_kernel"): x for name, x in shapes.items()}
     return [
         Weight(name, shape_of(shape), weight_dtype(layer, name), bool(BUFFERS.fullmatch(name)))
