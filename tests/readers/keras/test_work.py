@@ -142,7 +142,7 @@ def test_inputs_size_the_open_axes_of_a_file(tmp_path):
     path = saved(model, "keras", tmp_path)
     assert macs(path, (2, 10, 8, 3)) == 2 * 8 * 6 * 4 * 27
     with pytest.warns(exporter.ExportWarning, match="fixes"):
-        macs(path, (2, 10, 8, 5))
+        exporter.read(path, (2, 10, 8, 5))
 
 
 @needs_keras((3, 0), "keras.ops")
