@@ -9,10 +9,8 @@ from operator import attrgetter
 from typing import Any
 
 import paddle
-from paddle.jit.dy2static.convert_operators import convert_load
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
-from paddle.utils import inplace_utils
 
+from exporter.readers.paddle.compat import _global_inplace_map, convert_load, inplace_utils
 from exporter.readers.paddle.pir import Block
 
 _TARGET_POSITIONS = {"where": 1}

@@ -10,8 +10,11 @@ from exporter.errors import MissingDependencyError
 def require_version(
     package_name: str, installed: str, floor: str, *, for_files: bool = False
 ) -> None:
-    """Refuse a package that is older than `floor`. Previews and local builds of `floor` pass."""
-    if (release := _release(installed)) and release < _release(floor):
+    """Refuse a package that is older than `floor`. Previews and local builds of `floor` pass.
+
+    So does a build from source that has no number, or calls itself 0.0.0.
+    """
+    if any(release := _release(installed)) and release < _release(floor):
         otherwise = "" if for_files else ", or save the model to a file and export that"
         raise MissingDependencyError(
             f"{package_name} {installed} is installed, and tbexport needs {package_name} {floor} "

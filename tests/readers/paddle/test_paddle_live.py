@@ -1,10 +1,17 @@
 import random
+import sys
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from exporter.errors import MissingInputsError, ModelRunError, UnsupportedModelError, UsageError
+from exporter.errors import (
+    MissingDependencyError,
+    MissingInputsError,
+    ModelRunError,
+    UnsupportedModelError,
+    UsageError,
+)
 from exporter.ir import NodeKind
 from exporter.ir.tensors import element_count
 from exporter.passes.inline import inline
@@ -212,3 +219,11 @@ def test_what_paddle_saves(tmp_path):
     for name in ("net.pdiparams", "net.pdparams"):
         with pytest.raises(UnsupportedModelError, match="weights but no graph"):
             read(tmp_path / name)
+
+
+def test_an_older_paddle_gets_a_message_that_names_both_versions(monkeypatch):
+    monkeypatch.setattr(paddle, "__version__", "2.6.1")
+    for name in ("compat", "dynamic", "in_place"):  # The check is made on import.
+        monkeypatch.delitem(sys.modules, f"exporter.readers.paddle.{name}", raising=False)
+    with pytest.raises(MissingDependencyError, match=r"2\.6\.1 is installed.* 3\.0 or later"):
+        read(nn.Linear(2, 2), paddle.ones([1, 2]))

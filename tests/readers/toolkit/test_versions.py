@@ -5,7 +5,7 @@ from exporter.readers.toolkit.versions import require_version
 
 
 @pytest.mark.parametrize(
-    "installed", ["2.4", "2.4.0a0+git12", "2.4.1.post100", "2.10.0", "3", "dev"]
+    "installed", ["2.4", "2.4.0a0+git12", "2.4.1.post100", "2.10.0", "3", "dev", "0.0.0"]
 )
 def test_a_version_from_the_floor_on_passes(installed):
     assert require_version("torch", installed, "2.4") is None
