@@ -203,11 +203,13 @@ def test_an_exported_loop_multiplies_and_a_live_one_is_left_out():
 
 
 @OLD_GRADIENT_SHAPES
-def test_the_products_of_a_backward_pass_are_left_out():
+@needs_torch("2.5", "the shapes of gradients")
+def test_each_factor_that_needs_a_gradient_costs_its_product_again():
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2, bias=False))
     found = figures(exporter.read(model, torch.ones(2, 4), gradients=True))
-    assert found["macs"] == 2 * 4 * (4 + 2)
-    assert sorted(reasons(found)) == [f"{op}Backward0 has no formula" for op in ("Addmm", "Mm")]
+    first, second = 2 * 4 * 4, 2 * 4 * 2
+    assert found["macs"] == 2 * first + 3 * second  # The model's input needs none.
+    assert reasons(found) == []
 
 
 def test_a_gradient_that_the_model_takes_is_left_out():
