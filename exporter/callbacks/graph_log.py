@@ -9,13 +9,16 @@ import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exporter.api.exporting import export_to_tensorboard, log_directory
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 from exporter.readers.toolkit.versions import require_version
 from exporter.reporting import Warn, reporting
+
+if TYPE_CHECKING:
+    from exporter.writers.tensorboard.curves import Curves
 
 _SUBDIRECTORY = "graph"
 """A run of its own, so that no loader's place in the training's event files is disturbed."""
@@ -34,15 +37,33 @@ class GraphLog:
         """Check the logdir now, before any training, and keep only its location."""
         return cls(None if logdir is None else log_directory(logdir), name, strict)
 
-    def write(self, read: Callable[[Warn], Graph], default: Callable[[], str] = str) -> None:
-        """Read a graph and write it, to the `default` run if none was given."""
+    def write(self, read: Callable[[Warn], Graph | None], default: Callable[[], str] = str) -> bool:
+        """Write any graph that is read, to the `default` run if none was given. Tell of success."""
         try:
             with reporting(self.strict) as warn:
                 graph = read(warn)
-            directory = posixpath.join(self.logdir or default(), _SUBDIRECTORY)
-            export_to_tensorboard(graph, directory, name=self.name, strict=self.strict)
+                # Marks are written even if `strict` then raises, for they show what went wrong.
+                if graph and any(node.mark for node in graph.nodes):
+                    self._export(graph, default)
+                    graph = None
+            if graph:
+                self._export(graph, default)
         except Exception as error:  # Whatever went wrong, the training is worth more.
             self.fail(error)
+            return False
+        return True
+
+    def _export(self, graph: Graph, default: Callable[[], str]) -> None:
+        directory = posixpath.join(self.logdir or default(), _SUBDIRECTORY)
+        export_to_tensorboard(graph, directory, name=self.name, strict=self.strict)
+
+    def curves(self, default: Callable[[], str]) -> Curves:
+        """Return the run for the layers' statistics. Each name has its own."""
+        from exporter.writers.tensorboard.curves import Curves
+        from exporter.writers.tensorboard.names import clean
+
+        run = f"layers-{clean(self.name)}" if self.name else "layers"
+        return Curves(posixpath.join(self.logdir or default(), run))
 
     def supports(self, package_name: str, floor: str) -> bool:
         """Tell whether an imported trainer is new enough, and `fail` if it is not."""

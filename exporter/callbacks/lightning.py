@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from exporter.callbacks.graph_log import GraphLog
-from exporter.callbacks.next_call import NextCall
+from exporter.callbacks.monitor import Monitor, Sampling
 from exporter.readers.toolkit.objects import is_instance
 
 _PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
@@ -25,35 +26,56 @@ class GraphCallback(*_BASES):  # type: ignore[misc]
             logger's directory, or else its `log_dir`.
         name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
         strict: Stop training with `ExportError`, in place of any warning.
+        values: Record each tensor's statistics, and mark where a problem begins.
+        gradients: Add the backward pass. With statistics, those of the step's own gradients too.
+        find_nan: Check each step's loss, and log the first batch for which it is not finite.
+        every: Every so many steps, write each layer's statistics for the Scalars and Histograms
+            tabs. This brings `values` and `find_nan` with it.
 
     """
 
     def __init__(
-        self, logdir: Any = None, *, name: str | None = None, strict: bool = False
+        self,
+        logdir: Any = None,
+        *,
+        name: str | None = None,
+        strict: bool = False,
+        values: bool = False,
+        gradients: bool = False,
+        find_nan: bool = False,
+        every: int | None = None,
     ) -> None:
         self._log = GraphLog.of(logdir, name, strict)
-        self._is_due = False
-        self._call: NextCall | None = None
+        self._sampling = Sampling.of(values, gradients, find_nan, every)
+        self._monitor: Monitor | None = None
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         """Let rank 0 wait for the first batch."""
         packages = (each for each in _PACKAGES if is_instance(trainer, each, "Trainer"))
-        self._is_due = trainer.is_global_zero and all(
-            self._log.supports(each, "2.2") for each in packages
-        )
+        self._monitor = None
+        if trainer.is_global_zero and all(self._log.supports(each, "2.2") for each in packages):
+            self._monitor = Monitor(self._log, self._sampling, partial(_logdir, trainer))
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
-        """Watch the step, the first time."""
-        if self._is_due:
-            self._is_due = False
-            self._call = NextCall(
-                pl_module, self._log, lambda: _logdir(trainer), "training_step", _idle(pl_module)
+        """Watch the step, if there is anything to learn from it."""
+        if self._monitor and self._monitor.has_work:
+            # The loggers' step. `global_step` counts the step of each optimizer.
+            step = getattr(
+                trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step
             )
+            self._monitor.watch(pl_module, step, "training_step", _idle(pl_module))
 
     def on_train_batch_end(self, *_: Any) -> None:
-        """Try the next batch if this one had no step."""
-        if self._call:
-            self._is_due, self._call = self._call.cancel(), None
+        """Leave the module alone. If this batch had no step, the next is tried."""
+        if self._monitor:
+            self._monitor.cancel()
+
+    def on_train_end(self, *_: Any) -> None:
+        """Let go of the trainer."""
+        self._monitor = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_monitor": None}
 
     # The module may skip the rest of an epoch, or raise, between our hook and its step.
     on_train_epoch_end = on_exception = on_train_batch_end

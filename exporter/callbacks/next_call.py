@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Callable, Mapping
+import operator
 from typing import Any
 
-from exporter.callbacks.graph_log import GraphLog, is_first_process
-from exporter.errors import ExportError, UsageError
-from exporter.ir import Graph
+from exporter.callbacks.graph_log import GraphLog
+from exporter.callbacks.monitor import Monitor, Sampling
+from exporter.errors import UsageError
 from exporter.readers.toolkit.objects import is_instance
-from exporter.reporting import Warn
 
 
 def log_next_call(
-    model: Any, logdir: Any, *, name: str | None = None, strict: bool = False
+    model: Any,
+    logdir: Any,
+    *,
+    name: str | None = None,
+    strict: bool = False,
+    values: bool = False,
+    gradients: bool = False,
+    find_nan: bool = False,
+    every: int | None = None,
 ) -> Handle:
     """Log the graph of a PyTorch model's next call, in `logdir/graph`. Only rank 0 writes.
 
@@ -23,9 +30,14 @@ def log_next_call(
         logdir: A path, a URL or a `SummaryWriter`.
         name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
         strict: Raise `ExportError` from that call, in place of any warning.
+        values: Record each tensor's statistics, and mark where a problem begins.
+        gradients: Add the backward pass. With statistics, those of the step's own gradients too.
+        find_nan: Check each step's loss, and log the first batch for which it is not finite.
+        every: Every so many steps, write each layer's statistics for the Scalars and Histograms
+            tabs. This brings `values` and `find_nan` with it.
 
     Returns:
-        A handle, whose `cancel()` leaves the next call alone.
+        A handle, whose `cancel()` leaves later calls alone.
 
     """
     if not is_instance(model, "torch", "Module"):
@@ -35,65 +47,29 @@ def log_next_call(
         )
     if logdir is None:
         raise UsageError("log_next_call needs a logdir. Pass a path, a URL or a SummaryWriter.")
-    return Handle(NextCall(model, GraphLog.of(logdir, name, strict)))
+    sampling = Sampling.of(values, gradients, find_nan, every)
+    monitor = Monitor(GraphLog.of(logdir, name, strict), sampling)
+    monitor.watch(model)
+    atexit.register(monitor.give_up)
+    return Handle(monitor)
 
 
 class Handle:
-    """A graph that will be logged when its model is called."""
+    """Follows a model's calls for as long as there is something to log."""
 
-    def __init__(self, call: NextCall) -> None:
-        self._call = call
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    @property
+    def step(self) -> int:
+        """Return the step of the next call. It counts from 0, and a loop may set it."""
+        return self._monitor.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._monitor.step = operator.index(step)
 
     def cancel(self) -> None:
-        """Remove the hooks. Once the model has been called, this does nothing."""
-        self._call.cancel()
-
-
-class NextCall:
-    """Waits for one call of a model's method, and logs it."""
-
-    def __init__(
-        self,
-        model: Any,
-        log: GraphLog,
-        default: Callable[[], str] = str,
-        method: str = "forward",
-        stand_ins: Mapping[str, Any] | None = None,
-    ) -> None:
-        self._log, self._default = log, default
-        self._stop: Callable[[], None] | None = None
-        try:
-            from exporter.readers.pytorch.training.hooks import watch
-
-            self._stop = watch(model, self, method, stand_ins or {})
-        except Exception as error:
-            log.fail(error)
-        else:
-            atexit.register(self.give_up)
-
-    def begin(self) -> bool:
-        """Hear that the call has come, and tell whether this process wants its graph."""
-        self.cancel()
-        return is_first_process()
-
-    def end(self, read: Callable[[Warn], Graph]) -> None:
-        """Log the call, which has returned."""
-        self._log.write(read, self._default)
-
-    def cancel(self) -> bool:
-        """Stop waiting, and tell whether the call was still to come."""
-        atexit.unregister(self.give_up)
-        stop, self._stop = self._stop, None
-        if stop:
-            stop()
-        return stop is not None
-
-    def give_up(self) -> None:
-        """Stop waiting, and say so if the call never came."""
-        if self.cancel() and is_first_process():
-            self._log.fail(
-                ExportError(
-                    "The model was not called as model(...), or only from inside a compiled "
-                    "function. Call export_to_tensorboard(model, logdir, inputs) instead."
-                )
-            )
+        """Remove the hooks, and leave all later calls alone."""
+        atexit.unregister(self._monitor.give_up)
+        self._monitor.cancel()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 from transformers import TrainerCallback
 
 from exporter.callbacks.graph_log import GraphLog, fellow_callbacks
-from exporter.callbacks.next_call import NextCall
+from exporter.callbacks.monitor import Monitor, Sampling
 
 
 class GraphCallback(TrainerCallback):
@@ -19,32 +20,46 @@ class GraphCallback(TrainerCallback):
             TensorBoard, or else `runs` in its `output_dir`.
         name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
         strict: Stop training with `ExportError`, in place of any warning.
+        values: Record each tensor's statistics, and mark where a problem begins.
+        gradients: Add the backward pass. With statistics, those of the step's own gradients too.
+        find_nan: Check each step's loss, and log the first batch for which it is not finite.
+        every: Every so many steps, write each layer's statistics for the Scalars and Histograms
+            tabs. This brings `values` and `find_nan` with it.
 
     """
 
     def __init__(
-        self, logdir: Any = None, *, name: str | None = None, strict: bool = False
+        self,
+        logdir: Any = None,
+        *,
+        name: str | None = None,
+        strict: bool = False,
+        values: bool = False,
+        gradients: bool = False,
+        find_nan: bool = False,
+        every: int | None = None,
     ) -> None:
         self._log = GraphLog.of(logdir, name, strict)
-        self._is_due = False
-        self._call: NextCall | None = None
+        self._sampling = Sampling.of(values, gradients, find_nan, every)
+        self._monitor: Monitor | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Let rank 0 wait for the first batch."""
-        self._is_due = state.is_world_process_zero and self._log.supports("transformers", "4.40")
+        self._monitor = None
+        if state.is_world_process_zero and self._log.supports("transformers", "4.40"):
+            # TensorBoard's own callback makes its writer when training begins, perhaps after us.
+            logdir = partial(_logdir, args, fellow_callbacks(self))
+            self._monitor = Monitor(self._log, self._sampling, logdir)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, *, model: Any, **_: Any) -> None:
-        """Watch the model, the first time."""
-        if self._is_due:
-            self._is_due = False
-            fellows = fellow_callbacks(self)
-            self._call = NextCall(model, self._log, lambda: _logdir(args, fellows))
+        """Watch the model, if there is anything to learn from the step. Steps count from 1."""
+        if self._monitor and self._monitor.has_work:
+            self._monitor.watch(model, state.global_step + 1)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """Say so if the step never called the model."""
-        call, self._call = self._call, None
-        if call:
-            call.give_up()
+        """Leave the model alone, and say so if the first step never called it."""
+        if self._monitor:
+            self._monitor.give_up()
 
 
 def _logdir(args: Any, callbacks: list[Any]) -> str:

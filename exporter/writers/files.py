@@ -30,6 +30,19 @@ def write_atomically(location: str, data: bytes) -> None:
         raise cannot_write(posixpath.dirname(location) or ".", error) from error
 
 
+def append_locally(location: str, data: bytes) -> bool:
+    """Add to the end of a file, and tell whether it could be done: it is local, and still there."""
+    filesystem, path = locate(location)
+    if not (isinstance(filesystem, LocalFileSystem) and os.path.isfile(path)):
+        return False
+    try:
+        with open(path, "ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise cannot_write(posixpath.dirname(location), error) from error
+    return True
+
+
 def cannot_write(folder: str, error: Exception) -> OutputError:
     """Return the error for a folder that does not take our file."""
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -3,6 +3,7 @@
 import json
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -56,6 +57,7 @@ def with_compiled_head(model):
 
 DDP = nn.parallel.DistributedDataParallel
 HALF = composable.MixedPrecisionPolicy(param_dtype=torch.bfloat16)
+SAMPLED = {"every": 2, "gradients": True}
 CASES = {
     "ddp": lambda: DDP(Net()),
     "ddp_compiled": lambda: compiled(DDP(Net())),
@@ -72,14 +74,14 @@ CASES = {
 }
 
 
-def train(make, run=None):
+def train(make, run=None, **options):
     seed()
     torch.compiler.reset()
     model, losses = make(), []
     torch.manual_seed(dist.get_rank())
     optimizer = torch.optim.AdamW(model.parameters())
     if run:
-        log_next_call(model, run)
+        log_next_call(model, run, **options)
     for x, y in batches():
         loss = nn.functional.cross_entropy(model(x), y)
         optimizer.zero_grad()
@@ -122,6 +124,32 @@ def fit_with_lightning(run=None):
     return state_after(model)
 
 
+def fit_with_transformers(run=None):
+    import transformers
+
+    from exporter.callbacks.transformers import GraphCallback
+
+    seed()
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "vocab_size": 20, "num_hidden_layers": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_attention_heads=2, **sizes))
+    arguments = transformers.TrainingArguments(
+        str(run or "unused"),
+        use_cpu=True,
+        ddp_backend="gloo",
+        max_steps=3,
+        per_device_train_batch_size=2,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    data = [{"input_ids": each, "labels": each} for each in torch.randint(20, (12, 5))]
+    callbacks = [GraphCallback(**SAMPLED)] if run else []
+    trainer = transformers.Trainer(model, arguments, train_dataset=data, callbacks=callbacks)
+    trainer.train()
+    assert isinstance(trainer.model_wrapped, DDP)
+    return state_after(model)
+
+
 def report(training, run):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -140,6 +168,11 @@ def main(root):
         for name, make in CASES.items()
         if hasattr(fsdp, "fully_shard") or "fsdp2" not in name  # Before, it needed CUDA.
     }
+    for name in ("ddp", "fsdp1", "fsdp2"):
+        if name in reports:
+            sampled = partial(train, CASES[name], **SAMPLED)
+            reports[f"{name}_sampled"] = report(sampled, folder / f"{name}_sampled")
+    reports["transformers"] = report(fit_with_transformers, folder / "transformers")
     reports["lightning"] = report(fit_with_lightning, folder / "lightning")
     (folder / "reports.json").write_text(json.dumps(reports))
     dist.destroy_process_group()

@@ -9,10 +9,11 @@ import pytest
 
 from tests.support.graphs import ancestors, at, only, with_op
 from tests.support.needs import ROOT, require
-from tests.support.runs import graph_in, weights_in
-from tests.support.training import NET_WEIGHTS, outline, plain_outline
+from tests.support.runs import curve, graph_in, weights_in
+from tests.support.training import NET_WEIGHTS, Net, assert_figures, outline, plain_outline, seed
 
 require("lightning")
+require("transformers")
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +91,21 @@ def test_lightning_finds_its_logdir_without_the_other_ranks(job):
     graph = graph_in(job / "0/lightning")
     assert outline(graph, ("net",)) == plain_outline()
     assert len(outline(graph)) == len(plain_outline()) + 1
+
+
+@pytest.mark.parametrize("case", ["ddp_sampled", "fsdp1_sampled", "fsdp2_sampled"])
+def test_statistics_are_those_of_the_whole_weights(job, case):
+    graph = graph_of(job, case)
+    seed()
+    weight = at(graph, "blocks/1/up/weight").outputs[0]
+    assert_figures(weight.statistics, Net().blocks[1].up.weight)
+    expected = at(graph_of(job, "ddp_sampled"), "blocks/1/up/weight").outputs[0].gradient
+    assert weight.gradient.norm == pytest.approx(expected.norm)
+    assert list(curve(job / "0" / case, "head/output/gradient/norm")) == [0, 2]
+
+
+def test_the_trainer_of_transformers_logs_the_plain_model_from_rank_0(job):
+    run = job / "0/transformers/runs"
+    graph = graph_in(run)
+    assert {"input_ids", "lm_head/weight"} <= {node.path for node in ancestors(at(graph, "loss"))}
+    assert list(curve(run, "lm_head/weight/gradient/norm")) == [1, 2]

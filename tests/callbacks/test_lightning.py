@@ -5,7 +5,7 @@ from exporter.ir import NodeKind
 from tests.support.contract import logged
 from tests.support.graphs import ancestors, at, with_op
 from tests.support.needs import require
-from tests.support.runs import graph_in, weights_in
+from tests.support.runs import curve, graph_in, weights_in
 from tests.support.training import (
     NET_WEIGHTS,
     Net,
@@ -210,3 +210,24 @@ def test_fabric(tmp_path, is_compiled):
 
     assert train(tmp_path) == train(None)
     assert outline(graph_in(tmp_path)) == plain_outline()
+
+
+@pytest.mark.parametrize(
+    ("make", "weight"), [(classifier, "net/head/weight"), (Gan, "maker/weight")]
+)
+def test_layers_are_sampled_at_the_loggers_steps(tmp_path, make, weight):
+    callback = GraphCallback(tmp_path, every=2, gradients=True, strict=True)
+    assert fit(make, tmp_path, [callback], max_epochs=2) == fit(make, tmp_path, [], max_epochs=2)
+    norms = curve(tmp_path, f"{weight}/gradient/norm")
+    assert list(norms) == [0, 2, 4]
+    assert all(norms.values())
+
+
+def test_the_batch_whose_loss_is_not_finite_is_logged(tmp_path):
+    def make():
+        model = classifier()
+        model.net.head.register_forward_hook(lambda _, x, y: y / (model.global_step != 1))
+        return model
+
+    with pytest.warns(ExportWarning, match="At step 1: 'net/head/div"):
+        fit(make, tmp_path, [GraphCallback(tmp_path, find_nan=True)])

@@ -1,10 +1,13 @@
+import math
+
 import pytest
 
+import exporter
 from exporter import ExportError, ExportWarning
 from tests.support.contract import logged
 from tests.support.graphs import ancestors, at, with_op
 from tests.support.needs import require
-from tests.support.runs import graph_in, weights_in
+from tests.support.runs import curve, graph_in, weights_in
 from tests.support.training import seed, state_after, torch
 
 transformers = require("transformers")
@@ -92,3 +95,17 @@ def test_a_failure_warns_once_or_if_strict_stops_the_training(tmp_path):
     assert sum(issubclass(each.category, ExportWarning) for each in caught) == 1
     with pytest.raises(ExportError, match="file"):
         train(tmp_path, [GraphCallback(blocked, strict=True)])
+
+
+@pytest.mark.parametrize("options", [{}, {"bf16": True, **checkpointing(reentrant=True)}])
+def test_layers_are_sampled_at_the_trainers_steps(tmp_path, options):
+    options = options | {"report_to": "tensorboard", "max_grad_norm": 1e9}
+    callback = GraphCallback(every=3, gradients=True, strict=True)
+    assert train(tmp_path, [callback], **options) == train(tmp_path / "plain", [], **options)
+    (run,) = (tmp_path / "runs").iterdir()
+    theirs = {each.step: each.value for each in logged(run).Scalars("train/loss")}
+    assert curve(run, "loss/mean") == pytest.approx({1: theirs[1], 3: theirs[3]}, abs=1e-4)
+    paths = weights_in(exporter.read(run / "graph"))
+    norms = [curve(run, f"{path}/gradient/norm")[3] for path in paths]
+    whole = logged(run).Scalars("train/grad_norm")[-1].value
+    assert math.hypot(*norms) == pytest.approx(whole, rel=1e-4)

@@ -2,7 +2,7 @@
 
 import exporter
 from exporter.ir import NodeKind, validate
-from tests.support.contract import drawable
+from tests.support.contract import drawable, logged
 
 
 def graph_in(run):
@@ -18,3 +18,8 @@ def weights_in(graph):
     found = [node for node in graph.nodes if node.kind is NodeKind.PARAMETER]
     assert len(found) == len({node.path for node in found})
     return {node.path: node.outputs[0].shape for node in found}
+
+
+def curve(run, tag):
+    """Return one of a run's curves of its layers, by step."""
+    return {each.step: each.value for each in logged(run / "layers").Scalars(tag)}

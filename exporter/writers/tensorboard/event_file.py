@@ -21,12 +21,12 @@ WRITER = "tbexport/1"
 def write_event_file(file: NextFile, events: Sequence[Event], job_writer: Any = None) -> None:
     """Write the events to a new file, and those of the graph to a job's `FileWriter` too."""
     now = time.time()
-    header = Event(wall_time=now, file_version="brain.Event:2")
+    header = file_header(now)
     header.source_metadata.writer = WRITER
-    records = _record(header)
+    records = framed(header)
     for event in events:
         event.wall_time, event.step = now, file.step
-        records += _record(event)
+        records += framed(event)
     write_atomically(file.location, b"".join(records))
     if job_writer is not None:
         for event in filter(is_graph_event, events):
@@ -34,7 +34,13 @@ def write_event_file(file: NextFile, events: Sequence[Event], job_writer: Any = 
         job_writer.flush()
 
 
-def _record(event: Event) -> list[bytes]:
+def file_header(now: float) -> Event:
+    """Return the event that a file starts with."""
+    return Event(wall_time=now, file_version="brain.Event:2")
+
+
+def framed(event: Event) -> list[bytes]:
+    """Return the pieces of an event's record."""
     data = event.SerializeToString()
     length = struct.pack("<Q", len(data))
     return [length, masked_crc([length]), data, masked_crc([data])]

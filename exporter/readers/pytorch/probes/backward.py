@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,13 +11,13 @@ from typing import Any
 import torch
 
 from exporter.errors import ModelRunError
-from exporter.ir import GraphBuilder, Mark, Node, Statistics, Value
+from exporter.ir import GraphBuilder, Mark, Node, NodeKind, Statistics, Value
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.gradients import Gradients, consumers_first
 from exporter.readers.pytorch.probes.losses import find_losses
+from exporter.readers.pytorch.probes.values import Measure
 from exporter.reporting import Warn
 
-Measure = Callable[[torch.Tensor], Statistics | None]
 _Figures = list[Statistics | None]
 _GRADIENT_PORT = re.compile(r"grad(?:_(\d+))?")
 
@@ -40,12 +40,16 @@ class MeasuredGradients(Gradients):
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note where a value's gradient will arrive, before a write in place moves that."""
         super().holds(tensor, value)
-        if tensor.requires_grad and value not in self._edges:
-            with suppress(RuntimeError):  # Autograd disowns some views that were written to.
-                if tensor.grad_fn is None:
-                    self._leaves.setdefault(value, tensor)
-                else:
-                    self._edges[value] = (tensor.grad_fn, tensor.output_nr)
+        with suppress(RuntimeError):  # Autograd disowns some views that were written to.
+            if tensor.grad_fn is not None:
+                self._edges.setdefault(value, (tensor.grad_fn, tensor.output_nr))
+            elif value.producer.kind is not NodeKind.OP:
+                self._leaves.setdefault(value, tensor)
+
+    @property
+    def has_run(self) -> bool:
+        """Tell whether a backward pass has been seen."""
+        return bool(self._taken or self._of_leaves)
 
     def _add_function(self, builder: GraphBuilder, function: Any, *more: Any) -> None:
         super()._add_function(builder, function, *more)
@@ -53,11 +57,12 @@ class MeasuredGradients(Gradients):
 
     def watch(self, results: Iterable[torch.Tensor]) -> None:
         """Measure the gradients behind some tensors, as they pass. No hook keeps or changes one."""
+        self.unwatch()
         for function in _functions_behind(results):
-            if function.next_functions:
+            if function.next_functions and function not in self._taken:
                 self._hooks.enter_context(function.register_hook(partial(self._passed, function)))
         for key, leaf in {id(each): each for each in self._leaves.values()}.items():
-            if leaf.requires_grad:
+            if leaf.requires_grad and key not in self._of_leaves:
                 self._hooks.enter_context(leaf.register_hook(partial(self._arrived, key)))
 
     def _passed(self, function: Any, given: Sequence[Any], taken: Sequence[Any]) -> None:
@@ -92,6 +97,17 @@ class MeasuredGradients(Gradients):
                     operand.statistics = operand.statistics or taken[port]
         for each in (self._edges, self._leaves, self._nodes, self._taken, self._given, self._ops):
             each.clear()
+
+
+class WeightGradients(MeasuredGradients):
+    """For a call that stands in for the real one, with which it shares only its weights."""
+
+    def finish(self, builder: GraphBuilder, warn: Warn) -> None:
+        """Add no backward pass."""
+
+    def watch(self, results: Iterable[torch.Tensor]) -> None:
+        """Measure the weights' gradients alone."""
+        super().watch(())
 
 
 class OwnBackwardPass(MeasuredGradients):

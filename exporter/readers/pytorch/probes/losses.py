@@ -10,7 +10,9 @@ from exporter.ir import Graph, Node, NodeKind
 
 T = TypeVar("T")
 
-_WHOLE = re.compile(r"(^|/)loss$|(total|final|overall).?loss|loss(es)?.?total", re.IGNORECASE)
+_WHOLE = re.compile(
+    r"(^|/)loss$|^loss_\d+$|(total|final|overall).?loss|loss(es)?.?total", re.IGNORECASE
+)
 _ADDED_TO_ANOTHER = re.compile(r"aux|router|balanc|z_loss|commit|vq|kl|reg|penalty", re.IGNORECASE)
 
 

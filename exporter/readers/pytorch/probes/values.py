@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,12 @@ from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.readers.toolkit.values.measuring import PIECE, measure
 
+Measure = Callable[[torch.Tensor], Statistics | None]
+
 _PIECE_ON_ACCELERATOR = 1 << 24
 """Larger, because the host waits for the device after each."""
 
+_BUCKETS = 30
 _WIDE = (torch.float64, torch.complex128, torch.int64, torch.int32)
 _FLOATS_OF_NUMPY = (torch.float16, torch.float32, torch.float64)
 
@@ -46,11 +49,6 @@ class Values(Probe):
         self._is_writing = False
 
 
-def record(value: Value, tensor: torch.Tensor) -> None:
-    """Give a value its tensor's statistics."""
-    value.statistics = statistics_of(tensor)
-
-
 def as_arrays(observe: Callable[[Value, Any], None]) -> Callable[[Value, torch.Tensor], None]:
     """Return what shows tensors to an observer of NumPy's arrays."""
 
@@ -68,19 +66,40 @@ def as_arrays(observe: Callable[[Value, Any], None]) -> Callable[[Value, torch.T
     return look
 
 
-def statistics_of(tensor: torch.Tensor) -> Statistics | None:
+def statistics_of(tensor: torch.Tensor, with_histogram: bool = False) -> Statistics | None:
     """Return a tensor's statistics, if its elements can be read. Complex ones count by size."""
     with compat.plain_ops():
         plain = readable(tensor)
         if plain is None or not plain.numel():
             return None
-        flat = flattened(plain)
+        flat = _flattened(plain)
         pieces = flat.split(PIECE if flat.is_cpu else _PIECE_ON_ACCELERATOR)
-        found = measure(map(as_floats, pieces), torch)
-        if (copies := plain.numel() // flat.numel()) == 1:
-            return found
-    counts = ("elements", "zeros", "nans", "infinities", "minus_infinities")
-    return replace(found, **{name: getattr(found, name) * copies for name in counts})
+        found = measure(map(_as_floats, pieces), torch)
+        buckets = _histogram(pieces, found) if with_histogram and found.finite else []
+        copies = plain.numel() // flat.numel()
+    if copies == 1 and not buckets:
+        return found
+    names = ("elements", "zeros", "nans", "infinities", "minus_infinities")
+    counts = {name: getattr(found, name) * copies for name in names}
+    return replace(found, histogram=tuple(each * copies for each in buckets), **counts)
+
+
+def record(value: Value, tensor: torch.Tensor, measure: Measure = statistics_of) -> None:
+    """Give a value its tensor's statistics."""
+    value.statistics = measure(tensor)
+
+
+def _histogram(pieces: Sequence[torch.Tensor], found: Statistics) -> list[int]:
+    """Count with `bincount`, because `histc` is refused where algorithms must be deterministic."""
+    if found.minimum == found.maximum:
+        return [found.finite]
+    low, high = found.minimum / found.magnitude, found.maximum / found.magnitude
+    counts = pieces[0].new_zeros(_BUCKETS, dtype=torch.int64)
+    for piece in map(_as_floats, pieces):
+        finite = piece[piece.isfinite()] if found.non_finite_share else piece
+        places = (finite / found.magnitude).sub_(low).mul_(_BUCKETS / (high - low))
+        counts += places.clamp_(0, _BUCKETS - 1).int().bincount(minlength=_BUCKETS)
+    return list(counts.tolist())
 
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -95,13 +114,13 @@ def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     return None if compat.is_opaque(plain.dtype) else plain
 
 
-def flattened(tensor: torch.Tensor) -> torch.Tensor:
+def _flattened(tensor: torch.Tensor) -> torch.Tensor:
     """Return the elements in the order of memory, and those of an expanded tensor only once."""
     once = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
     return once.permute(sorted(range(once.dim()), key=once.stride, reverse=True)).reshape(-1)
 
 
-def as_floats(tensor: torch.Tensor) -> torch.Tensor:
+def _as_floats(tensor: torch.Tensor) -> torch.Tensor:
     """Return real numbers in a type that every op takes, and that is wide enough for them."""
     is_wide = tensor.dtype in _WIDE and tensor.device.type != "mps"
     real = tensor.abs() if tensor.is_complex() else tensor

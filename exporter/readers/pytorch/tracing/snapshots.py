@@ -6,7 +6,7 @@ import operator
 import random
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,21 @@ def preserved() -> Iterator[Snapshot]:
 
         undo.enter_context(intercept(_SEEDERS, seeding))
         yield Snapshot(undo, draws.before_draw)
+
+
+def random_state_now() -> Callable[[], AbstractContextManager[None]]:
+    """Return a context manager in which PyTorch draws again what it is about to draw."""
+    states = [(each, each.get_state()) for each in _global_generators()]
+
+    @contextmanager
+    def rewound() -> Iterator[None]:
+        with ExitStack() as undo:
+            for generator, state in states:
+                undo.callback(generator.set_state, generator.get_state())
+                generator.set_state(state)
+            yield
+
+    return rewound
 
 
 def _global_generators() -> list[Generator]:

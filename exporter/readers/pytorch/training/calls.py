@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from threading import get_ident
@@ -18,16 +18,24 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from exporter.errors import ExportWarning, ModelRunError
 from exporter.ir import Graph
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.probes.backward import MeasuredGradients, WeightGradients
+from exporter.readers.pytorch.probes.gradients import Gradients
+from exporter.readers.pytorch.probes.probe import Probe
+from exporter.readers.pytorch.probes.values import Values, record, statistics_of
 from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
-from exporter.readers.pytorch.tracing.snapshots import Snapshot, preserved
+from exporter.readers.pytorch.tracing.snapshots import Snapshot, preserved, random_state_now
+from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.pytorch.tracing.torchscript import (
     Interpreter,
     is_compiled,
     raised_in_interpreter,
     signature_of,
 )
+from exporter.readers.pytorch.training import results
+from exporter.readers.pytorch.training.problems import Fault, explain, find_problems
 from exporter.readers.pytorch.training.recorder import StepRecorder
 from exporter.readers.pytorch.training.shards import Shards, replaced
+from exporter.readers.pytorch.training.wanted import Wanted
 from exporter.readers.toolkit.calls import argument_names
 from exporter.readers.toolkit.patching import intercept
 from exporter.reporting import Warn
@@ -46,18 +54,32 @@ class RealCall:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     stand_ins: Mapping[str, Any]
+    wanted: Wanted
+    _result: Any = field(default=None, init=False)
     _outcome: Graph | Exception | None = field(default=None, init=False)
     _warnings: list[ExportWarning] = field(default_factory=list, init=False)
+    _problems: list[ExportWarning] | None = field(default=None, init=False)
+    _backward: MeasuredGradients | None = field(default=None, init=False)
+    _rewind: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, init=False)
+    _fault: Fault | None = field(default=None, init=False)
+    _awaits_backward: bool = field(default=False, init=False)
+    _is_repeated: bool = field(default=False, init=False)
 
-    def run(self) -> Any:
+    def run(self, wrapper: Callable[..., Any] | None) -> Any:
         """Make the call, and record it if that changes nothing. Only the model's errors get out."""
-        if any(map(is_compiled, self.model.modules())):
-            return self.function(*self.args, **self.kwargs)
+        if Wanted.FIND_NAN in self.wanted:
+            self._rewind = random_state_now()
+        if (
+            wrapper
+            or Wanted.GRAPH not in self.wanted
+            or any(map(is_compiled, self.model.modules()))
+        ):
+            return (wrapper or self.function)(*self.args, **self.kwargs)
         with ExitStack() as stack:
             try:
                 shards = Shards(self.model)
                 with shards.standing_in():
-                    recorder = self._recorder(shards, None)
+                    recorder = self._recorder(shards, None, self._probes(is_real=True))
                 stop = stack.enter_context(recorder.recording())
                 stack.enter_context(_giving_way(recorder, stop))
             except Exception as fault:
@@ -71,27 +93,113 @@ class RealCall:
                 self._outcome = fault
         return result
 
+    @contextmanager
+    def showing(self, result: Any) -> Iterator[None]:
+        """Let the next three methods see the result. To keep it would keep autograd's graph."""
+        self._result = result
+        try:
+            yield
+        finally:
+            self._result = None
+
+    def is_finite(self) -> bool:
+        """Tell whether the loss is finite or, if the call returns none, all its results."""
+        if not all(map(results.is_finite, results.telling_tensors(self._result))):
+            self._fault = Fault.RESULT
+        return self._fault is None
+
+    def if_loss_spoils_gradient(self, notice: Callable[[], None]) -> None:
+        """Call `notice` if a loss outside the model sends back a gradient that is not finite."""
+
+        def spoilt() -> None:
+            self._fault = Fault.LOSS
+            notice()
+
+        for tensor in results.telling_tensors(self._result):
+            if tensor.grad_fn and tensor.dim():
+                results.on_spoilt_gradient(tensor, spoilt)
+
+    def when_ready(self, notice: Callable[[], None]) -> None:
+        """Call `notice` once all that is wanted is known: now, or after the backward pass."""
+
+        def after_backward() -> None:
+            self._awaits_backward = False
+            notice()
+
+        if self._measures_gradients:
+            self._read()
+            ends = [each for _, each in find(self._result, is_tensor) if each.grad_fn]
+            if self._backward and not self._backward.has_run and ends:
+                self._backward.watch(ends)
+                self._awaits_backward = True
+                results.after_backward_from(ends, after_backward)
+                return
+        notice()
+
     def graph(self, warn: Warn) -> Graph:
         """Return the graph, from a second call if the real one was not recorded."""
-        if self._outcome is None:
-            try:
-                self._outcome = self._repeat(takes_gradients=False, interprets=True)
-            except ModelRunError as error:
-                cause = error.__cause__ or error
-                takes_gradients, is_beyond_us = "grad" in str(cause), raised_in_interpreter(cause)
-                if not (takes_gradients or is_beyond_us):
-                    raise
-                self._outcome = self._repeat(takes_gradients, interprets=not is_beyond_us)
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
+        outcome = self._read()
+        if backward := self._backward:
+            self._backward = None
+            backward.unwatch()
+            if not self._awaits_backward:  # Else any gradient of a weight is another batch's.
+                backward.settle()
+        if isinstance(outcome, Exception):
+            raise outcome
+        if self._problems is None:
+            self._problems = find_problems(outcome, self.wanted, self._is_repeated)
         for warning in self._warnings:
             warn(warning)
+        return outcome
+
+    def problems(self) -> list[ExportWarning]:
+        """Return what is wrong with the numbers, once `graph` has marked it."""
+        if isinstance(self._outcome, Graph) and self._fault:
+            return explain(self._outcome, self._fault, self._problems or [])
+        return self._problems or []
+
+    def _read(self) -> Graph | Exception:
+        if self._outcome is None:
+            self._is_repeated = True
+            try:
+                self._outcome = self._repeat_with_fallback()
+            except Exception as fault:
+                self._outcome = fault
         return self._outcome
 
-    def _recorder(self, shards: Shards, snapshot: Snapshot | None) -> StepRecorder:
+    def _repeat_with_fallback(self) -> Graph:
+        shows_backward = Wanted.GRADIENTS in self.wanted and not self._measures_gradients
+        try:
+            return self._repeat(takes_gradients=shows_backward, interprets=True)
+        except ModelRunError as error:
+            cause = error.__cause__ or error
+            takes_gradients, is_beyond_us = "grad" in str(cause), raised_in_interpreter(cause)
+            if not (takes_gradients or is_beyond_us):
+                raise
+            return self._repeat(takes_gradients or shows_backward, interprets=not is_beyond_us)
+
+    def _probes(self, is_real: bool) -> list[Probe]:
+        measure = partial(statistics_of, with_histogram=Wanted.HISTOGRAMS in self.wanted)
+        probes: list[Probe] = []
+        if self.wanted.needs_statistics:
+            probes.append(Values(partial(record, measure=measure)))
+        if self._measures_gradients:
+            self._backward = (MeasuredGradients if is_real else WeightGradients)(measure)
+            probes.append(self._backward)
+        elif Wanted.GRADIENTS in self.wanted:
+            probes.append(Gradients())
+        return probes
+
+    @property
+    def _measures_gradients(self) -> bool:
+        return Wanted.GRADIENTS in self.wanted and self.wanted.needs_statistics
+
+    def _recorder(
+        self, shards: Shards, snapshot: Snapshot | None, probes: list[Probe]
+    ) -> StepRecorder:
         module, is_step = unwrapped(self.model), self.method != "forward"
         name = f"{class_name(module)}.{self.method}" if is_step else class_name(module)
-        recorder = StepRecorder(name, module, shards, is_step, snapshot)
+        recorder = StepRecorder(name, module, shards, is_step, snapshot, probes)
         names = argument_names(signature_of(getattr(module, self.method)), len(self.args))
         recorder.add_inputs(dict(zip(names, self.args, strict=True)) | self.kwargs)
         return recorder
@@ -99,7 +207,14 @@ class RealCall:
     def _repeat(self, takes_gradients: bool, interprets: bool) -> Graph:
         """Call the model eagerly and in this process alone, and undo what that does."""
         shards = Shards(self.model)
+        if shards and self.wanted.needs_statistics:
+            raise ModelRunError(
+                f"{'The loss is not finite, but t' if self._fault else 'T'}he values of this "
+                "call were not seen, and a sharded model cannot be called again by one process. "
+                "Without torch.compile, every=1 sees those of each step."
+            )
         with (
+            self._rewind(),
             shards.standing_in(),
             replaced(unwrapped(self.model), self.stand_ins),
             torch.no_grad(),
@@ -107,7 +222,7 @@ class RealCall:
             preserved() as snapshot,
         ):
             snapshot.keep([self.args, self.kwargs])
-            recorder = self._recorder(shards, snapshot)
+            recorder = self._recorder(shards, snapshot, self._probes(is_real=False))
             interpreter = Interpreter(recorder.stack)
             for module in filter(is_compiled, self.model.modules() if interprets else ()):
                 vars(module)["forward"] = interpreter.method(module, "forward")
@@ -117,7 +232,7 @@ class RealCall:
                 except Exception as error:
                     recorder.raise_own_fault()
                     raise ModelRunError(
-                        f"{class_name(self.model)} is compiled or fused, so it was called again, "
+                        f"{class_name(self.model)} could not be watched, so it was called again, "
                         f"eagerly and on its own. That raised {type(error).__name__}: {error} "
                         "Pass the plain model to export_to_tensorboard instead."
                     ) from error

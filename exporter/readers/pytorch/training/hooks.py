@@ -5,17 +5,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import reduce
+from operator import or_
 from typing import Any, Protocol
 
 import torch
 from torch import nn
 
-from exporter.ir import Graph
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.modules import unwrapped
 from exporter.readers.pytorch.training.calls import RealCall
 from exporter.readers.pytorch.training.shards import replaced
-from exporter.reporting import Warn
+from exporter.readers.pytorch.training.wanted import Wanted
 
 # Where `module.compile()` puts its own. It encloses the hooks, and copies of a module omit it.
 _CALL = "_compiled_call_impl"
@@ -31,11 +32,14 @@ _thread = threading.local()
 class Listener(Protocol):
     """Hears of one call."""
 
-    def begin(self) -> bool:
-        """Tell whether the call, which is about to be made, is worth recording."""
+    def begin(self, takes_gradients: bool) -> Wanted | None:
+        """Tell what is wanted of the call, which is about to be made. `None` leaves it alone."""
 
-    def end(self, read: Callable[[Warn], Graph]) -> None:
-        """Take a function that returns the graph, or raises whatever stopped the recording."""
+    def end(self, call: RealCall) -> None:
+        """Take the call, which has returned."""
+
+    def done(self, takes_gradients: bool) -> None:
+        """Hear that the call is over, wanted or not. Only now may the next one be watched."""
 
 
 def watch(
@@ -100,17 +104,25 @@ class _CallHook:
         with _lock:  # Of two threads that call the model at once, one gets the listeners.
             listeners = self.listeners
             self.remove()
-        listeners = [each for each in listeners if each.begin()]
-        function = self._original if wrapper is None else wrapper._call_impl
-        model = self._model if wrapper is None else wrapper
-        call = RealCall(model, self._method, self._original, args, kwargs, self._stand_ins)
+        takes_gradients = torch.is_grad_enabled()
         try:
-            _thread.is_recording = True
-            result = call.run() if listeners and wrapper is None else function(*args, **kwargs)
-            for listener in listeners:
-                listener.end(call.graph)
+            wishes = [(each, each.begin(takes_gradients)) for each in listeners]
+            wanted = reduce(or_, (wish for _, wish in wishes if wish), Wanted.NOTHING)
+            model = self._model if wrapper is None else wrapper
+            call = RealCall(
+                model, self._method, self._original, args, kwargs, self._stand_ins, wanted
+            )
+            _thread.is_recording = Wanted.GRAPH in wanted
+            result = call.run(None if wrapper is None else wrapper._call_impl)
+            _thread.is_recording = True  # The call may be repeated.
+            with call.showing(result):
+                for listener, wish in wishes:
+                    if wish is not None:
+                        listener.end(call)
         finally:
             _thread.is_recording = False
+            for listener in listeners:
+                listener.done(takes_gradients)
         return result
 
 

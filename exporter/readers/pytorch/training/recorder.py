@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache, partial
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import nn
 
-from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.ops.table import add_work
+from exporter.readers.pytorch.probes.backward import MeasuredGradients
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.data_dependence import TESTS
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
@@ -66,6 +67,30 @@ class _Outcome(Probe):
         return self.results[-1]
 
 
+class _Studies(Probe):
+    """Tells other probes of all but the stand-ins for sharded weights."""
+
+    def __init__(self, probes: Sequence[Probe], shards: Shards) -> None:
+        self._probes, self._hidden = probes, set(map(id, shards.stand_ins()))
+
+    def run(self, call: Invocation, op: Callable[[], Any]) -> Any:
+        for probe in self._probes:
+            op = partial(probe.run, call, op)
+        return op()
+
+    def holds(self, tensor: torch.Tensor, value: Value) -> None:
+        for probe in () if id(tensor) in self._hidden else self._probes:
+            probe.holds(tensor, value)
+
+    def ran(self, node: Node) -> None:
+        for probe in self._probes:
+            probe.ran(node)
+
+    def finish(self, builder: GraphBuilder, warn: Warn) -> None:
+        for probe in self._probes:
+            probe.finish(builder, warn)
+
+
 class StepRecorder(Recorder):
     """Records a model's call or, if `is_step`, a method that also logs and may update weights.
 
@@ -73,10 +98,18 @@ class StepRecorder(Recorder):
     """
 
     def __init__(
-        self, name: str, model: nn.Module, shards: Shards, is_step: bool, keeper: Keeper | None
+        self,
+        name: str,
+        model: nn.Module,
+        shards: Shards,
+        is_step: bool,
+        keeper: Keeper | None,
+        probes: Sequence[Probe],
     ) -> None:
         self._outcome = _Outcome()
-        super().__init__(name, model, keeper, [self._outcome])
+        self._studies = _Studies(probes, shards)
+        self._backward = [each for each in probes if isinstance(each, MeasuredGradients)]
+        super().__init__(name, model, keeper, [self._outcome, self._studies])
         self.has_given_way = False
         self._shards, self._is_step = shards, is_step
         self._weights = nn.ParameterList(model.parameters())
@@ -109,6 +142,8 @@ class StepRecorder(Recorder):
                 self._losses += [each for each in tensors_in(args[0]) if each in self._flow]
                 if self._keeper:
                     return None
+                for probe in self._backward:
+                    probe.watch(tensors_in(args[0]))
             elif not self._fault and self._is_shown(function, args, kwargs, frame):
                 nodes = self._builder.graph.nodes
                 count = len(nodes)
@@ -146,9 +181,12 @@ class StepRecorder(Recorder):
             super()._add_host_read(call, result, place, is_guess)
 
     def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
+        real = tensor
         if tensor not in self._flow:
             tensor = self._shards.whole(tensor)
         value = super()._read(tensor, place, besides)
+        if tensor is not real:
+            self._studies.holds(real, value)
         if value.producer.kind is NodeKind.PARAMETER and id(tensor) in self._trainable:
             value.producer.attrs["trainable"] = self._trainable[id(tensor)]
         return value

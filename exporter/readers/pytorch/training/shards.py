@@ -58,6 +58,13 @@ class Shards:
         for flat in {id(each): each for each in _flat_parameters(model)}.values():
             self._unflatten(flat)
 
+    def __bool__(self) -> bool:
+        return bool(self._stand_ins)
+
+    def stand_ins(self) -> list[nn.Parameter]:
+        """Return the stand-ins, whose elements mean nothing."""
+        return [each for own in self._stand_ins.values() for each in own.values()]
+
     def _unflatten(self, flat: Any) -> None:
         weights = flat._params or [flat] * len(flat._shapes)
         for (name, module, _), shape, weight in zip(
