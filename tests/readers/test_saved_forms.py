@@ -49,6 +49,7 @@ def test_a_seed_is_claimed_by_its_own_format_alone(tmp_path, name):
 
 def test_every_format_of_file_has_a_seed():
     formats = {each.format for each in _built_in() if isinstance(each, FileReader)}
+    formats.remove("huggingface")  # It needs transformers, so its own tests damage its config.
     assert formats == {seed.format for seed in SEEDS.values()}
 
 

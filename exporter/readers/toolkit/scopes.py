@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from functools import partial
 
+from exporter import limits
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
 from exporter.ir.graph import common_scope
 
@@ -81,6 +82,7 @@ def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> No
     something. With `stored`, only those nodes can move.
     """
     scopes = {node.scope for node in graph.nodes if node.kind is NodeKind.OP}
+    limits.NESTING.check(max(map(len, scopes), default=0))
     occupied = {scope[:depth] for scope in scopes for depth in range(1, len(scope) + 1)}
     if stored is None:
         stored = (node for node in graph.nodes if node.kind in (*_WEIGHTS, NodeKind.CONSTANT))

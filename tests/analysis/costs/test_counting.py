@@ -81,9 +81,9 @@ def test_wrong_arguments(dim, arguments, message):
         ("h = Concat <axis = 0> (x, x)", 12),
         ("h = Slice (x, one, end, one)", 5),
         ("t = Transpose <perm = [1, 0, 2]> (x) h = Softmax (t)", 6),
-        ("h = Slice (x, one, end, zero)", None),
+        ("h = Slice (x, one, end, zero)", 6 * 7 / 8),
         ("h = MaxPool <kernel_shape = [1]> (x)", 6),
-        ("h = Slice (x, ones, ends, both)", None),
+        ("h = Slice (x, ones, ends, both)", 5 * 7 / 8),
         ("at = NonZero (x) pairs = Transpose (at) h = Gather (w, pairs)", None),
     ],
 )

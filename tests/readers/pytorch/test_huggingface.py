@@ -133,6 +133,18 @@ def test_a_bad_config_gets_one_message(tmp_path, settings, error, message):
         exporter.read(folder(tmp_path, **settings))
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("value", [None, -1, 0, 1.5, "x", [], [[1]], {"a": {}}])
+def test_a_damaged_config_gives_a_graph_or_an_export_error(tmp_path, value):
+    refused = 0
+    for key in ("model_type", "architectures", "torch_dtype", "rope_scaling", *TEXT):
+        try:
+            assert exporter.read(folder(tmp_path, **{key: value})).nodes
+        except errors.ExportError:
+            refused += 1
+    assert refused
+
+
 def test_without_transformers_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(errors.MissingDependencyError, match="pip install transformers torch"):
