@@ -198,7 +198,8 @@ def copy_layout(wrapper: torch.Tensor, like: torch.Tensor) -> None:
 
 def convolution_backend(data: torch.Tensor, weight: torch.Tensor, settings: list[Any]) -> str:
     """Return the name of the kernel that PyTorch picks. A transposed one of oneDNN has none."""
-    backend = torch._C._select_conv_backend(data, weight, None, *settings)
+    with without_dispatch_modes():
+        backend = torch._C._select_conv_backend(data, weight, None, *settings)
     return "Mkldnn" if backend.name in ("???", "MkldnnTranspose") else str(backend.name)
 
 

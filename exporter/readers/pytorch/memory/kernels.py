@@ -16,13 +16,24 @@ from exporter.readers.pytorch import compat
 
 _Arguments = tuple[Any, ...]
 _CHANNEL_BLOCK = 8
+_SMALL_IMAGE = 128
+"""Its height plus its width."""
 
 
 def run_on_meta(name: str, func: Any, args: _Arguments, kwargs: dict[str, Any]) -> Any:
     """Return the results of an op on meta tensors, as large as a real kernel's would be."""
     if name == "_grouped_mm":  # Its meta function takes only the dtypes of a GPU.
         return _grouped_product(*args[:3])
+    # Older versions have no meta functions for these two.
+    if name == "_transformer_encoder_layer_fwd":
+        return args[0].new_empty(args[0].shape)
+    if name == "_native_multi_head_attention":
+        return _attended(args[0], args[4], *args[10:12])
     result = func(*args, **kwargs)
+    if name == "convolution" and _is_channels_last(*args[:2]):
+        return _with_channels_last(result)
+    if name == "convolution_backward" and _is_channels_last(*args[1:3]):
+        return tuple(map(_with_channels_last, result))
     if name == "mkldnn_rnn_layer" and torch.is_grad_enabled():
         return *result[:3], args[0].new_empty(_lstm_workspace(args), dtype=torch.uint8)
     return result
@@ -42,6 +53,20 @@ def _bytes(*tensors: Tensor) -> int:
 def _grouped_product(a: Tensor, b: Tensor, offsets: Tensor | None = None) -> Tensor:
     groups = a.shape[:1] if offsets is None else offsets.shape
     return a.new_empty((*(groups if a.dim() == b.dim() else ()), a.shape[-2], b.shape[-1]))
+
+
+def _attended(
+    query: Tensor, heads: int, with_weights: bool = True, averages: bool = True
+) -> tuple[Tensor, Tensor | None]:
+    batch, length, _ = query.shape
+    scores = query.new_empty((batch, *([] if averages else [heads]), length, length))
+    return query.new_empty(query.shape), scores if with_weights else None
+
+
+def _with_channels_last(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or tensor.dim() != 4:
+        return tensor
+    return torch.empty_like(tensor, memory_format=torch.channels_last)
 
 
 def _product(args: _Arguments, results: list[Tensor]) -> int:
@@ -72,6 +97,17 @@ def _is_channels_last(*tensors: Tensor) -> bool:
     return any(each.stride(1) == 1 and not each.is_contiguous() for each in tensors)
 
 
+def _channels_first(*tensors: Tensor) -> list[Tensor]:
+    """Return those that a kernel for channels last must copy."""
+    return [each for each in tensors if each.stride(1) != 1]
+
+
+def _upsampling(args: _Arguments, results: list[Tensor]) -> int:
+    """Add the copies with channels last, in which small images are resized."""
+    is_small = sum(results[0].shape[2:]) <= _SMALL_IMAGE and results[0].shape[1] > 1
+    return _bytes(*results, *(_channels_first(args[0], *results) if is_small else ()))
+
+
 def _columns(backend: str, weight: Tensor, output: Tensor) -> int:
     """Return the size of the patches that PyTorch's own convolution unfolds its input into."""
     if backend not in ("Slow2d", "Slow3d") or math.prod(weight.shape[2:]) == 1:
@@ -85,7 +121,7 @@ def _convolution(args: _Arguments, results: list[Tensor]) -> int:
     if backend != "Mkldnn":
         return _bytes(output) + _columns(backend, weight, output)
     if _is_channels_last(data, weight):
-        return _bytes(output, weight, weight)
+        return _bytes(output, weight, weight, *_channels_first(data))
     is_transposed = settings[3]
     running = _blocked(data, unless_under=_CHANNEL_BLOCK) + _bytes(weight)
     return _blocked(output) + max(running, _bytes(output) * (2 if is_transposed else 1))
@@ -95,9 +131,9 @@ def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
     gradient, data, weight, _, *settings, (for_data, for_weight, _) = args
     backend = compat.convolution_backend(data, weight, settings)
     if backend != "Mkldnn":
-        return _bytes(*results) + _columns(backend, weight, gradient) * for_weight
+        return _bytes(*results) + (_columns(backend, weight, gradient) if for_weight else 0)
     if _is_channels_last(data, weight):
-        return _bytes(*results, weight, weight)
+        return _bytes(*results, weight, weight, *_channels_first(gradient, data))
     is_strided = max(settings[0]) > 1 and not settings[3]
     both = _blocked(gradient) + _bytes(weight)
     first = max(both + _blocked(data), _blocked(data) + _bytes(data) * (1 + is_strided))
@@ -150,6 +186,8 @@ _PEAKS: dict[str, Callable[[_Arguments, list[Tensor]], int]] = {
     "index": _indexing,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
+    "upsample_nearest2d": _upsampling,
+    "upsample_bilinear2d": _upsampling,
     "mkldnn_rnn_layer": _lstm,
     "mkldnn_rnn_layer_backward": _lstm,
     "_native_multi_head_attention": _multi_head,

@@ -126,6 +126,8 @@ class _Measurement:
                 snapshot.keep(reachable_from(target.function))
                 for module in chain.from_iterable(each.modules() for each in self._modules):
                     snapshot.keep(module)  # One by one, since TorchScript hides its children.
+                    if isinstance(module, nn.TransformerEncoder):  # No stand-in is ragged.
+                        module.use_nested_tensor = False
             index = ModuleIndex(snapshot.keep)
             tracker = Tracker(CallStack(target.module, index), snapshot, self._device, simulator)
             for module in self._modules:

@@ -78,6 +78,7 @@ class StepRunner:
                     result = list(islice(result, MOST_YIELDS))
                 tracker.begin(Phase.FORWARD)
                 self._name_outputs(result)
+                self._name_lazy_weights()
                 if not step.training:
                     return
                 loss = self._loss(result)
@@ -115,9 +116,17 @@ class StepRunner:
             for allocation in self._tracker.find(tensor):
                 if allocation.part is Part.TEMPORARIES:
                     allocation.part, allocation.name = Part.OUTPUTS, "/".join(path)
+                    if is_plain(tensor) and tensor.nbytes == allocation.bytes:
+                        allocation.shape = tuple(tensor.shape)
         for path, tensor in self._inputs():  # A cache that was passed in has grown in place.
             for allocation in self._tracker.find(tensor):
                 allocation.name = allocation.name or "/".join(path)
+
+    def _name_lazy_weights(self) -> None:
+        """Count those that the call has made as there from the start, as in any later step."""
+        for weight in self._weights.values():
+            for allocation in self._tracker.find(weight):
+                allocation.part, allocation.start = Part.WEIGHTS, 0
 
     def _loss(self, result: Any) -> torch.Tensor:
         if self._step.loss:
@@ -159,11 +168,14 @@ class StepRunner:
     def _update(self) -> None:
         """Name the gradients, and take the optimizer's second step, when it has all its state."""
         tracker = self._tracker
-        simulator = tracker.simulator = tracker.simulator or Simulator(may_guess=True)
-        trained = {}
-        for key, weight in (self._weights | {id(x): x for x in tracker.strays}).items():
-            if weight.is_leaf and weight.requires_grad:
-                trained[key] = self._with_gradient(weight)
+        weights = self._weights | {id(each): each for each in tracker.strays}
+        weights = {
+            key: each for key, each in weights.items() if each.is_leaf and each.requires_grad
+        }
+        simulator = tracker.simulator or Simulator(may_guess=True)
+        if not any(each.grad is not None and each.grad.is_sparse for each in weights.values()):
+            tracker.simulator = simulator
+        trained = {key: self._with_gradient(each) for key, each in weights.items()}
         if self._step.optimizer is None:
             self._notes.append(
                 'For an optimizer\'s state, pass --optimizer adam, or optimizer="adam".'
@@ -182,7 +194,7 @@ class StepRunner:
         simulator.guessed_tests = guesses
 
     def _with_gradient(self, weight: torch.Tensor) -> torch.Tensor:
-        """Mark a weight's gradient, and return a stand-in that an optimizer may change."""
+        """Mark a weight's gradient, and return a twin that an optimizer may change."""
         tracker = self._tracker
         owner = next(iter(tracker.find(weight)), None)
         for allocation in [] if weight.grad is None else tracker.find(weight.grad):
@@ -194,10 +206,12 @@ class StepRunner:
                 )
         if type(weight) is StandIn:
             return weight
-        twin = nn.Parameter(_stand_in(weight))
-        twin.grad = None if weight.grad is None else _stand_in(weight)
-        for each in (twin, twin.grad) if twin.grad is not None else (twin,):
-            tracker.ignore(each, owner)
+        copy = _stand_in if tracker.simulator else torch.clone  # No stand-in is sparse.
+        twin = nn.Parameter(copy(weight))
+        tracker.ignore(twin, owner)
+        if weight.grad is not None:
+            twin.grad = copy(weight.grad)
+            tracker.ignore(twin.grad, owner)
         return twin
 
     def _add_state(self, optimizer: torch.optim.Optimizer) -> None:

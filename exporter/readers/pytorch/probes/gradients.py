@@ -64,7 +64,7 @@ class Gradients(Probe):
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note the tensor itself: a custom function's result joins autograd's graph later."""
         self._saved.add(tensor, value)
-        self._saved_bytes.add(tensor, value)
+        self._saved_bytes.add(tensor, value.producer)
         self._types.add(tensor)
         self._tensors.setdefault(value, tensor)
 

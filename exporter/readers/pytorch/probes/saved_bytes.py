@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
-from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.ir import Graph, Node, NodeKind
 from exporter.readers.pytorch.tensors import storage_of
 
 
@@ -15,28 +15,32 @@ class SavedBytes:
     """Counts each storage once, for the op that made it. Weights and inputs count nothing."""
 
     def __init__(self) -> None:
-        self._makers: MutableMapping[torch.UntypedStorage, Node] = weakref.WeakKeyDictionary()
-        self._saved: set[torch.UntypedStorage] = set()
+        self._makers: dict[StorageWeakRef, tuple[Node, int]] = {}
+        self._saved: set[StorageWeakRef | None] = set()
 
-    def add(self, tensor: torch.Tensor, value: Value) -> None:
-        """Note that a tensor holds a value of the graph."""
+    def add(self, tensor: torch.Tensor, maker: Node) -> None:
+        """Note a tensor of the forward pass, unless its memory is known."""
         if (storage := storage_of(tensor)) is not None:
-            self._makers.setdefault(storage, value.producer)
+            self._makers.setdefault(StorageWeakRef(storage), (maker, storage.nbytes()))
 
     def add_saved(self, tensors: Iterable[torch.Tensor], saver: Node | None) -> None:
         """Note what an op's derivative reads, which may have been made inside that op."""
-        for storage in map(storage_of, tensors):
-            if storage is not None and saver:
-                self._makers.setdefault(storage, saver)
-                self._saved.add(storage)
+        for tensor in tensors:
+            self._saved.add(_reference(tensor))
+            if saver:
+                self.add(tensor, saver)
 
     def finish(self, graph: Graph, results: Iterable[torch.Tensor]) -> None:
         """Give the ops their figures. A checkpoint's inputs show only by being alive."""
-        only_returned = set(map(storage_of, results)) - self._saved
+        only_returned = set(map(_reference, results)) - self._saved
         for node in graph.nodes:
             if node.kind is NodeKind.OP and not node.is_backward:
                 node.saved_bytes = 0
-        for storage, node in list(self._makers.items()):
-            if node.saved_bytes is not None and storage not in only_returned:
-                node.saved_bytes += storage.nbytes()
-        self._saved.clear()
+        for storage, (node, size) in self._makers.items():
+            if not (node.saved_bytes is None or storage.expired() or storage in only_returned):
+                node.saved_bytes += size
+
+
+def _reference(tensor: torch.Tensor) -> StorageWeakRef | None:
+    storage = storage_of(tensor)
+    return None if storage is None else StorageWeakRef(storage)

@@ -7,7 +7,7 @@ import pytest
 
 import exporter
 from exporter.errors import DataDependentWarning
-from tests.readers.pytorch.models import model_of, nn, torch
+from tests.readers.pytorch.models import model_of, needs_torch, nn, torch
 from tests.readers.pytorch.tracing.test_zoo import CASES
 from tests.support.memory import decoder, real_peak, tokens
 from tests.support.needs import require, shared_module
@@ -103,7 +103,23 @@ def convolutions():
     ("build", "shape"),
     [
         pytest.param(convolutions, (8, 3, 64, 64), id="CNN"),
-        pytest.param(lambda: Recurrent(nn.LSTM), (32, 40, 32), id="LSTM"),
+        pytest.param(
+            lambda: Recurrent(nn.LSTM),
+            (32, 40, 32),
+            id="LSTM",
+            marks=needs_torch("2.13", "these workspaces"),
+        ),
+        pytest.param(
+            lambda: convolutions().to(memory_format=torch.channels_last),
+            (8, 3, 64, 64),
+            id="channels last",
+        ),
+        pytest.param(lambda: nn.Conv1d(8, 32, 5), (8, 8, 500), id="one dimension"),
+        pytest.param(
+            lambda: nn.Sequential(nn.Conv2d(8, 32, 1), nn.Upsample(scale_factor=2.0)),
+            (4, 8, 32, 32),
+            id="upsampling",
+        ),
         pytest.param(lambda: Recurrent(nn.GRU), (32, 10, 32), id="GRU"),
         pytest.param(
             lambda: nn.TransformerEncoderLayer(32, 4, 64, batch_first=True),
@@ -131,6 +147,11 @@ def test_kernels_with_memory_of_their_own(build, shape):
 def test_a_peak_in_the_optimizer(optimizer):
     model = nn.Sequential(*(nn.Linear(256, 256) for _ in range(3)))
     check(model, (torch.randn(2, 256),), None, optimizer)
+
+
+def test_sparse_gradients():
+    ids = torch.arange(256).view(8, 32)
+    check(nn.Embedding(5000, 64, sparse=True), (ids,), None, torch.optim.SparseAdam)
 
 
 def test_a_loss_of_the_users():

@@ -88,7 +88,7 @@ def test_a_step_too_large_for_any_machine_takes_no_memory():
     assert real.peak_bytes == 2 * 4000 * 10**9 + 4 * 1001 * 1000
 
 
-def test_saved_bytes_are_autograds_in_the_report_the_graph_and_on_meta():
+def test_saved_bytes_are_autograds_in_the_report_and_the_graph():
     model, batch = decoder(use_cache=False), tokens(labels=True)
     del batch["attention_mask"]
     expected = pytest.approx(saved_by_autograd(model, batch), rel=0.01)
@@ -176,6 +176,12 @@ def test_a_model_under_inference_mode_or_with_layouts_changed_in_place():
 
     result = exporter.memory(model_of(forward, a=nn.Linear(8, 8).to("meta")), torch.ones(100, 8))
     assert result.peak_bytes == 4 * (72 + 800 + 800 + 64)
+
+
+def test_lazy_weights_count_and_stay_lazy():
+    model = nn.LazyLinear(10, bias=False)
+    assert parts(model, torch.ones(1, 100), training=True)["weights"] == 4000
+    assert model.has_uninitialized_params()
 
 
 def test_packed_weights_count():
