@@ -109,6 +109,7 @@ class GraphBuilder:
         sliced: Container[int] = (),
         condition: Graph | None = None,
         condition_operands: Iterable[int | None] | None = None,
+        condition_carried: Mapping[int, int] | None = None,
         label: str | None = None,
     ) -> None:
         """Make a node a loop.
@@ -122,6 +123,7 @@ class GraphBuilder:
             sliced: The inputs that see one slice of their operand in each trip.
             condition: A test that takes the same inputs as the body.
             condition_operands: As for `call`, if the test takes other inputs.
+            condition_carried: As `carried`, if the test reads variables that the body only writes.
             label: The scope that the body opens as.
 
         """
@@ -134,7 +136,10 @@ class GraphBuilder:
             raise MalformedError(f"the body of {node.path!r} returns too few values")
         if condition is not None:
             shared = {each.operand: each for each in bindings}
-            own = (shared.get(place, Binding(place)) for place in condition_operands or ())
+            own = (
+                shared.get(place, Binding(place, (condition_carried or {}).get(index)))
+                for index, place in enumerate(condition_operands or ())
+            )
             tested = bindings if condition_operands is None else own
             _attach(node, BodyKind.CONDITION, condition, tested, None)
         _attach(node, BodyKind.BODY, body, bindings, label)

@@ -47,11 +47,12 @@ def _find(fields: list[Field], number: int, expected: set[tuple[int, int]]) -> F
     return None
 
 
-_add_work = lazy(f"{__name__}.work:add_work")
+_add_work = lazy(f"{__name__}.costs:add_work")
 
 READERS = (
     FileReader(
         format="ge",
+        description="a Huawei GE model",
         add_work=_add_work,
         recognises=_is_air,
         read=lazy(f"{__name__}.files:read_air"),
@@ -59,6 +60,7 @@ READERS = (
     ),
     FileReader(
         format="ge",
+        description="a Huawei GE model",
         add_work=_add_work,
         recognises=_is_om,
         read=lazy(f"{__name__}.files:read_om"),
@@ -66,6 +68,7 @@ READERS = (
     ),
     FileReader(
         format="ge",
+        description="a Huawei GE dump",
         add_work=_add_work,
         recognises=lambda file: bool(_PROTO_DUMP.match(file.head)),
         read=lazy(f"{__name__}.files:read_proto_dump"),
@@ -73,6 +76,7 @@ READERS = (
     ),
     FileReader(
         format="ge",
+        description="a Huawei GE dump",
         add_work=_add_work,
         recognises=lambda file: bool(_ONNX_DUMP.match(file.head)),
         read=lazy(f"{__name__}.files:read_onnx_dump"),

@@ -6,27 +6,22 @@ from dataclasses import dataclass
 
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
-from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.ops.roles import mark_unlearned
 from exporter.readers.ge.arrange import arrange, drop_common_scope
+from exporter.readers.ge.ops import CALLS, CASES, IFS, TABLE, WHILES
 from exporter.readers.ge.shapes import settle_shapes
 from exporter.readers.ge.stored import PARENT_INDEX, StoredGraph, StoredOp
 from exporter.readers.ge.wiring import Wiring
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some
 
-_BRANCHES = (BodyKind.TRUE, BodyKind.FALSE)
-_LOOP = (BodyKind.CONDITION, BodyKind.BODY)
-_BODY_KINDS = {
-    **dict.fromkeys(("If", "_If", "StatelessIf"), _BRANCHES),
-    **dict.fromkeys(("While", "_While", "StatelessWhile"), _LOOP),
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "GraphOp"), (BodyKind.CALL,)),
-}
-_CASES = ("Case", "StatelessCase")
+_BRANCHES = {0: BodyKind.TRUE, 1: BodyKind.FALSE}
 
 
 @dataclass(frozen=True, slots=True)
 class _Built:
-    """A graph, with its holder's port for each of its inputs and results."""
+    """A graph, with its caller's port for each of its inputs and results."""
 
     graph: Graph
     operands: list[int]
@@ -45,6 +40,7 @@ def build(graphs: list[StoredGraph], request: Request) -> Graph:
     settle_shapes(main, request)
     for graph in main.graphs():
         arrange(graph)
+    mark_unlearned(main, TABLE)
     for node in main.walk():
         if node.original_name == node.path and len(graphs) == 1:
             node.original_name = None
@@ -90,7 +86,7 @@ class _Builder:
         main.nodes += builder.graph.nodes
 
     def warn(self) -> None:
-        """Report the subgraphs that could not be joined to a holder."""
+        """Report the subgraphs that could not be joined to a caller."""
         if self._unheld:
             message = (
                 f"The file does not say which ops run the subgraphs {name_some(self._unheld)}, so "
@@ -119,7 +115,10 @@ class _Builder:
                 elif each:
                     self._missing.append(op.name)
             if bodies:
-                node.kind, node.bodies = NodeKind.OP, _bodies(node, bodies)
+                node.kind = NodeKind.OP
+                _attach_bodies(node, bodies)
+            if node.kind is NodeKind.OP:
+                TABLE.categorise(node)
         return nodes
 
 
@@ -128,30 +127,48 @@ def _operand(op: StoredOp, position: int) -> int:
     return index if type(index) is int else position
 
 
-def _bodies(holder: Node, built: dict[int, _Built]) -> tuple[Body, ...]:
-    kinds = dict(enumerate(_BODY_KINDS.get(holder.op, ())))
-    if kinds.get(0) is BodyKind.CALL and not _is_plain_call(holder, built):
-        kinds = {}
-    default = BodyKind.CASE if holder.op in _CASES else BodyKind.BODY
-    is_loop = kinds.get(1) is BodyKind.BODY and 1 in built and built.keys() <= {0, 1}
-    feedback = {port: result for result, port in enumerate(built[1].results)} if is_loop else {}
+def _attach_bodies(caller: Node, built: dict[int, _Built]) -> None:
+    """Give an op its subgraphs, which are keyed by their place in its list."""
 
-    def bind(port: int) -> Binding:
-        return Binding(port if 0 <= port < len(holder.inputs) else None, feedback.get(port))
+    def operands(body: _Built) -> list[int | None]:
+        return [port if 0 <= port < len(caller.inputs) else None for port in body.operands]
 
-    return tuple(
-        Body(kinds.get(place, default), each.graph, tuple(map(bind, each.operands)))
-        for place, each in built.items()
-    )
+    if caller.op in CALLS and _is_plain_call(caller, built):
+        GraphBuilder.call(caller, built[0].graph, operands(built[0]))
+    elif caller.op in WHILES and 1 in built and built.keys() <= {0, 1}:
+        test, body = built.get(0), built[1]
+        GraphBuilder.loop(
+            caller,
+            body.graph,
+            operands(body),
+            carried=_carried(body, body.results),
+            condition=test.graph if test else None,
+            condition_operands=operands(test) if test else None,
+            condition_carried=_carried(test, body.results) if test else None,
+        )
+    else:
+        for place, each in built.items():
+            if caller.op in CASES:
+                GraphBuilder.branch(caller, BodyKind.CASE, each.graph, operands(each))
+            elif caller.op in IFS and place in _BRANCHES:
+                GraphBuilder.branch(caller, _BRANCHES[place], each.graph, operands(each))
+            else:
+                GraphBuilder.loop(caller, each.graph, operands(each), carried={})
 
 
-def _is_plain_call(holder: Node, built: dict[int, _Built]) -> bool:
-    ports = list(range(len(holder.outputs)))
+def _carried(reader: _Built, ports: list[int]) -> dict[int, int]:
+    """Return, for each input that a loop changes, the result that has the same port."""
+    results = {port: result for result, port in enumerate(ports)}
+    return {at: results[port] for at, port in enumerate(reader.operands) if port in results}
+
+
+def _is_plain_call(caller: Node, built: dict[int, _Built]) -> bool:
+    ports = list(range(len(caller.outputs)))
     return list(built) == [0] and built[0].results[: len(ports)] == ports
 
 
 def _add_outputs(nodes: dict[StoredOp, Node], builder: GraphBuilder, is_main: bool) -> list[int]:
-    """Make an output of each operand of `NetOutput`, and return the holder's port for each.
+    """Make an output of each operand of `NetOutput`, and return the caller's port for each.
 
     The op gives way to its outputs, unless it has edges that none of them could take over.
     """
@@ -180,7 +197,7 @@ def _add_outputs(nodes: dict[StoredOp, Node], builder: GraphBuilder, is_main: bo
 
 
 def _results(op: StoredOp, sink: Node) -> list[tuple[int, int, Value]]:
-    """Return the holder's port, the operand's index and the value of each result, by port."""
+    """Return the caller's port, the operand's index and the value of each result, by port."""
     declared = {index: each.parent_index for index, each in enumerate(op.input_descriptors)}
     declared_ports = {index: port for index, port in declared.items() if port is not None}
     unmapped = max(declared_ports.values(), default=-1) + 1

@@ -17,6 +17,9 @@ _FORMATS = """NCHW NHWC ND NC1HWC0 FRACTAL_Z NC1C0HWPAD NHWC1C0 FSR_NCHW FRACTAL
     FRACTAL_Z_3D_TRANSPOSE FRACTAL_ZN_LSTM FRACTAL_Z_G RESERVED ALL NULL ND_RNN_BIAS FRACTAL_ZN_RNN
     NYUV NYUV_A NCL"""
 
+PLAIN_FORMATS = ("NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN", "DHWNC")
+"""Those that only order a framework's axes. The device's own also split and pad them."""
+
 _BY_DESCRIPTOR_CODE = dict(enumerate(_DESCRIPTOR_DTYPES.split()))
 _BY_ATTR_CODE = dict(enumerate(_ATTR_DTYPES.split()))
 _BY_FORMAT_CODE = dict(enumerate(_FORMATS.split()))

@@ -5,10 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from google.protobuf import text_format
-from google.protobuf.message import DecodeError
-
-from exporter.errors import MalformedError
 from exporter.ir import Graph
 from exporter.readers.ge import model_def, onnx_dump
 from exporter.readers.ge.build import build
@@ -21,7 +17,6 @@ from exporter.readers.toolkit.text_messages import parse_text_message
 from exporter.readers.toolkit.wire import parse_without_weights
 
 _DTYPE_LINE = re.compile(r"^([ \t]*)dtype: *(DT_\w+)", re.MULTILINE)
-_TEXT_ERRORS = (text_format.ParseError, ValueError, MalformedError)
 
 
 def read_air(file: ModelFile, request: Request) -> Graph:
@@ -37,29 +32,18 @@ def read_om(file: ModelFile, request: Request) -> Graph:
 def read_proto_dump(file: ModelFile, request: Request) -> Graph:
     """Read a `ge_proto` dump."""
     text = _DTYPE_LINE.sub(r'\1dtype_name: "\2"', text_without_long_literals(file))
-    try:
-        return build(model_def.stored_graphs(_parse_text(text, "Model")), request)
-    except _TEXT_ERRORS as error:
-        raise file.damaged("a Huawei GE dump", error) from error
+    return build(model_def.stored_graphs(_parse_text(text, "Model")), request)
 
 
 def read_onnx_dump(file: ModelFile, request: Request) -> Graph:
     """Read a `ge_onnx` dump."""
     text = text_without_long_literals(file)
-    try:
-        return build(onnx_dump.stored_graphs(_parse_text(text, "OnnxModel")), request)
-    except _TEXT_ERRORS as error:
-        raise file.damaged("a Huawei GE dump", error) from error
+    return build(onnx_dump.stored_graphs(_parse_text(text, "OnnxModel")), request)
 
 
 def _read_binary(file: ModelFile, request: Request, start: int, end: int) -> Graph:
-    try:
-        model = parse_without_weights(
-            _message("Model"), file.data, {"Tensor": ["data"]}, start, end
-        )
-        return build(model_def.stored_graphs(model), request)
-    except (DecodeError, MalformedError) as error:
-        raise file.damaged("a Huawei GE model", error) from error
+    model = parse_without_weights(_message("Model"), file.data, {"Tensor": ["data"]}, start, end)
+    return build(model_def.stored_graphs(model), request)
 
 
 def _parse_text(text: str, message: str) -> Any:

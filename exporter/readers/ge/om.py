@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-from exporter.errors import UnsupportedModelError
+from exporter.errors import MalformedError, UnsupportedModelError
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.wire import Buffer
 
@@ -29,7 +29,7 @@ def model_partition(file: ModelFile) -> tuple[int, int]:
             "Export the model that it was converted from."
         )
     if data[:4] != b"IMOD" or len(data) < _HEADER_BYTES:
-        raise file.damaged("a Huawei GE model", "it has no complete header")
+        raise MalformedError("it has no complete header")
     if data[_ENCRYPTED_AT] == 1:
         raise UnsupportedModelError(
             f"{file} is an encrypted Huawei GE model. Convert the model again without encryption, "
@@ -39,7 +39,7 @@ def model_partition(file: ModelFile) -> tuple[int, int]:
         for kind, start, end in _partitions(data, *layout):
             if kind == _GRAPH_PARTITION and start < end:
                 return start, end
-    raise file.damaged("a Huawei GE model", "its table of partitions does not fit the file")
+    raise MalformedError("its table of partitions does not fit the file")
 
 
 def _partitions(

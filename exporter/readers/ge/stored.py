@@ -11,7 +11,7 @@ from exporter.readers.ge.codes import format_name
 from exporter.readers.toolkit.literals import packed_tensor
 
 PARENT_INDEX = "_parent_node_index"
-"""In a subgraph, the attribute that gives the holder's port for an input or a result."""
+"""In a subgraph, the attribute that gives the caller's port for an input or a result."""
 
 _UNKNOWN_RANK = (-2,)
 

@@ -8,7 +8,8 @@ from collections import Counter
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import GraphBuilder, Node, NodeKind, Scope, Tensor, Value
-from exporter.readers.ge.ops import KINDS, category, fused_names, port_names, settings
+from exporter.readers.ge.attributes import fused_names, port_names, settings
+from exporter.readers.ge.ops import KINDS
 from exporter.readers.ge.stored import StoredGraph, StoredOp
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.scopes import split_path
@@ -82,9 +83,7 @@ def _add_node(op: StoredOp, builder: GraphBuilder) -> Node:
         raise MalformedError(f"the op {op.name!r} has no type")
     scope, name = _place(op)
     kind = KINDS.get(op.type, NodeKind.OP)
-    node = builder.node(
-        op.type, name, scope, kind=kind, category=category(op.type), attrs=settings(op)
-    )
+    node = builder.node(op.type, name, scope, kind=kind, attrs=settings(op))
     node.original_name = op.name
     names = port_names(op, "output")
     for port, each in enumerate(op.output_descriptors):

@@ -1,9 +1,14 @@
+import struct
+
 import pytest
 
+import exporter
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, UnknownShapeWarning
 from exporter.ir import BodyKind, Category, DTypeAttr, NodeKind, ShapeAttr, Tensor
 from exporter.passes.inline import inline
 from tests.support.ge_models import (
+    BOOL,
+    INT32,
     argument,
     attrs,
     convolution,
@@ -136,11 +141,94 @@ def test_subgraphs_that_cannot_be_joined_are_reported(graph_of):
     assert at(graph, "stray/y").kind is NodeKind.OP
 
 
-def test_shapes_before_inference_are_unknown_not_scalar(graph_of):
-    main = [op("x", "Data", [], [desc(2, 4)]), op("relu", "Relu", ["x:0"], [desc()])]
-    with pytest.warns(UnknownShapeWarning, match="'relu'"):
+def integers(name, *values, shape=None):
+    described = desc(*((len(values),) if shape is None else shape), dtype=INT32)
+    data = struct.pack(f"<{len(values)}i", *values)
+    return op(name, "Const", [], [described], value={"t": {"desc": described, "data": data}})
+
+
+def test_shapes_before_inference_are_inferred_or_unknown_but_not_scalar(graph_of):
+    main = [
+        op("x", "Data", [], [desc(2, 4)]),
+        op("relu", "Relu", ["x:0"], [desc()]),
+        op("own", "QuantizedInnerProduct", ["relu:0"], [desc()]),
+    ]
+    with pytest.warns(UnknownShapeWarning, match="known for 'own'"):
         graph = graph_of(model(main))
-    assert [node.outputs[0].shape for node in graph.nodes] == [(2, 4), None]
+    assert [node.outputs[0].shape for node in graph.nodes] == [(2, 4), (2, 4), None]
+    assert at(graph, "own").work.uncounted == "what QuantizedInnerProduct computes is unknown"
+
+
+@pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
+def test_a_network_from_before_inference_gets_its_shapes_and_costs(graph_of, data_format):
+    def image(batch, channels, space):
+        is_last = data_format == "NHWC"
+        return [batch, space, space, channels] if is_last else [batch, channels, space, space]
+
+    window = {"strides": image(1, 1, 2), "data_format": data_format}
+    main = [
+        op("x", "Data", [], [desc(*image(2, 3, 9))]),
+        op("filter", "Const", [], [desc(3, 3, 3, 8)]),
+        op(
+            "conv",
+            "Conv2D",
+            ["x:0", "filter:0"],
+            [desc()],
+            input_descs=[desc(layout=data_format), desc(layout="HWCN")],
+            dilations=[1, 1, 1, 1],
+            pads=[0, 2, 1, 1],
+            **window,
+        ),
+        op("pool", "MaxPool", ["conv:0"], [desc()], ksize=image(1, 1, 2), padding="SAME", **window),
+        integers("target", 0, -1),
+        op("flat", "Reshape", ["pool:0", "target:0"], [desc()]),
+        op("w", "Const", [], [desc(10, 72)]),
+        op("fc", "MatMulV2", ["flat:0", "w:0"], [desc()], transpose_x1=0, transpose_x2=1),
+        op("best", "ArgMaxD", ["fc:0"], [desc()], dimension=1, dtype=3),
+    ]
+    graph = graph_of(model(main))
+    shapes = [list(at(graph, name).outputs[0].shape) for name in ("conv", "pool", "flat", "fc")]
+    assert shapes == [image(2, 8, 5), image(2, 8, 3), [2, 72], [2, 10]]
+    assert (at(graph, "best").outputs[0].dtype, at(graph, "best").outputs[0].shape) == (
+        "int32",
+        (2,),
+    )
+    summary = exporter.summary(graph)
+    assert (summary.parameters, summary.macs) == (216 + 720, 2 * 25 * 216 + 2 * 720)
+
+
+def test_nothing_is_inferred_from_the_axes_of_the_device(graph_of):
+    main = [
+        op("x", "Data", [], [desc(1, 2, 4, 4, 16, layout="NC1HWC0")]),
+        op("sum", "ReduceSumD", ["x:0"], [desc(-2)], axes=[1], keep_dims=0),
+    ]
+    assert at(graph_of(model(main)), "sum").outputs[0].shape is None
+
+
+def test_a_counted_loop_has_its_trips(graph_of):
+    def counter(name):
+        return op(name, "Data", [], [desc(dtype=INT32)], _parent_node_index=0)
+
+    main = [
+        integers("zero", 0, shape=()),
+        op("loop", "While", ["zero:0"], [desc(dtype=INT32)], ["test", "step"]),
+    ]
+    less = op("less", "Less", ["i:0", "limit:0"], [desc(dtype=BOOL)])
+    add = op("add", "Add", ["i:0", "two:0"], [desc(dtype=INT32)])
+    test = [counter("i"), integers("limit", 7, shape=()), less, results(("less:0", 0))]
+    step = [counter("i"), integers("two", 2, shape=()), add, results(("add:0", 0))]
+    assert at(graph_of(model(main, test=test, step=step)), "loop").work.trips == "4"
+
+
+def test_a_condition_sees_a_variable_that_the_body_only_writes(graph_of):
+    main = [
+        op("a", "Data", [], [desc(4)]),
+        op("loop", "While", ["a:0", "a:0"], [desc(4), desc(4)], ["test", "step"]),
+    ]
+    test = [argument("p", 0), results(("p:0", 0))]
+    step = [argument("q", 1), results(("q:0", 0), ("q:0", 1))]
+    condition, _ = at(graph_of(model(main, test=test, step=step)), "loop").bodies
+    assert only(condition.bindings).feedback == 0
 
 
 def test_an_edge_from_a_name_that_two_ops_share_is_reported(graph_of):

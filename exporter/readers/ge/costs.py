@@ -10,18 +10,18 @@ from functools import partial
 from exporter.ir import Graph, Node, NodeKind, ShapeAttr, Value, Work
 from exporter.ir.tensors import element_count
 from exporter.ir.work import Formula
-from exporter.readers.toolkit.work.kinds import convolution, recurrent
-from exporter.readers.toolkit.work.rules import Rules, table, uncounted
+from exporter.ops.kind import uncounted
+from exporter.readers.ge.ops import TABLE
 
 _TENSOR = re.compile(r"(in|out)(\d+)(?:\[(-?\d*)(:?)(-?\d*)\])?")
-_PLAIN_FORMATS = ("NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN")
+_WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 
 
 def add_work(graph: Graph) -> None:
     """Say how each node is counted."""
-    Rules(_RULES).apply(graph)
+    TABLE.add_work(graph)
     for node in graph.walk():
-        if node.kind is NodeKind.PARAMETER and (origin := _origin(next(iter(node.outputs), None))):
+        if node.kind in _WEIGHTS and (origin := _origin(next(iter(node.outputs), None))):
             count = element_count(origin.shape)
             node.work = None if count is None else Work(elements=str(count))
         elif node.work and node.work.macs:
@@ -56,37 +56,3 @@ def _unpadded(node: Node, term: re.Match[str]) -> Formula:
     if len(known) + has_batch < len(sizes):
         raise LookupError(term[0])
     return f"({math.prod(known)}{f' * {side}{port}[0]' * has_batch})"
-
-
-def _format(node: Node, operand: int) -> str:
-    """Return the order of a kernel's axes. HiAI's, which have no format, start with the filters."""
-    value = node.inputs[operand]
-    formats = value and value.producer.attrs.get("origin_formats")
-    found = formats[value.port] if value and isinstance(formats, tuple) else value and value.layout
-    return str(found) if found in _PLAIN_FORMATS else "NCHW"
-
-
-def _convolution(node: Node, kernel: int = 1, features: str = "out0") -> Formula:
-    return convolution(f"in{kernel}", _format(node, kernel).index("N"), features)
-
-
-def _depthwise(node: Node) -> Formula:
-    height = _format(node, 1).index("H")
-    return f"out0 * in1[{height}:{height + 2}]"
-
-
-_RULES = table(
-    {
-        """MatMul MatMulV2 MatMulV3 BatchMatMul BatchMatMulV2 GEMM
-        QuantizedMatMul""": "out0[:-1] * in1[-2:]",
-        "FullyConnection FullConnection": "in0[0] * in1",
-        "Conv2D Conv3D Convolution QuantizedConvolution ConvolutionDepthwise": _convolution,
-        "DepthwiseConv2D": _depthwise,
-        "Conv2DBackpropInputD": partial(_convolution, kernel=0, features="in1"),
-        "Conv2DBackpropInput ConvTranspose": partial(_convolution, features="in2"),
-        "Conv2DTranspose": partial(_convolution, kernel=2, features="in1"),
-        "Conv2DTransposeD Deconvolution": partial(_convolution, features="in0"),
-        "DynamicRNN": recurrent("in0[:2]", ["in1"]),
-        "DynamicRNNV2 DynamicGRUV2": recurrent("in0[:2]", ["in1", "in2"]),
-    }
-)
