@@ -35,7 +35,7 @@ def abridge(attr: Attr) -> Attr:
 
 
 def attr_from_json(data: Any) -> Attr:
-    """Return the attribute for parsed JSON. Raises `TypeError` or `ValueError` if there is none."""
+    """Return the attribute for parsed JSON. Raises `ValueError` if there is none."""
     match data:
         case None | bool() | int() | float() | str():
             return data
@@ -58,11 +58,11 @@ def attr_from_json(data: Any) -> Attr:
 
 
 def shape_from_json(data: Any) -> Shape:
-    """Return the shape for parsed JSON. Raises `TypeError` or `ValueError` if there is none."""
+    """Return the shape for parsed JSON. Raises `ValueError` if there is none."""
     if data is None:
         return None
     if type(data) is not list or not {int, str, type(None)}.issuperset(map(type, data)):
-        raise TypeError("a shape is not a list of dimensions")
+        raise ValueError("a shape is not a list of dimensions")
     return tuple(data)
 
 

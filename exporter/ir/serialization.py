@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from functools import lru_cache
 from itertools import chain, count, islice
 from operator import attrgetter
@@ -41,7 +41,7 @@ Decoder = Callable[[Any], Any]
 def _typed(*types: type) -> Decoder:
     def decode(data: Any) -> Any:
         if type(data) not in types:
-            raise TypeError(f"{type(data).__name__} is in the place of {types[0].__name__}")
+            raise ValueError(f"{type(data).__name__} is in the place of {types[0].__name__}")
         return data
 
     return decode
@@ -59,14 +59,22 @@ def _sizes(data: Any) -> dict[str, int]:
     return {name: _INT(size) for name, size in _OBJECT(data).items()}
 
 
-def _record(kind: type, **fields: Decoder) -> Decoder:
+def _record(kind: type, **decoders: Decoder) -> Decoder:
     """Decode a dataclass. As with columns, a field that is absent keeps its default."""
-    return lambda data: kind(**{key: fields[key](data[key]) for key in fields if key in data})
+    required = {x.name for x in fields(kind) if x.default is x.default_factory is MISSING}
+
+    def decode(data: Any) -> Any:
+        if missing := required.difference(_OBJECT(data)):
+            raise ValueError(f"a {kind.__name__} lacks {min(missing)!r}")
+        return kind(**{key: decoders[key](data[key]) for key in decoders if key in data})
+
+    return decode
 
 
 _TEXT, _INT, _NUMBER, _FLAG = _typed(str), _typed(int), _typed(float, int), _typed(bool)
 _LIST, _OBJECT = _typed(list), _typed(dict)
 _TEXTS, _OPTIONAL_TEXT = _tuple_of(_TEXT), _optional(_TEXT)
+_INTS, _LISTS = _tuple_of(_INT), _tuple_of(_LIST)
 _BINDING = _record(Binding, operand=_optional(_INT), feedback=_optional(_INT), sliced=_FLAG)
 _GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG, dims=_sizes)
 _WORK = _record(
@@ -161,9 +169,9 @@ def _members(graph: Graph) -> Iterator[tuple[str, str]]:
 
 
 def _plain_columns(
-    prefix: str, items: Sequence[object], fields: Iterable[str]
+    prefix: str, items: Sequence[object], names: Iterable[str]
 ) -> Iterator[tuple[str, str]]:
-    for field in fields:
+    for field in names:
         column = _column(items, field)
         if field == "shape" or column.count(None) < len(column):  # The shapes count the values.
             yield f"{prefix}.{field}", _encode(column)
@@ -180,7 +188,7 @@ def _numbered(items: Iterable[T]) -> dict[T, int]:
 def deserialize(data: bytes) -> Graph:
     """Return the graph that `serialize` wrote. Damage raises `ValueError` or `ExportError`."""
     try:
-        document = json.loads(_unpack(data))
+        document = _OBJECT(json.loads(_unpack(data)))
         if _INT(document["version"]) > VERSION:
             raise UnsupportedModelError(
                 f"The graph is stored in version {document['version']} of our format, and this "
@@ -188,7 +196,7 @@ def deserialize(data: bytes) -> Graph:
             )
         graph = _graph(document)
         validate(graph)
-    except (zlib.error, LookupError, TypeError, OverflowError, RecursionError) as error:
+    except (zlib.error, LookupError, OverflowError, RecursionError) as error:
         raise ValueError(f"{type(error).__name__}: {error}") from error
     return graph
 
@@ -203,42 +211,42 @@ def _unpack(data: bytes) -> bytes:
 
 
 def _graph(document: dict[str, Any]) -> Graph:
-    limits.NODES.check(len(document["node.scope"]))
+    limits.NODES.check(len(_LIST(document["node.scope"])))
     scopes = _tuple_of(_TEXTS)(document["scopes"])
     limits.NESTING.check(max(map(len, scopes), default=0))
     nodes = [Node("", "", _at(scopes, index)) for index in document["node.scope"]]
-    for node, attrs in zip(nodes, document["node.attrs"], strict=True):
+    for node, attrs in zip(nodes, _LIST(document["node.attrs"]), strict=True):
         node.attrs = {key: attr_from_json(attr) for key, attr in _OBJECT(attrs).items()}
     _fill("node", nodes, NODE_FIELDS, document)
     _connect(nodes, document)
-    graphs: list[Graph] = list(map(_GRAPH, document["graphs"]))
-    sizes = (each["nodes"] for each in document["graphs"])
+    graphs: list[Graph] = list(map(_GRAPH, _LIST(document["graphs"])))
+    sizes = (_INT(each["nodes"]) for each in document["graphs"])
     for graph, members in zip(graphs, _split(nodes, sizes), strict=True):
         graph.nodes = members
-    for holder, kind, index, bindings, label in document["bodies"]:
+    for caller, kind, index, bindings, label in _LISTS(document["bodies"]):
         details = _tuple_of(_BINDING)(bindings), _OPTIONAL_TEXT(label)
-        _at(nodes, holder).bodies += (Body(BodyKind(kind), _at(graphs, index), *details),)
+        _at(nodes, caller).bodies += (Body(BodyKind(kind), _at(graphs, index), *details),)
     return _at(graphs, 0)
 
 
 def _connect(nodes: list[Node], document: dict[str, Any]) -> None:
-    if sum(map(abs, document["node.outputs"])) != len(document["value.shape"]):
+    if sum(map(abs, _INTS(document["node.outputs"]))) != len(_LIST(document["value.shape"])):
         raise ValueError("the values are not as many as the nodes say")
     for node, outputs in zip(nodes, document["node.outputs"], strict=True):
         node.outputs = [Value(node, port) for port in range(outputs)]
     values = list(chain.from_iterable(_column(nodes, "outputs")))
     _fill("value", values, VALUE_FIELDS, document)
-    operands = [None if index is None else _at(values, index) for index in document["operands"]]
-    for node, inputs in zip(nodes, _split(operands, document["node.inputs"]), strict=True):
+    operands = [None if at is None else _at(values, at) for at in _LIST(document["operands"])]
+    for node, inputs in zip(nodes, _split(operands, _INTS(document["node.inputs"])), strict=True):
         node.inputs = inputs
-    for index, producers in document["controls"]:
-        _at(nodes, index).control_inputs = tuple(_at(nodes, each) for each in producers)
+    for index, producers in _LISTS(document["controls"]):
+        _at(nodes, index).control_inputs = tuple(_at(nodes, each) for each in _LIST(producers))
 
 
 def _fill(
-    prefix: str, items: Sequence[object], fields: Mapping[str, Decoder], document: dict[str, Any]
+    prefix: str, items: Sequence[object], decoders: Mapping[str, Decoder], document: dict[str, Any]
 ) -> None:
-    for field, decode in fields.items():
+    for field, decode in decoders.items():
         if (column := document.get(f"{prefix}.{field}")) is not None:
             for item, data in zip(items, _LIST(column), strict=True):
                 setattr(item, field, decode(data))
@@ -251,7 +259,7 @@ def _split(items: list[T], sizes: Iterable[int]) -> list[list[T]]:
     return [list(islice(remaining, size)) for size in counts]
 
 
-def _at(items: Sequence[T], index: int) -> T:
-    if index < 0:
-        raise IndexError("an index is negative")
+def _at(items: Sequence[T], index: object) -> T:
+    if type(index) is not int or index < 0:
+        raise ValueError("an index is not a whole number from 0")
     return items[index]

@@ -15,16 +15,16 @@ def validate(graph: Graph) -> None:
     """Raise `DamagedModelError`, naming the node, at the first broken invariant."""
     graphs = graph.graphs()
     owners: dict[Node, Graph] = {}
-    holders: dict[Graph, set[Graph]] = {each: set() for each in graphs}
+    callers: dict[Graph, set[Graph]] = {each: set() for each in graphs}
     for each in graphs:
         for node in each.nodes:
             if node in owners:
                 raise _invalid(node, "is listed twice")
             owners[node] = each
             for body in node.bodies:
-                holders[body.graph].add(each)
+                callers[body.graph].add(each)
     for each in graphs:
-        visible = _enclosing(each, holders)
+        visible = _enclosing(each, callers)
         for node in each.nodes:
             for producer in node.producers():
                 if owners.get(producer) not in visible:
@@ -40,10 +40,10 @@ def _invalid(node: Node, problem: str) -> DamagedModelError:
     )
 
 
-def _enclosing(graph: Graph, holders: dict[Graph, set[Graph]]) -> set[Graph]:
+def _enclosing(graph: Graph, callers: dict[Graph, set[Graph]]) -> set[Graph]:
     found, pending = {graph}, [graph]
     while pending:
-        outer = holders[pending.pop()] - found
+        outer = callers[pending.pop()] - found
         found |= outer
         pending.extend(outer)
     return found

@@ -39,7 +39,7 @@ class Work:
     uncounted: str | None = None
     """Why there is no formula, for an op that may multiply."""
     trips: Formula | None = None
-    """How often a holder runs its `BODY`, where that is known."""
+    """How often a caller runs its `BODY`, where that is known."""
     elements: Formula | None = None
     """The size of the first output, where its shape hides that: by an unknown axis, or padding."""
     stores: NodeKind | None = None

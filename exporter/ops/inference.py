@@ -109,7 +109,7 @@ class _Inference:
         self._table = table
         self._current: dict[Value, Tensor] = {}
         self._variables: dict[tuple[Node, int], Tensor] = {}
-        """What has held for each loop variable in all trips, by its holder and result."""
+        """What has held for each loop variable in all trips, by its caller and result."""
         self._orders = {
             each: dependency_order(each.nodes, Node.producers) for each in graph.graphs()
         }
@@ -179,26 +179,26 @@ class _Inference:
                 self._current.pop(value, None)
                 self.agreed.pop(value, None)
 
-    def _body(self, holder: Node, body: Body, kind: OpKind) -> list[Tensor]:
+    def _body(self, caller: Node, body: Body, kind: OpKind) -> list[Tensor]:
         """Run a body until its loop variables have shapes that hold in every trip."""
         variables = self._variables
         while True:
             arguments = []
             for binding in body.bindings:
                 is_passed = binding.operand is not None
-                given = self._known(holder.inputs[binding.operand or 0] if is_passed else None)
+                given = self._known(caller.inputs[binding.operand or 0] if is_passed else None)
                 if binding.sliced:
                     given = kind.slice_of(given) if isinstance(kind, Loop) else UNKNOWN
                 if binding.feedback is not None:
-                    key, given = (holder, binding.feedback), Tensor(given.dtype, given.shape)
+                    key, given = (caller, binding.feedback), Tensor(given.dtype, given.shape)
                     given = variables[key] = either(variables.get(key, given), given)
                 arguments.append(given)
             results = self.run(body.graph, arguments)
             carried = {each.feedback for each in body.bindings if each.feedback is not None}
             has_changed = False
             for index in carried if body.kind is BodyKind.BODY else ():
-                results[index] = either(variables[holder, index], results[index])
-                has_changed |= results[index] != variables[holder, index]
-                variables[holder, index] = results[index]
+                results[index] = either(variables[caller, index], results[index])
+                has_changed |= results[index] != variables[caller, index]
+                variables[caller, index] = results[index]
             if not has_changed:
                 return results

@@ -21,6 +21,13 @@ def _lstm(op: Op) -> OpKind:
     )
 
 
+def _sequence_axis(op: Op) -> int:
+    """Find the keys in a layout such as `BNSD`, which a file names or numbers."""
+    layout = op.get(attr("input_layout"))
+    return op.text(_ATTENTION_LAYOUTS.get(layout, layout)).index("S")
+
+
+_ATTENTION_LAYOUTS = {0: "BSH", 1: "BNSD", 2: "SBH", 3: "BSND"}
 _AXIS = attr("axis", attr("dim"))
 
 TABLE = ops.OpTable(
@@ -37,12 +44,16 @@ TABLE = ops.OpTable(
             transposed=attr("transposed"),
         ),
         "DepthwiseConv2dNative": ops.Convolution(kernel="OG*"),
+        "Conv3DBackpropInput": ops.Convolution(data=1, weight=0, kernel="IO*", transposed=True),
+        # Each element of the incoming gradient meets one filter, as in the forward pass.
+        "Conv2DBackpropFilter": ops.Product("in0 * out0[1:]", category=Category.CONVOLUTION),
+        "Conv3DBackpropFilter": ops.Product("in1 * out0[1:]", category=Category.CONVOLUTION),
         "LSTM": _lstm,
         "DynamicRNN": ops.Recurrent([1]),
         "DynamicGRUV2": ops.Recurrent([1, 2]),
-        "FlashAttentionScore PromptFlashAttention IncreFlashAttention": ops.Uncounted(
-            category=Category.ATTENTION
-        ),
+        "FlashAttentionScore": ops.Attention(key_axes=_sequence_axis, mixed="out3"),
+        "PromptFlashAttention": ops.Attention(key_axes=_sequence_axis),
+        "IncreFlashAttention": ops.Uncounted(category=Category.ATTENTION),
         "Embedding": ops.Embedding(),
         "EmbeddingLookup": ops.Embedding(data=1, weight=0),
         """BatchNorm SyncBatchNorm LayerNorm LayerNormV3 GroupNorm InstanceNorm RmsNorm AddRmsNorm
@@ -121,6 +132,8 @@ _SIGNATURES = {
     "Conv2DExt Conv2DPadding": "_ _ _ stride padding dilation groups",
     "Convolution": "_ _ _ stride padding dilation transposed output_padding groups",
     "ConvTranspose2D": "_ _ _ stride padding output_padding groups dilation",
+    "FlashAttentionScore": """_ _ _ _ _ _ _ _ _ _ head_num keep_prob scale_value pre_tokens
+        next_tokens inner_precise input_layout sparse_mode""",
     "AvgPool": "_ kernel_size strides pad_mode data_format",
     "Embedding": "_ _ padding_idx max_norm norm_type scale_grad_by_freq",
     "Dropout": "_ keep_prob seed0 seed1",

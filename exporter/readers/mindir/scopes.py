@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from exporter.ir import Graph, Node, NodeKind, Scope
 from exporter.ir.graph import common_scope
-from exporter.readers.toolkit.scopes import split_path
+from exporter.readers.toolkit.scopes import sink_weights, split_path
 
 _SEARCH_NODES = 500
 """After this many nodes outside a cell, we take what comes back to it for another call."""
@@ -71,21 +71,15 @@ def _comes_back(node: Node, call: _Call, positions: dict[Node, int]) -> bool:
 
 def place_weights(main: Graph) -> None:
     """Move each weight, named by its dotted path, into the layer that owns it, in place."""
-    readers: dict[Node, list[tuple[Graph, Scope]]] = defaultdict(list)
+    sink_weights(main)
     for graph in main.graphs():
+        scopes: dict[Node, list[Scope]] = defaultdict(list)
         for node in graph.nodes:
             for producer in node.producers():
-                if producer.kind in (NodeKind.PARAMETER, NodeKind.BUFFER):
-                    readers[producer].append((graph, node.scope))
-    kept: list[Node] = []
-    for node in main.nodes:
-        home = main
-        if node.kind in (NodeKind.PARAMETER, NodeKind.BUFFER):
-            graphs = {graph for graph, _ in readers[node]}
-            home = graphs.pop() if len(graphs) == 1 else main
-            _place(node, [scope for graph, scope in readers[node] if graph is home])
-        (kept if home is main else home.nodes).append(node)
-    main.nodes = kept
+                scopes[producer].append(node.scope)
+        for node in graph.nodes:
+            if node.kind in (NodeKind.PARAMETER, NodeKind.BUFFER):
+                _place(node, scopes[node])
 
 
 def _place(weight: Node, scopes: list[Scope]) -> None:

@@ -68,9 +68,9 @@ def _record(node: dict[str, Any], index: int) -> Record:
     )
 
 
-def _ports(holder: dict[str, Any], key: str, count: int) -> list[Port]:
+def _ports(record: dict[str, Any], key: str, count: int) -> list[Port]:
     ports = []
-    for entry in members(holder, key, list):
+    for entry in members(record, key, list):
         match entry:
             case [int(node), int(port), *_] if 0 <= node < count and 0 <= port < _MOST_OUTPUTS:
                 ports.append((node, port))

@@ -51,7 +51,7 @@ def profile(
     twin = Conversion(model, inputs, Trust()).graph
     figures = _figures(_run(model, folder, feeds))
     for node, renamed in zip(graph.walk(), twin.walk(), strict=True):
-        if node.kind is NodeKind.OP and not node.bodies:  # A holder's time is that of its bodies.
+        if node.kind is NodeKind.OP and not node.bodies:  # A caller's time is that of its bodies.
             node.measurement = figures.get(renamed.name)
     ops = [node for node in graph.nodes if node.kind is NodeKind.OP and not node.bodies]
     if missed := [node.path for node in ops if not node.measurement]:
@@ -60,10 +60,10 @@ def profile(
 
 
 def _node_protos(model: ModelProto) -> Iterator[NodeProto]:
-    holders: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
-    for holder in holders:  # The list grows as we go.
-        for node in holder.node:
-            holders += (graph for each in node.attribute for graph in protos.graphs_in(each))
+    containers: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    for container in containers:  # The list grows as we go.
+        for node in container.node:
+            containers += (graph for each in node.attribute for graph in protos.graphs_in(each))
             yield node
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from exporter.readers.paddle.recognition import is_dynamic, is_paddle_file, is_programs
+from exporter.readers.paddle.recognition import DESCRIPTION, is_dynamic, is_paddle_file, is_programs
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, lazy
 
 _add_work = lazy(f"{__name__}.ops:add_work")
@@ -10,6 +10,7 @@ _add_work = lazy(f"{__name__}.ops:add_work")
 READERS = (
     FileReader(
         format="paddle",
+        description=DESCRIPTION,
         add_work=_add_work,
         recognises=is_paddle_file,
         read=lazy(f"{__name__}.programs:read_program"),

@@ -21,12 +21,11 @@ from exporter.readers.paddle.scopes import (
     WEIGHTS,
     make_bodies_relative,
     place_weights,
-    sink_weights,
 )
 from exporter.readers.paddle.state import left_unchanged
 from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.scopes import split_path
+from exporter.readers.toolkit.scopes import sink_weights, split_path
 
 
 def read_dynamic(model: Any, request: Request) -> Graph:

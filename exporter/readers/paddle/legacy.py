@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from exporter.ir import Binding, Body, BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.readers.paddle.nodes import add_op, add_weight, mark_literal
 from exporter.readers.paddle.program_desc import Block, Op, Variable, main_block
 from exporter.readers.toolkit.wire import Buffer
@@ -15,7 +15,7 @@ _STATISTICS_SLOTS = ("Mean", "Variance")
 
 
 def wire(data: Buffer) -> Graph:
-    """Return the graph of a serialized program. Raises `DecodeError` or `MalformedError`."""
+    """Return the graph of a serialized program."""
     return _Wirer(main_block(data)).graph
 
 
@@ -59,7 +59,7 @@ class _Wirer:
                 self._add(frame, op)
 
     def _add(self, frame: _Frame, op: Op) -> None:
-        # A holder lists all that its block reads. The block's own ops have those edges.
+        # A caller lists all that its block reads. The block's own ops have those edges.
         slots = [
             (slot, variable)
             for slot, variable in op.inputs
@@ -82,28 +82,31 @@ class _Wirer:
         if not op.blocks and not any(variable.persistable for _, variable in outputs):
             mark_literal(node)
 
-    def _add_body(self, frame: _Frame, holder: Node, block: Block) -> list[Variable]:
-        """Give the holder a body, and return the outer variables that it writes."""
-        inner = _Frame(block, frame, holder.op in _LOOPS)
+    def _add_body(self, frame: _Frame, caller: Node, block: Block) -> list[Variable]:
+        """Give the caller a body, and return the outer variables that it writes."""
+        inner = _Frame(block, frame, caller.op in _LOOPS)
         self._run(inner)
         written = [each for each in block.writes if inner.escapes(each) and each in inner.latest]
         results = {variable: index for index, variable in enumerate(written)}
         for variable in written:
             inner.builder.output(variable.name, inner.latest[variable])
-        # The block may never run, so what it overwrites is an operand of its holder too.
-        ports = {value: port for port, value in enumerate(holder.inputs) if value}
+        # The block may never run, so what it overwrites is an operand of its caller too.
+        ports = {value: port for port, value in enumerate(caller.inputs) if value}
         operands: dict[Variable, int] = {}
         carried = set(inner.carried)
         for variable in dict.fromkeys([*inner.carried, *written]):
             is_set = variable in carried or variable.persistable or _is_written(frame, variable)
             if is_set and (value := self._read(frame, variable)):
-                operands[variable] = ports.setdefault(value, len(holder.inputs))
-                if operands[variable] == len(holder.inputs):
-                    holder.inputs.append(value)
-                    holder.input_names += ("X" if inner.is_loop else "Input",)
-        bindings = tuple(Binding(operands.get(each), results.get(each)) for each in inner.carried)
-        kind = BodyKind.TRUE if holder.op == "conditional_block" else BodyKind.BODY
-        holder.bodies += (Body(kind, inner.builder.graph, bindings),)
+                operands[variable] = ports.setdefault(value, len(caller.inputs))
+                if operands[variable] == len(caller.inputs):
+                    caller.inputs.append(value)
+                    caller.input_names += ("X" if inner.is_loop else "Input",)
+        graph, places = inner.builder.graph, list(map(operands.get, inner.carried))
+        if caller.op == "conditional_block":
+            GraphBuilder.branch(caller, BodyKind.TRUE, graph, places)
+        else:
+            feedback = {at: results[x] for at, x in enumerate(inner.carried) if x in results}
+            GraphBuilder.loop(caller, graph, places, carried=feedback)
         return written
 
     def _read(self, frame: _Frame, variable: Variable, slot: str = "") -> Value | None:

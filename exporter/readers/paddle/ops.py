@@ -106,15 +106,19 @@ _TRANSPOSED = ops.Convolution(channel_axis=_channels, kernel="IO*", transposed=T
 _FLATTENED = ops.Contraction(lambda op: range(op.whole(attr("y_num_col_dims", 1))), data=1)
 
 _WITHOUT_PRODUCTS: dict[str, OpKind] = {
-    "embedding lookup_table lookup_table_v2": ops.Embedding(),
+    "embedding c_embedding lookup_table lookup_table_v2": ops.Embedding(),
     """batch_norm sync_batch_norm layer_norm group_norm instance_norm rms_norm lrn norm
-    affine_channel fused_batch_norm_act fused_bn_add_activation""": ops.Normalization(),
+    affine_channel fused_batch_norm_act fused_bn_add_activation fast_ln fast_rms_norm
+    fused_rms_norm_ext fused_bias_residual_layernorm fused_bias_dropout_residual_layer_norm
+    skip_layernorm""": ops.Normalization(),
     """relu relu6 brelu leaky_relu prelu elu selu celu gelu silu swish mish sigmoid logsigmoid
     hard_sigmoid hardsigmoid hard_swish hardswish hardtanh hardshrink softshrink tanh tanh_shrink
-    stanh softmax log_softmax softplus softsign thresholded_relu swiglu""": ops.Activation(),
+    stanh softmax log_softmax softplus softsign thresholded_relu swiglu rrelu
+    gumbel_softmax""": ops.Activation(),
     """pool2d pool3d max_pool2d_with_index max_pool3d_with_index
     lp_pool2d""": ops.Pooling(channel_axis=_channels),
-    """quantize_linear dequantize_linear weight_quantize fake_quantize_abs_max
+    """quantize_linear dequantize_linear weight_quantize weight_dequantize dequantize_abs_max
+    moving_average_abs_max_scale fake_quantize_abs_max
     fake_quantize_range_abs_max fake_quantize_moving_average_abs_max fake_dequantize_max_abs
     fake_quantize_dequantize_abs_max fake_quantize_dequantize_moving_average_abs_max
     fake_channel_wise_quantize_abs_max fake_channel_wise_dequantize_max_abs
@@ -125,20 +129,23 @@ _WITHOUT_PRODUCTS: dict[str, OpKind] = {
     """add_n multiply divide floor_divide remainder maximum minimum fmax fmin pow elementwise_mul
     elementwise_div elementwise_floordiv elementwise_mod elementwise_max elementwise_min
     elementwise_pow scale increment abs exp expm1 log log1p log2 log10 sqrt rsqrt square reciprocal
-    erf sin cos tan asin acos atan atan2 sinh cosh floor ceil round trunc sign clip where
-    masked_fill lerp dropout equal not_equal less_equal greater_than greater_equal logical_and
-    logical_or logical_not logical_xor bitwise_and bitwise_or bitwise_not bitwise_xor isfinite
-    isnan isinf isclose tril triu tril_triu fused_dropout_add fused_softmax_mask
-    fused_rotary_position_embedding""": ops.Elementwise(),
+    erf sin cos tan asin acos atan atan2 sinh cosh floor ceil round trunc sign clip where asinh
+    acosh atanh erfinv logit lgamma digamma rint copysign heaviside trunc_divide bitwise_left_shift
+    bitwise_right_shift real imag conj angle complex masked_fill lerp dropout equal not_equal
+    less_equal greater_than greater_equal logical_and logical_or logical_not logical_xor bitwise_and
+    bitwise_or bitwise_not bitwise_xor isfinite isnan isinf isclose tril triu tril_triu
+    fused_dropout_add fused_softmax_mask fused_rotary_position_embedding""": ops.Elementwise(),
     """sum mean mean_all max min amax amin prod all any argmax argmin arg_max arg_min reduce_sum
     reduce_mean reduce_max reduce_min reduce_prod reduce_all reduce_any p_norm frobenius_norm
-    squared_l2_norm logsumexp var variance std median cumsum cumprod""": ops.Reduction(),
+    squared_l2_norm logsumexp var variance std median cumsum cumprod cummax cummin logcumsumexp
+    nansum nanmedian kthvalue mode max_with_index min_with_index l1_norm dist trace allclose
+    equal_all""": ops.Reduction(),
     "topk top_k top_k_v2": ops.TopK(_setting("k", 1), attr("axis", -1)),
     """reshape reshape2 flatten flatten2 flatten_contiguous_range squeeze squeeze2 unsqueeze
     unsqueeze2 view_shape""": ops.View(),
     """transpose transpose2 pixel_shuffle pixel_unshuffle channel_shuffle
     shuffle_channel""": ops.Rearrangement(),
-    "assign assign_out share_data memcpy memcpy_d2h memcpy_h2d": ops.Identity(),
+    "assign assign_out share_data memcpy memcpy_d2h memcpy_h2d depend c_identity": ops.Identity(),
     "cast": ops.Cast(),
     "concat": ops.Concat(
         attr("axis", operand(-1)),
@@ -170,7 +177,10 @@ _WITHOUT_PRODUCTS: dict[str, OpKind] = {
     full_batch_size_like fill_constant_batch_size_like sequence_mask label_smooth cross_entropy
     cross_entropy2 cross_entropy_with_softmax softmax_with_cross_entropy bce_loss nll_loss
     sigmoid_cross_entropy_with_logits huber_loss kldiv_loss log_loss warpctc yolo_box
-    clip_by_norm""": ops.Other(keeps_axes=True),
+    clip_by_norm reverse fill fill_diagonal index_elementwise_put hinge_loss
+    margin_cross_entropy c_softmax_with_cross_entropy check_numerics searchsorted""": ops.Other(
+        keeps_axes=True
+    ),
     """full full_int_array full_with_tensor fill_constant assign_value zeros ones empty eye arange
     range linspace meshgrid uniform uniform_random gaussian gaussian_random randint randperm seed
     truncated_gaussian_random bernoulli multinomial nonzero where_index unique nms matrix_nms
@@ -181,7 +191,14 @@ _WITHOUT_PRODUCTS: dict[str, OpKind] = {
     stack_create tuple_push tuple_pop has_elements check_finite_and_unscale update_loss_scaling
     all_reduce all_gather c_allreduce_sum c_broadcast sgd momentum merged_momentum lars_momentum
     adam adamw merged_adam fused_adam adamax adagrad decayed_adagrad adadelta rmsprop lamb nadam
-    radam rprop asgd ftrl dpsgd""": ops.Other(),
+    radam rprop asgd ftrl dpsgd maxout unpool unpool3d fractional_max_pool2d fractional_max_pool3d
+    fold frame overlap_add crop diag diag_embed diagonal as_strided as_real as_complex view_dtype
+    broadcast_tensors index_elementwise_get repeat_interleave_with_tensor_index range_v2 logspace
+    tril_indices triu_indices bincount histogram unique_consecutive poisson exponential is_empty
+    array_pop slice_array create_array_like add_n_array gather_tree beam_search beam_search_decode
+    top_p_sampling viterbi_decode crf_decoding ctc_align segment_pool sequence_pool sequence_expand
+    sequence_softmax im2sequence anchor_generator box_clip collect_fpn_proposals psroi_pool
+    yolo_loss fused_bias_act all_to_all reduce_scatter broadcast c_concat mp_allreduce_sum""": ops.Other(),
     "select_input select_output": ops.Control(),
 }
 

@@ -10,8 +10,6 @@ from exporter import limits
 from exporter.errors import MalformedError
 from exporter.ir import (
     Attr,
-    Binding,
-    Body,
     BodyKind,
     Graph,
     GraphBuilder,
@@ -179,16 +177,16 @@ class _Wirer:
         if not op.blocks and not _flag(op, "persistable", False):
             mark_literal(node)
 
-    def _add_bodies(self, frame: _Frame, holder: Node, op: Op) -> list[Hashable]:
-        """Give the holder its bodies, and return the outer values that they change in place.
+    def _add_bodies(self, frame: _Frame, caller: Node, op: Op) -> list[Hashable]:
+        """Give the caller its bodies, and return the outer values that they change in place.
 
-        Those are operands of the holder too, because a body may never run.
+        Those are operands of the caller too, because a body may never run.
         """
         targets = (self._first_ids.get(id, id) for block in op.blocks for id in _targets(block))
         overwritten = [id for id in dict.fromkeys(targets) if id in frame.latest]
-        holder.inputs += (value for id in overwritten for value in frame.latest[id])
+        caller.inputs += (value for id in overwritten for value in frame.latest[id])
         if overwritten:
-            holder.input_names = ()
+            caller.input_names = ()
         is_loop = op.type == "pd_op.while"
         for index, block in enumerate(op.blocks):
             inner = _Frame(GraphBuilder(), frame.latest.new_child())
@@ -202,20 +200,25 @@ class _Wirer:
                 for value in inner.latest.maps[0].get(id, ()):
                     inner.builder.output(value.name or "overwritten", value)
             graph = inner.builder.graph
-            kind = _BRANCHES[index] if op.type == "pd_op.if" and index < 2 else BodyKind.BODY
-            bindings = _carry(holder, graph) if is_loop else (Binding(),) * len(graph.inputs)
-            holder.bodies += (Body(kind, graph, bindings),)
+            unbound = [None] * len(graph.inputs)
+            if is_loop:
+                _attach_loop(caller, graph)
+            elif op.type == "pd_op.if" and index < len(_BRANCHES):
+                GraphBuilder.branch(caller, _BRANCHES[index], graph, unbound)
+            else:
+                GraphBuilder.loop(caller, graph, unbound, carried={})
         return overwritten
 
 
-def _carry(loop: Node, body: Graph) -> tuple[Binding, ...]:
+def _attach_loop(loop: Node, body: Graph) -> None:
     """Name and bind a loop's variables. Its operands and results start with the condition."""
     formals = body.inputs
     if loop.bodies or not len(loop.inputs) == len(body.outputs) == len(formals) + 1:
         raise MalformedError("a loop does not return the values that it takes")
     for index, formal in enumerate(formals):
         formal.name = f"carried_{index}"
-    return tuple(Binding(port, port) for port in range(1, len(formals) + 1))
+    ports = range(1, len(formals) + 1)
+    GraphBuilder.loop(loop, body, ports, carried=dict(enumerate(ports)))
 
 
 def _type(value: Value) -> Tensor:

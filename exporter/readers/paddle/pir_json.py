@@ -11,6 +11,7 @@ from exporter.ir import Attr, DTypeAttr, Tensor
 from exporter.ir.tensors import shape_of
 from exporter.readers.paddle.pir import Block, Op, Result
 from exporter.readers.toolkit.nesting import limited_nesting
+from exporter.readers.toolkit.parsed import checked, member, members
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
 _DTYPES = {
@@ -29,91 +30,115 @@ _PARAMETER_ATTRS = ("is_distributed", "is_parameter", "need_clip")
 _PARAMETER_RESULT_ATTRS = ("persistable", "stop_gradient", "trainable")
 _LARGEST_INTEGER = (1 << 63) - 1
 
+_Record = dict[str, Any]
+
 
 def main_block(text: str) -> Block:
     """Parse a program. Raises `MalformedError`."""
-    try:
-        with limited_nesting():
-            return _block(json.loads(text)["program"]["regions"][0]["blocks"][0], depth=0)
-    except ValueError as error:
-        raise MalformedError(error) from error
-    except (LookupError, TypeError, AttributeError) as error:
-        raise MalformedError(f"its JSON is not laid out as a program's: {error!r}") from error
+    with limited_nesting():
+        try:
+            document = json.loads(text)
+        except ValueError as error:
+            raise MalformedError(error) from error
+        blocks = _blocks(member(checked(document, dict, "its JSON"), "program", dict))
+        if not blocks:
+            raise MalformedError("the program has no block")
+        return _block(blocks[0], depth=0)
 
 
-def _block(block: Any, depth: int) -> Block:
+def _blocks(owner: _Record) -> list[_Record]:
+    regions = members(owner, "regions", dict)
+    return [block for region in regions for block in members(region, "blocks", dict)]
+
+
+def _records(owner: _Record, key: str) -> list[_Record]:
+    """Return a list that must be there: taken for empty, it would lose ops or edges."""
+    member(owner, key, list)
+    return members(owner, key, dict)
+
+
+def _block(block: _Record, depth: int) -> Block:
     limits.NESTING.check(depth)
-    limits.NODES.check(len(block["ops"]))
-    arguments = [Result(_integer(each["#"]), _tensors(each["TT"])) for each in block["args"]]
-    return Block([_op(op, depth) for op in block["ops"]], arguments)
+    ops = _records(block, "ops")
+    limits.NODES.check(len(ops))
+    arguments = [_result(each, id_key="#") for each in _records(block, "args")]
+    return Block([_op(op, depth) for op in ops], arguments)
 
 
-def _op(op: Any, depth: int) -> Op:
-    if op["#"] == "p":
+def _op(op: _Record, depth: int) -> Op:
+    if member(op, "#", str) == "p":
         return _parameter(op)
     dialect, _, name = op["#"].partition(".")
+    attrs = *_records(op, "A"), *members(op, "OA", dict)
     return Op(
         f"{_DIALECTS.get(dialect, dialect)}.{name}",
-        [_integer(each["%"]) or None for each in op["I"]],
-        list(map(_result, op["O"])),
-        {str(each["N"]): _attr(each["AT"]) for each in (*op["A"], *op.get("OA", ()))},
-        [_block(block, depth + 1) for each in op.get("regions", ()) for block in each["blocks"]],
+        [_integer(each.get("%")) or None for each in _records(op, "I")],
+        list(map(_result, _records(op, "O"))),
+        {member(each, "N", str): _attr(member(each, "AT", dict)) for each in attrs},
+        [_block(block, depth + 1) for block in _blocks(op)],
     )
 
 
-def _parameter(op: Any) -> Op:
+def _parameter(op: _Record) -> Op:
     """Decode the one op that has a form of its own."""
+    own = member(op, "A", list)
+    if len(own) <= len(_PARAMETER_ATTRS):
+        raise MalformedError("a parameter has no name")
     flags = [
-        *zip(_PARAMETER_ATTRS, op["A"], strict=False),
-        *zip(_PARAMETER_RESULT_ATTRS, op.get("OA", ()), strict=False),
+        *zip(_PARAMETER_ATTRS, own, strict=False),
+        *zip(_PARAMETER_RESULT_ATTRS, member(op, "OA", list, []), strict=False),
     ]
     attrs: dict[str, Attr] = {key: (bool(flag),) for key, flag in flags}
-    attrs["parameter_name"] = str(op["A"][len(_PARAMETER_ATTRS)])
-    return Op("builtin.parameter", [], [_result(op["O"])], attrs)
+    attrs["parameter_name"] = str(own[len(_PARAMETER_ATTRS)])
+    return Op("builtin.parameter", [], [_result(member(op, "O", dict))], attrs)
 
 
-def _result(result: Any) -> Result:
-    return Result(_integer(result["%"]), _tensors(result["TT"]))
+def _result(result: _Record, id_key: str = "%") -> Result:
+    return Result(_integer(result.get(id_key)), _tensors(member(result, "TT", dict)))
 
 
-def _tensors(stored: Any) -> list[Tensor]:
+def _tensors(stored: _Record) -> list[Tensor]:
     kind = _kind(stored)
     if kind == "NULL":
         return []
     if kind == "t_vec":
-        return [tensor for each in stored["D"] for tensor in _tensors(each)]
-    if kind in _TENSOR_TYPES:
-        element, dims = stored["D"][:2]
-        return [Tensor(_dtype(element), shape_of(map(_integer, dims)))]
-    return [Tensor(_dtype(stored), None)]
+        return [tensor for each in _records(stored, "D") for tensor in _tensors(each)]
+    if kind not in _TENSOR_TYPES:
+        return [Tensor(_dtype(stored), None)]
+    match stored.get("D"):
+        case [dict(element), list(dims), *_]:
+            return [Tensor(_dtype(element), shape_of(map(_integer, dims)))]
+    raise MalformedError("a tensor's type lacks its dtype or its shape")
 
 
-def _dtype(stored: Any) -> str:
+def _dtype(stored: _Record) -> str:
     return _DTYPES.get(_kind(stored), _kind(stored).removeprefix("t_"))
 
 
-def _kind(stored: Any) -> str:
-    return str(stored["#"].rpartition(".")[2])
+def _kind(stored: _Record) -> str:
+    return member(stored, "#", str).rpartition(".")[2]
 
 
-def _integer(number: Any) -> int:
+def _integer(number: object) -> int:
     if type(number) is not int or abs(number) > _LARGEST_INTEGER:
-        raise ValueError(f"{number!r} is not an id or a size")
+        raise MalformedError(f"{repr(number)[:40]} is not an id or a size")
     return number
 
 
-def _attr(stored: Any) -> Attr:
+def _attr(stored: _Record) -> Attr:
     if "VD" in stored:
-        return float(str(stored["VD"]))
-    data = stored.get("D")
-    match _kind(stored):
-        case "a_array":
-            return tuple(map(_attr, data))
-        case "a_dtype":
-            return DTypeAttr(str(data))
-        case "a_scalar":  # Its dtype, then its value.
-            return _plain(data[1] if len(data) == 2 else data[1:])
-    return _plain(data)
+        try:
+            return float(str(stored["VD"]))
+        except ValueError as error:
+            raise MalformedError("an attribute that should be NaN or infinite is not") from error
+    match _kind(stored), stored.get("D"):
+        case "a_array", _:
+            return tuple(map(_attr, _records(stored, "D")))
+        case "a_dtype", name:
+            return DTypeAttr(str(name))
+        case "a_scalar", [_, *parts]:  # Its dtype, then its value.
+            return _plain(parts[0] if len(parts) == 1 else parts)
+    return _plain(stored.get("D"))
 
 
 def _plain(data: Any) -> Attr:

@@ -28,8 +28,7 @@ def read_program(model: Any, request: Request) -> Graph:
     graph = _wired(model)
     arrange(graph)
     if isinstance(startup, str | os.PathLike):
-        with ModelFile(startup) as file:
-            join_startup(graph, _wired(file))
+        join_startup(graph, _startup_file(startup))
     elif is_instance(startup, "paddle", "Program"):
         join_startup(graph, _wired(startup))
     elif startup is not None:
@@ -57,12 +56,18 @@ def _from_file(file: ModelFile) -> Graph:
             f"{file} holds PaddlePaddle weights but no graph. Pass the .json or .pdmodel file that "
             "paddle.jit.save wrote beside it, or the layer itself with an example input."
         )
-    try:
-        if file.head.lstrip().startswith("{") and not recognition.is_program_desc(file):
-            return pir.wire(pir_json.main_block(file.text()))
-        return legacy.wire(file.data)
-    except (DecodeError, MalformedError) as error:
-        raise file.damaged("a PaddlePaddle program", error) from error
+    if file.head.lstrip().startswith("{") and not recognition.is_program_desc(file):
+        return pir.wire(pir_json.main_block(file.text()))
+    return legacy.wire(file.data)
+
+
+def _startup_file(path: str | os.PathLike[str]) -> Graph:
+    """Name this file if it is damaged: the registry would blame the main program's."""
+    with ModelFile(path) as file:
+        try:
+            return _wired(file)
+        except (DecodeError, MalformedError) as error:
+            raise file.damaged(recognition.DESCRIPTION, error) from error
 
 
 def _only_program(directory: ModelFile) -> ModelFile:

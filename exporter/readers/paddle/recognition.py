@@ -9,6 +9,8 @@ from exporter.readers.toolkit.json_members import has_member
 from exporter.readers.toolkit.objects import example_leaves, is_instance
 from exporter.readers.toolkit.reader import Request
 
+DESCRIPTION = "a PaddlePaddle program"
+
 # A first block whose index is 0 and whose parent is -1.
 _PROGRAM_DESC = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10\xff{9}\x01")
 

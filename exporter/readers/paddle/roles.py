@@ -45,6 +45,6 @@ def _infer(ops: list[Node]) -> None:
 
 
 def _producers(node: Node) -> list[Node]:
-    """Count what a holder's bodies capture as read by it."""
+    """Count what a caller's bodies capture as read by it."""
     inner = (each for body in node.bodies for each in body.graph.walk())
     return [producer for each in (node, *inner) for producer in each.producers()]

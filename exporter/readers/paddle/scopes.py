@@ -54,33 +54,16 @@ def place_weights(graph: Graph) -> None:
         weight.original_name = None if full_name == weight.path else full_name
 
 
-def sink_weights(graph: Graph) -> None:
-    """Move each weight that only one body reads into it, or its layer would lie on both sides."""
-    homes: dict[Node, set[Graph]] = defaultdict(set)
-    for each in graph.graphs():
-        for node in each.nodes:
-            for producer in node.producers():
-                homes[producer].add(each)
-    kept = []
-    for node in graph.nodes:
-        if node.kind in WEIGHTS and len(homes[node]) == 1 and graph not in homes[node]:
-            node.original_name = node.original_name or node.path
-            homes[node].pop().nodes.insert(0, node)
-        else:
-            kept.append(node)
-    graph.nodes = kept
-
-
 def make_bodies_relative(graph: Graph) -> None:
-    """Drop its holder's scope from each node of a body, because the body opens inside it."""
+    """Drop its caller's scope from each node of a body, because the body opens inside it."""
     for each in reversed(graph.graphs()):
-        for holder in each.nodes:
-            for node in (node for body in holder.bodies for node in body.graph.nodes):
-                node.scope = node.scope[len(common_scope([holder.scope, node.scope])) :]
+        for caller in each.nodes:
+            for node in (node for body in caller.bodies for node in body.graph.nodes):
+                node.scope = node.scope[len(common_scope([caller.scope, node.scope])) :]
 
 
 def _in_running_order(graph: Graph) -> Iterator[Node]:
-    """Yield every node, those of a body before its holder."""
+    """Yield every node, those of a body before its caller."""
     for node in graph.nodes:
         for body in node.bodies:
             yield from _in_running_order(body.graph)

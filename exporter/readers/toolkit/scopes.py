@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
@@ -116,6 +117,25 @@ def move_stored_to_readers(graph: Graph) -> None:
     for node, scope in scopes.items():
         if scope != node.scope:
             node.original_name, node.scope = node.original_name or node.path, scope
+
+
+def sink_weights(graph: Graph) -> None:
+    """Move each weight that only one body reads into it, or its layer would lie on both sides."""
+    readers: dict[Node, set[Graph]] = defaultdict(set)
+    for each in graph.graphs():
+        for node in each.nodes:
+            for producer in node.producers():
+                if producer.kind in _WEIGHTS:
+                    readers[producer].add(each)
+    homes: dict[Graph, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        home = readers[node].pop() if len(readers.get(node, ())) == 1 else graph
+        if home is not graph:
+            node.original_name = node.original_name or node.path
+        homes[home].append(node)
+    graph.nodes = homes.pop(graph, [])
+    for body, weights in homes.items():
+        body.nodes[:0] = weights
 
 
 def _fit(path: str, reader: Node) -> tuple[float, bool]:

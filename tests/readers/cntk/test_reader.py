@@ -1,5 +1,6 @@
 import pytest
 
+import exporter
 from exporter import errors
 from tests.support import cntk_models as m
 from tests.support.graphs import ancestors, at, only, read
@@ -17,6 +18,22 @@ def test_a_recurrence_keeps_its_cycle_and_shapes(recurrent):
     assert times in ancestors(times)
     assert times.outputs[0].shape == ("batch", "sequence", 4)
     assert at(graph, "start").attrs["value"].values == (0.5,)
+
+
+def test_a_frozen_model_counts_its_constants_as_parameters(tmp_path):
+    variables = [
+        m.variable("x", (4,), axes=[m.BATCH]),
+        m.variable("w", (3, 4), m.CONSTANT),
+        m.variable("b", (3,), m.CONSTANT),
+        m.variable("scale", (), m.CONSTANT),
+    ]
+    functions = [
+        m.function("t", "Times", ["w", "x"], outputRank=1),
+        m.function("p", "Plus", ["t_Output_0", "b"]),
+        m.function("e", "ElementTimes", ["p_Output_0", "scale"]),
+    ]
+    summary = exporter.summary(m.save(tmp_path / "model", variables, functions))
+    assert (summary.parameters, summary.macs) == (15, 12)
 
 
 def nested(path, depth):

@@ -2,6 +2,7 @@ import pickle
 
 import pytest
 
+import exporter
 from exporter.errors import DamagedModelError, UnsupportedModelError, UsageError
 from exporter.ir import Category, NodeKind
 from exporter.passes.inline import inline
@@ -161,10 +162,28 @@ def test_a_state_dict_is_named(saved):
             "block 0 is missing, or is run by two",
         ),
         (pir_program([pir_op("1.abs", [7], {})]), "value 7 is read but never defined"),
-        (pir_program([{"#": 1}]), "not laid out as a program's"),
+        (pir_program([{"#": 1}]), "'#' is not text"),
     ],
     ids=["cycle", "undefined", "layout"],
 )
 def test_broken_programs(saved, data, cause):
     with pytest.raises(DamagedModelError, match=cause):
         read(saved(data))
+
+
+def test_the_scales_of_quantisers_are_no_parameters(saved):
+    ops = [
+        op("dequantize_linear", {"X": "w", "Scale": "scale", "ZeroPoint": "zero"}, {"Y": "real"}),
+        op("matmul_v2", {"X": "x", "Y": "real"}, {"Out": "y"}),
+    ]
+    stored = {"w": (4, 3), "scale": (3,), "zero": (3,)}
+    variables = [variable(name, *dims, persistable=True) for name, dims in stored.items()]
+    variables += (variable("x", 2, 4), variable("real", 4, 3), variable("y", 2, 3))
+    summary = exporter.summary(saved(program(block(ops, variables))))
+    assert (summary.parameters, summary.macs) == (12, 24)
+
+
+def test_a_damaged_startup_program_is_named(saved):
+    startup = saved(pir_program([{"#": 1}]), "startup.json")
+    with pytest.raises(DamagedModelError, match=r"startup\.json"):
+        read(saved(FILES["model.pdmodel"]), startup=startup)

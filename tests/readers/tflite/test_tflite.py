@@ -182,3 +182,13 @@ def test_packed_and_sparse_weights_have_the_bytes_that_are_stored(tmp_path, data
 
 def test_a_dense_layer_folds_the_batch_with_other_axes(tmp_path):
     assert figures(dense(tmp_path, 128, (1, 3, 8), (3, 4)), dims={"batch": 2})["macs"] == 6 * 32
+
+
+def test_an_lstm_has_its_bias_but_not_its_initial_state(tmp_path):
+    tf = require("tensorflow")
+    layer = tf.keras.layers.LSTM(3)
+    model = tf.keras.Sequential([tf.keras.Input((5, 4), batch_size=1), layer])
+    (tmp_path / "model").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    summary = exporter.summary(tmp_path / "model")
+    assert summary.parameters == model.count_params() == 96
+    assert summary.macs == 5 * 12 * (4 + 3)
