@@ -198,7 +198,8 @@ _WITHOUT_PRODUCTS: dict[str, OpKind] = {
     array_pop slice_array create_array_like add_n_array gather_tree beam_search beam_search_decode
     top_p_sampling viterbi_decode crf_decoding ctc_align segment_pool sequence_pool sequence_expand
     sequence_softmax im2sequence anchor_generator box_clip collect_fpn_proposals psroi_pool
-    yolo_loss fused_bias_act all_to_all reduce_scatter broadcast c_concat mp_allreduce_sum""": ops.Other(),
+    yolo_loss fused_bias_act all_to_all reduce_scatter broadcast c_concat
+    mp_allreduce_sum""": ops.Other(),
     "select_input select_output": ops.Control(),
 }
 
