@@ -187,3 +187,18 @@ def test_a_damaged_startup_program_is_named(saved):
     startup = saved(pir_program([{"#": 1}]), "startup.json")
     with pytest.raises(DamagedModelError, match=r"startup\.json"):
         read(saved(FILES["model.pdmodel"]), startup=startup)
+
+
+@pytest.mark.parametrize("rows", [64, 32], ids=["int8", "int4"])
+def test_a_weight_only_layer_counts_its_values_and_not_its_scales(saved, rows):
+    def weight(id, name, *dims):
+        return {"#": "p", "A": [0, 1, 1, name], "O": {"%": id, "TT": dense(*dims)}}
+
+    ops = [
+        weight(1, "fc.w_0", rows, 128),
+        weight(2, "fc.scale", 64),
+        pir_op("1.data", [], {3: dense(2, 128)}, name="x"),
+        pir_op("1.weight_only_linear", [3, 1, 0, 2], {4: dense(2, 64)}),
+    ]
+    summary = exporter.summary(saved(pir_program(ops)))
+    assert (summary.parameters, summary.macs) == (64 * 128, 2 * 64 * 128)

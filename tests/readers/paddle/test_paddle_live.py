@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-import exporter
 from exporter.errors import (
     MissingDependencyError,
     MissingInputsError,
@@ -228,20 +227,3 @@ def test_an_older_paddle_gets_a_message_that_names_both_versions(monkeypatch):
         monkeypatch.delitem(sys.modules, f"exporter.readers.paddle.{name}", raising=False)
     with pytest.raises(MissingDependencyError, match=r"2\.6\.1 is installed.* 3\.0 or later"):
         read(nn.Linear(2, 2), paddle.ones([1, 2]))
-
-
-@pytest.mark.parametrize(("dtype", "rows"), [("int8", 64), ("int4", 32)])
-def test_a_weight_only_layer_counts_its_values_and_not_its_scales(dtype, rows):
-    zero = nn.initializer.Constant(0)
-
-    class Packed(nn.Layer):
-        def __init__(self):
-            super().__init__()
-            self.weight = self.create_parameter([rows, 128], dtype="int8", default_initializer=zero)
-            self.scale = self.create_parameter([64])
-
-        def forward(self, x):
-            return nn.quant.weight_only_linear(x, self.weight, None, self.scale, dtype, arch=80)
-
-    summary = exporter.summary(Packed(), inputs=paddle.ones([2, 128]))
-    assert (summary.parameters, summary.macs) == (64 * 128, 2 * 64 * 128)
