@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from exporter.api.checking import compare
 from exporter.api.comparing import diff
 from exporter.api.cutting import subgraph
 from exporter.api.drawing import draw
@@ -14,12 +15,14 @@ from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 
 if TYPE_CHECKING:
+    from exporter.analysis.compare.result import Comparison
     from exporter.analysis.diff.result import Diff
     from exporter.writers.drawing import Drawing
     from exporter.writers.memory.result import Memory
     from exporter.writers.summary.result import Summary
 else:  # Imported on first use, to keep `import exporter` quick.
     _RESULTS = {
+        "Comparison": "exporter.analysis.compare.result",
         "Diff": "exporter.analysis.diff.result",
         "Drawing": "exporter.writers.drawing",
         "Memory": "exporter.writers.memory.result",
@@ -36,6 +39,7 @@ else:  # Imported on first use, to keep `import exporter` quick.
 
 
 __all__ = [
+    "Comparison",
     "Diff",
     "Drawing",
     "ExportError",
@@ -43,6 +47,7 @@ __all__ = [
     "Graph",
     "Memory",
     "Summary",
+    "compare",
     "diff",
     "draw",
     "export_to_tensorboard",

@@ -9,6 +9,7 @@ import traceback
 
 import click
 
+from exporter.cli.compare import compare
 from exporter.cli.diff import diff
 from exporter.cli.draw import draw
 from exporter.cli.export import export
@@ -22,7 +23,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[show, export, draw, summary, memory, diff],
+    commands=[show, export, draw, summary, memory, diff, compare],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="tbexport", message="%(prog)s %(version)s")

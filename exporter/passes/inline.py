@@ -58,6 +58,17 @@ def inline_with_origins(graph: Graph) -> Inlined:
     return Inlined(inliner.result, origins, inliner.results)
 
 
+def inline_with_values(graph: Graph) -> tuple[Graph, dict[Value, Value]]:
+    """Inline, and tell what stands for each value. For one of a shared body, its last copy does."""
+    if not any(node.bodies for node in graph.nodes):
+        return graph, {value: value for node in graph.nodes for value in node.outputs}
+    limits.NODES.check(inlined_size(graph))
+    inliner = _Inliner(graph)
+    copies = (each for frame in inliner.frames for each in frame.copies.items())
+    pairs = (each for node, copy in copies for each in zip(node.outputs, copy.outputs, strict=True))
+    return inliner.result, dict(pairs) | inliner.results
+
+
 def inlined_size(graph: Graph) -> int:
     """Count the nodes with every body opened, in time linear in the stored graph."""
     sizes: dict[Graph, int] = {}
@@ -107,21 +118,21 @@ class _Inliner:
     def __init__(self, graph: Graph) -> None:
         self.result = Graph(graph.name, format=graph.format, native=graph.native, dims=graph.dims)
         self.results: dict[Value, Value] = {}
-        self._frames: list[_Frame] = []
+        self.frames: list[_Frame] = []
         self._variables: list[tuple[Node, _Frame, Node, Binding]] = []
         self._uses: Counter[tuple[str, ...]] = Counter()
         self.main = _Frame(graph)
         self._open(self.main)
-        for frame in self._frames:
+        for frame in self.frames:
             self._connect(frame)
         for variable in self._variables:
             self._connect_variable(*variable)
-        for frame in reversed(self._frames):
+        for frame in reversed(self.frames):
             self._finish_call(frame)
 
     def _open(self, frame: _Frame) -> None:
         limits.NESTING.check(len(frame.scope))
-        self._frames.append(frame)
+        self.frames.append(frame)
         for node in frame.graph.nodes:
             if frame.parent and node.kind is NodeKind.OUTPUT:
                 frame.results.append(node)

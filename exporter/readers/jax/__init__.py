@@ -9,5 +9,6 @@ READERS = (
         add_work=lazy("exporter.readers.jax.ops:TABLE.add_work"),
         recognises=recognises,
         read=lazy("exporter.readers.jax.reader:read_model"),
+        options=("values", "gradients"),
     ),
 )

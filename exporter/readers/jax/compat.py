@@ -98,3 +98,11 @@ def device_count(params: Any) -> int | None:
 def written_operand(effect: Any, equation: Any) -> Any:
     """Return the mutable array that an effect is about."""
     return effect.input if hasattr(effect, "input") else equation.invars[effect.input_index]
+
+
+def bind(equation: Any, operands: list[Any]) -> list[Any]:
+    """Run one equation. Older releases pass its functions apart from its parameters."""
+    found = equation.primitive.get_bind_params(equation.params)
+    functions, params = found if isinstance(found, tuple) else ((), found)
+    results = equation.primitive.bind(*functions, *operands, **params)
+    return list(results) if equation.primitive.multiple_results else [results]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from exporter import limits
 from exporter.ir import Attr, Binding, BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
@@ -59,9 +59,19 @@ class _Frame:
     source: str | None = None
 
 
-def convert(program: Program) -> Graph:
+class Converted(NamedTuple):
+    """A graph, and how it stands to its jaxpr."""
+
+    graph: Graph
+    inputs: list[Value]
+    nodes: dict[tuple[Graph, int], Node]
+    """By the graph or body that holds each, and the id of its equation."""
+
+
+def convert(program: Program) -> Converted:
     """Return the graph of a program."""
-    return _Converter(program).graph
+    converter = _Converter(program)
+    return Converted(converter.graph, converter.inputs, converter.nodes)
 
 
 class _Converter:
@@ -71,14 +81,15 @@ class _Converter:
         self._weights: dict[Value, _Weight] = {}
         """Each weight, and each value that is one weight passed on, cast or reshaped."""
         self._count = 0
+        self.nodes: dict[tuple[Graph, int], Node] = {}
         frame = _Frame(GraphBuilder(), 0)
         self.graph = frame.builder.graph
         variables = opened(program.jaxpr).invars
-        self._inputs = [
+        self.inputs = [
             self._input(frame.builder, *each)
             for each in zip(program.inputs, variables, strict=True)
         ]
-        results = self._jaxpr(program.jaxpr, self._inputs, frame, Context(), is_whole=True)
+        results = self._jaxpr(program.jaxpr, self.inputs, frame, Context(), is_whole=True)
         for name, value in zip(program.outputs, results, strict=True):
             frame.builder.output(name, value)
         self._finish()
@@ -98,7 +109,7 @@ class _Converter:
             if weight.match < len(weight.owner) and (scope := self._scopes.of_module(weight.owner)):
                 weight.node.scope = scope
         read = {producer for node in self.graph.walk() for producer in node.producers()}
-        pairs = zip(self._program.inputs, self._inputs, strict=True)
+        pairs = zip(self._program.inputs, self.inputs, strict=True)
         unused = {value.producer for leaf, value in pairs if leaf.is_optional} - read
         self.graph.nodes = [node for node in self.graph.nodes if node not in unused]
         if not any(node.scope for node in self.graph.nodes if node.kind is NodeKind.OP):
@@ -130,7 +141,7 @@ class _Converter:
                 values[variable] = (
                     frame.builder.constant("", constant(variable, array), scope)
                     if index is None
-                    else self._inputs[index]
+                    else self.inputs[index]
                 )
             return values[variable]
 
@@ -140,7 +151,7 @@ class _Converter:
         for equation in without_dead_code(jaxpr, weights):
             inner = self._scopes.of(equation, context)
             inputs = [value_of(variable, inner) for variable in equation.invars]
-            if is_whole and _is_wrapper(jaxpr) and not is_small_call(equation):
+            if is_whole and is_wrapper(jaxpr) and not is_small_call(equation):
                 body = with_writes(nested(equation)[0], equation)
                 outputs = self._jaxpr(body.jaxpr, inputs, frame, inner, is_whole, body.written)
             else:
@@ -158,6 +169,7 @@ class _Converter:
         is_call = is_small or any(body.kind is BodyKind.CALL for body in bodies)
         op = called_name(equation) if is_small else equation.primitive.name
         node = frame.builder.node(op, inputs=inputs, category=TABLE.category(op))
+        self.nodes[frame.builder.graph, id(equation)] = node
         if is_small:
             node.attrs[PRIMITIVE] = equation.primitive.name
         elif not is_call:
@@ -243,7 +255,7 @@ def _formal_name(operand: Value, binding: Binding, weight: _Weight | None) -> st
     return operand.producer.name if operand.producer.kind is NodeKind.INPUT else "input"
 
 
-def _is_wrapper(jaxpr: Any) -> bool:
+def is_wrapper(jaxpr: Any) -> bool:
     """Tell whether all that a jaxpr does is call one jitted function."""
     return len(jaxpr.eqns) == 1 and jaxpr.eqns[0].primitive.name in ("jit", "pjit")
 

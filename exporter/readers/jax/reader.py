@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from exporter.errors import ExportError, ModelRunError
+from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph, NodeKind
 from exporter.readers.jax.compat import argument_names, set_xla_metadata
 from exporter.readers.jax.conversion import Program, convert
@@ -16,6 +16,7 @@ from exporter.readers.jax.modules import Modules
 from exporter.readers.jax.pytrees import abstract, is_array, label_of
 from exporter.readers.jax.recognition import is_jaxpr
 from exporter.readers.jax.targets import Target, find_target
+from exporter.readers.jax.values import observe_run
 from exporter.readers.toolkit.calls import missing_inputs
 from exporter.readers.toolkit.pytree_paths import Leaf
 from exporter.readers.toolkit.randomness import random_state_kept
@@ -27,12 +28,17 @@ _CALLERS = ("call", "find_target", "_on_method", "_on_linen_method")
 
 
 def read_model(model: Any, request: Request) -> Graph:
-    """Read a model. It is traced with shapes alone, so nothing is computed or allocated."""
+    """Read a model. It is traced with shapes alone, and run only for the option `values`."""
+    if request.options.get("gradients") and not request.observe:
+        raise UsageError("For a JAX model, 'gradients' does not apply without 'values'. Add that.")
     if is_jaxpr(model):
-        return convert(_given(model))
+        if request.observe:
+            raise UsageError("A jaxpr has no inputs to run on. Pass the function and its inputs.")
+        return convert(_given(model)).graph
     name = getattr(model, "__name__", type(model).__name__)
     try:
-        program = _trace(find_target(model, request))
+        target = find_target(model, request)
+        program = _trace(target)
     except ExportError:
         raise
     except Exception as error:
@@ -45,9 +51,12 @@ def read_model(model: Any, request: Request) -> Graph:
             f"{name} raised {type(error).__name__}: {cause}. Check that it can be called with "
             "these inputs under jax.jit."
         ) from error
-    graph = convert(program)
-    graph.name = name
-    return graph
+    converted = convert(program)
+    converted.graph.name = name
+    if request.observe:
+        arrays = [array for root in target.roots for array, _ in root.arrays()]
+        observe_run(program.jaxpr, converted, arrays, request)
+    return converted.graph
 
 
 def _is_our_fault(error: Exception) -> bool:

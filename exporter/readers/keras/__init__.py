@@ -19,6 +19,7 @@ READERS = (
             is_instance(model, "keras", "Layer") or is_instance(model, "tf_keras", "Layer")
         ),
         read=lazy("exporter.readers.keras.live.convert:read"),
+        options=("values",),
         priority=10,
     ),
 )

@@ -39,6 +39,8 @@ class Assembly:
         self.keeping_sizes: list[Node] = []
         """The calls that are known not to change an unknown axis, whatever the table can tell."""
         self.weights: dict[Hashable, tuple[Weight, Value]] = {}
+        self.callees: dict[Node, tuple[Hashable, list[str]]] = {}
+        """What each node calls, by a layer's id or a function's op, and its operands' labels."""
         self._calls: Counter[tuple[Scope, Hashable]] = Counter()
         self._namesakes: Counter[Scope] = Counter()
         self._chosen: dict[Scope, bool] = {}

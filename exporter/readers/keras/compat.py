@@ -173,6 +173,10 @@ class Keras(ABC):
         """Return a context in which no variable changes. It gives what each one reads as."""
 
     @abstractmethod
+    def unchanged(self, model: Any) -> Any:
+        """Return a context for a real call, after which each variable is as it was."""
+
+    @abstractmethod
     def global_state(self) -> list[Any]:
         """Return what holds Keras's counters of default names, and its seeds."""
 
@@ -270,6 +274,13 @@ class _Keras3(Keras):
             current = [scope.get_current_value(each) for each in variables]
             with symbolic_scope():
                 yield current
+
+    @contextmanager
+    def unchanged(self, model: Any) -> Iterator[None]:
+        is_torch = self.backend == "torch"
+        no_gradients = importlib.import_module("torch").no_grad() if is_torch else nullcontext()
+        with self.keras.StatelessScope(), no_gradients:
+            yield
 
     def global_state(self) -> list[Any]:
         return [vars(self._source("backend.common.global_state").GLOBAL_STATE_TRACKER)]
@@ -370,6 +381,19 @@ class _Keras2(Keras):
 
     def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Any:
         return nullcontext(variables)  # An assignment is an op of a graph that never runs.
+
+    @contextmanager
+    def unchanged(self, model: Any) -> Iterator[None]:
+        state = []
+        for layer in model._flatten_layers():
+            state += [each.variable for each in self.own_variables(layer) if each.is_state]
+            state += self.tree.flatten(getattr(layer, "_states", None))
+        saved = [(x, x.read_value()) for x in state if isinstance(x, self.variable_type)]
+        try:
+            yield
+        finally:
+            for variable, content in saved:
+                variable.assign(content)
 
     def global_state(self) -> list[Any]:
         internals = self._internals

@@ -16,7 +16,7 @@ READERS = (
         description="an ONNX model",
         takes_inputs=True,
         extensions=(".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"),
-        options=("profile",),
+        options=("profile", "values"),
     ),
     FileReader(
         format="ort",
@@ -33,6 +33,6 @@ READERS = (
         recognises=recognition.is_model_proto,
         read=lazy("exporter.readers.onnx.model:read_model"),
         weights=lazy("exporter.readers.onnx.weight_values:of_model"),
-        options=("profile",),
+        options=("profile", "values"),
     ),
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Collection, Mapping
 
@@ -49,9 +48,8 @@ _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
 
 
 def read_file(file: ModelFile, request: Request) -> Graph:
-    """Read an ONNX file. Its external data is opened only to profile it."""
-    folder = os.path.dirname(file.local_path) if file.local_path else None
-    return graph_of(_parse(file, _PAYLOADS), request, lambda: _parse(file, payloads={}), folder)
+    """Read an ONNX file. Its external data is opened only to run it."""
+    return graph_of(_parse(file, _PAYLOADS), request, lambda: _parse(file, payloads={}), file)
 
 
 def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.ModelProto:

@@ -9,12 +9,13 @@ from onnx import ModelProto
 
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph
-from exporter.readers.onnx import compat, profiling, protos
+from exporter.readers.onnx import compat, profiling, protos, runtime, values
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
 from exporter.readers.onnx.inputs import Inputs
 from exporter.readers.onnx.scopes import assign_scopes
 from exporter.readers.onnx.weights import classify_initializers
+from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import given_inputs
@@ -35,18 +36,18 @@ def graph_of(
     model: ModelProto,
     request: Request,
     whole: Callable[[], ModelProto] | None = None,
-    folder: str | None = None,
+    file: ModelFile | None = None,
 ) -> Graph:
     """Return a model's graph. Raises `MalformedError`, for the caller to name the model.
 
-    To be profiled, it needs a `whole` copy with its weights, and the `folder` of its external data.
+    To be run, it needs a `whole` copy with its weights, and the `file` beside its external data.
     """
     if not (model.graph.node or model.graph.output):
         raise MalformedError("it has no graph")
     inputs, trust = Inputs(model), Trust()
     feeds = None
-    if whole and request.options.get("profile"):
-        feeds = profiling.feeds_for(inputs, request)
+    if whole and (request.options.get("profile") or request.observe):
+        feeds = runtime.feeds_for(inputs, request)
     else:
         inputs.give(given_inputs(request, list(inputs.listed)))
     with limited_nesting():
@@ -56,8 +57,10 @@ def graph_of(
     classify_initializers(conversion.graph)
     assign_scopes(conversion.graph, conversion.origins)
     _warn(conversion, protos.opsets(model).get("", 0), request)
-    if whole and feeds is not None:
-        profiling.profile(conversion.graph, whole(), inputs, folder, feeds, request)
+    if whole and feeds is not None and request.observe:
+        values.observe_run(conversion.graph, whole(), file, feeds, request.observe)
+    if whole and feeds is not None and request.options.get("profile"):
+        profiling.profile(conversion.graph, whole(), inputs, file, feeds, request)
     return conversion.graph
 
 

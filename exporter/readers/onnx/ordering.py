@@ -18,7 +18,7 @@ def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
         for name in node.output:
             producers.setdefault(name, index)
     producers.pop("", None)
-    needs = [[producers[name] for name in _reads(node) if name in producers] for node in nodes]
+    needs = [[producers[name] for name in reads(node) if name in producers] for node in nodes]
     order = dependency_order(range(len(nodes)), needs.__getitem__)
     if (looped := on_a_cycle(order, needs.__getitem__)) is not None:
         name = text(nodes[looped].name or nodes[looped].op_type)
@@ -26,7 +26,7 @@ def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     return (nodes[index] for index in order)
 
 
-def _reads(node: NodeProto) -> list[str]:
+def reads(node: NodeProto) -> list[str]:
     """Return the names that a node reads, those that its sub-graphs capture included."""
     names = list(node.input)
     for attribute in node.attribute:
@@ -39,5 +39,5 @@ def _captures(graph: GraphProto) -> list[str]:
     own = {name for node in graph.node for name in node.output}
     own.update(each.name for each in graph.input)
     own.update(each.name for each in graph.initializer)
-    names = [name for node in graph.node for name in _reads(node)]
+    names = [name for node in graph.node for name in reads(node)]
     return [name for name in (*names, *(each.name for each in graph.output)) if name not in own]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from exporter.errors import MalformedError, ModelNotFoundError, UnsupportedModelError
@@ -47,6 +50,17 @@ def of_model(model: ModelProto) -> Weights:
         raise UnsupportedModelError("The model's external data is not loaded. Pass its file.")
     numeric = (each for each in model.graph.initializer if each.data_type != TensorProto.STRING)
     return {each.name: _decoded(each) for each in numeric}
+
+
+def initializer_array(tensor: TensorProto, file: ModelFile | None) -> Any:
+    """Return a stored tensor's elements, or `None` if they are text, or packed several a byte."""
+    is_external = tensor.data_location == TensorProto.EXTERNAL
+    if tensor.data_type == TensorProto.STRING or (is_external and file is None):
+        return None
+    weight = _external(file, tensor) if is_external and file else _decoded(tensor)
+    elements = weight.read(0, math.prod(weight.shape))
+    is_whole = weight.shape == tuple(tensor.dims) and not elements.dtype.names
+    return elements.reshape(weight.shape) if is_whole else None
 
 
 def _decoded(tensor: TensorProto) -> Weight:

@@ -18,6 +18,6 @@ READERS = (
         recognises=_recognises,
         read=lazy(f"{__name__}.graphs:read"),
         extensions=(".tflite", ".lite"),
-        options=("signature",),
+        options=("signature", "values"),
     ),
 )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError, UsageError
-from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope
+from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.ir.graph import common_scope
 from exporter.readers.tflite.ops import TABLE
 from exporter.readers.tflite.parse import Signature, Subgraph, parse
 from exporter.readers.tflite.subgraphs import SubgraphReader
+from exporter.readers.tflite.values import observe_run
 from exporter.readers.tflite.weights import Stored, mark_weights
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.flatbuffer import pick
@@ -35,6 +36,9 @@ def read(file: ModelFile, request: Request) -> Graph:
                 f"The model has no signature {chosen!r}. Its signatures are: {listed}."
             )
         signatures = {chosen: signatures[chosen]}
+    if request.observe and len(signatures) > 1:
+        listed = ", ".join(map(repr, signatures))
+        raise UsageError(f"Choose the signature to run, with the option signature: {listed}.")
     model = _Model(subgraphs)
     graph = model.graph(signatures or {"main": Signature(0, {}, {})})
     unread = [each.name for index, each in enumerate(subgraphs) if index not in model.shown]
@@ -44,12 +48,16 @@ def read(file: ModelFile, request: Request) -> Graph:
             "the model is left out. A custom or a very new operator may run it."
         )
         request.warn(IncompleteGraphWarning(message))
+    if request.observe:
+        entries = ((name, each.subgraph) for name, each in signatures.items())
+        observe_run(graph, file, next(entries, (None, 0)), model.indices, request)
     return graph
 
 
 class _Model:
     def __init__(self, subgraphs: list[Subgraph]) -> None:
         self.shown: set[int] = set()
+        self.indices: dict[Value, int] = {}
         self._subgraphs = subgraphs
         self._bodies: dict[int, Graph] = {}
         self._operators: list[Node] = []
@@ -69,7 +77,9 @@ class _Model:
     def _add(self, builder: GraphBuilder, scope: Scope, signature: Signature) -> None:
         subgraph = pick(self._subgraphs, signature.subgraph, "subgraph")
         limits.NODES.check(len(self._operators) + len(subgraph.operators))
-        self._operators += SubgraphReader(builder, scope, subgraph, self._stored).add(signature)
+        reader = SubgraphReader(builder, scope, subgraph, self._stored)
+        self._operators += reader.add(signature)
+        self.indices |= reader.indices
         self.shown.add(signature.subgraph)
 
     def _attach_bodies(self, node: Node) -> None:

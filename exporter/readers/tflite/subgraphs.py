@@ -20,6 +20,8 @@ class SubgraphReader:
     ) -> None:
         self._builder, self._scope, self._subgraph, self._stored = builder, scope, subgraph, stored
         self._values: dict[int, Value] = {}
+        self.indices: dict[Value, int] = {}
+        """The number of each value's tensor in the subgraph."""
 
     def add(self, signature: Signature) -> list[Node]:
         """Add all nodes, and return those of the operators."""
@@ -79,5 +81,5 @@ class SubgraphReader:
             node.original_name = tensor.name
         suffix = f"_{value.port}" if value.port else ""
         node.attrs.update({key + suffix: attr for key, attr in tensor.attrs.items()})
-        self._values[index] = value
+        self._values[index], self.indices[value] = value, index
         return value

@@ -30,6 +30,7 @@ from exporter.readers.keras.live.specs import Result, results_of
 from exporter.readers.keras.live.state import preserved
 from exporter.readers.keras.live.trace_nodes import add_trace
 from exporter.readers.keras.live.tracing import trace
+from exporter.readers.keras.live.values import observe_run
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.unknowns import name_some
 
@@ -86,7 +87,10 @@ class _Walker:
                     f"{next(iter(self._closed.values()))}"
                 )
             )
-        return self._assembly.finish()
+        graph = self._assembly.finish()
+        if self._request.observe:
+            observe_run(model, self._assembly, self._request)
+        return graph
 
     def _dtype(self, tensor: Any) -> str:
         return self._keras.dtype_name(tensor.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from exporter.errors import UsageError
@@ -10,32 +11,37 @@ from exporter.readers.keras.arguments import leaves
 from exporter.readers.keras.compat import Keras, Network, Remembered, keras_of
 from exporter.readers.keras.live.layers import sizes_of
 from exporter.readers.toolkit.calls import (
-    InputSpec,
     call_arguments,
     missing_inputs,
     required_arguments,
 )
 from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.values.feeds import is_array
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def has_examples(request: Request) -> bool:
     """Tell whether the user gave a tensor, and not only settings such as `training`."""
-    return any(_is_array(leaf) for _, leaf in leaves([request.inputs, request.kwargs]))
+    return any(is_array(leaf) for _, leaf in leaves([request.inputs, request.kwargs]))
+
+
+def given_call(model: Any, request: Request) -> Call:
+    """Return the user's inputs as the arguments of a call."""
+    args, kwargs = call_arguments(model.call, request.inputs, request.kwargs)
+    if len(required_arguments(model.call)) == 1:  # Keras passes several inputs as one argument.
+        if len(args) > 1 and all(is_array(leaf) for _, leaf in leaves(args)):
+            args = (args,)
+        elif not args and required_arguments(model.call)[0] not in kwargs:
+            named = {name: each for name, each in kwargs.items() if is_array(each)}
+            args, kwargs = (named,), {name: kwargs[name] for name in kwargs if name not in named}
+    return args, kwargs
 
 
 def example_call(model: Any, request: Request) -> Call:
     """Return the arguments with a `KerasTensor` for each array. Values are never read."""
-    args, kwargs = call_arguments(model.call, request.inputs, request.kwargs)
-    if len(required_arguments(model.call)) == 1:  # Keras passes several inputs as one argument.
-        if len(args) > 1 and all(_is_array(leaf) for _, leaf in leaves(args)):
-            args = (args,)
-        elif not args and required_arguments(model.call)[0] not in kwargs:
-            named = {name: each for name, each in kwargs.items() if _is_array(each)}
-            args, kwargs = (named,), {name: kwargs[name] for name in kwargs if name not in named}
     keras = keras_of(model)
-    symbolic: Call = keras.tree.map_structure(lambda x: _symbolic(keras, x), (args, kwargs))
+    symbolic: Call = keras.tree.map_structure(partial(_symbolic, keras), given_call(model, request))
     return symbolic
 
 
@@ -49,10 +55,19 @@ def remembered_arguments(model: Any) -> Remembered:
 
 def network_inputs(model: Any, network: Network, request: Request) -> list[Any]:
     """Return a Functional model's own inputs, with the sizes of the examples if there are any."""
-    labels, declared = map(list, zip(*leaves(network.inputs), strict=True))
+    declared = [each for _, each in leaves(network.inputs)]
     if not has_examples(request):
         return declared
-    args, kwargs = example_call(model, request)
+    keras, examples = (
+        keras_of(model),
+        in_declared_order(model, network, *example_call(model, request)),
+    )
+    return [_sized(keras, own, example) for own, example in zip(declared, examples, strict=True)]
+
+
+def in_declared_order(model: Any, network: Network, args: Any, kwargs: Any) -> list[Any]:
+    """Return what a call gives for each input of a Functional model."""
+    labels, declared = map(list, zip(*leaves(network.inputs), strict=True))
     given = args[0] if args else kwargs["inputs"]
     for keys in (labels, [input_name(each) for each in declared]):
         if isinstance(given, Mapping) and given.keys() >= set(keys):
@@ -64,8 +79,7 @@ def network_inputs(model: Any, network: Network, request: Request) -> list[Any]:
             f"{model.name} takes {len(declared)} inputs ({names}), but got {len(examples)}. "
             "Pass one for each, or leave the inputs out."
         )
-    keras = keras_of(model)
-    return [_sized(keras, own, example) for own, example in zip(declared, examples, strict=True)]
+    return examples
 
 
 def input_name(tensor: Any) -> str:
@@ -90,12 +104,8 @@ def _sized(keras: Keras, declared: Any, example: Any) -> Any:
     )
 
 
-def _is_array(thing: Any) -> bool:
-    return isinstance(thing, InputSpec) or (hasattr(thing, "shape") and hasattr(thing, "dtype"))
-
-
 def _symbolic(keras: Keras, thing: Any) -> Any:
-    if not _is_array(thing):
+    if not is_array(thing):
         return thing
     try:
         is_text = getattr(thing.dtype, "kind", None) in ("U", "S", "O")

@@ -125,7 +125,9 @@ def add_call(
     op, attrs = _op_of(layer), _settings(layer) | attrs
     if op != type(layer).__name__:
         attrs["subclass"] = type(layer).__name__
-    return assembly.call(op, path, operands, attrs, weights, _key(layer, op, attrs))
+    node = assembly.call(op, path, operands, attrs, weights, _key(layer, op, attrs))
+    assembly.callees[node] = id(layer), [label for label, _ in operands]
+    return node
 
 
 def _key(layer: Any, op: str, attrs: Mapping[str, Attr]) -> str | None:

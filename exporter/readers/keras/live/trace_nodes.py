@@ -55,6 +55,8 @@ class _Opener:
         elif step.layer is None:
             key = operation_key(step.op)
             node = self._assembly.call(step.op, (*where, ""), operands, step.attrs, {}, key)
+            if not step.is_backends:
+                self._assembly.callees[node] = step.op, [label for label, _ in operands]
         else:
             path = self._place(step.layer, where)
             node = add_call(self._assembly, step.layer, path, operands, step.attrs)

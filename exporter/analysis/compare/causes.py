@@ -1,0 +1,297 @@
+"""What may explain a fault: randomness, or settings, weights and operands that differ."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from exporter.analysis.compare.distance import is_reordering
+from exporter.analysis.compare.flow import Run, Step, ancestors, in_order
+from exporter.analysis.compare.locating import Fault
+from exporter.analysis.compare.pairing import Pairing
+from exporter.analysis.compare.recording import STORED
+from exporter.analysis.diff.traits import settings
+from exporter.ir import Attr, Category, Node, NodeKind, Statistics
+from exporter.ir.attrs import format_attr
+from exporter.ir.statistics import pooled
+from exporter.ir.tensors import format_shape
+
+_RANDOM = re.compile(
+    r"dropout|drop_?path|rand|bernoulli|multinomial|noise|gumbel|rrelu|poisson|threefry"
+    r"|(^|[^a-z])(normal|uniform|exponential)_?$",
+    re.IGNORECASE,
+)
+_SETTINGS = {
+    "epsilon": ("eps", "epsilon"),
+    "padding": ("padding", "pads"),
+    "stride": ("stride", "strides", "window_strides"),
+    "dilation": ("dilation", "dilations", "dilation_rate", "rhs_dilation"),
+    "groups": ("groups", "group", "feature_group_count"),
+    "kernel size": ("kernel_size", "kernel_shape", "pool_size"),
+    "approximate": ("approximate",),
+    "slope": ("negative_slope", "alpha"),
+    "ceil mode": ("ceil_mode",),
+    "count_include_pad": ("count_include_pad",),
+    "training": ("training", "training_mode"),
+}
+"""Settings that mean the same in every framework, with their spellings."""
+_SAME_WEIGHT = 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """One finding."""
+
+    kind: str
+    """`randomness`, `setting`, `weight`, `operands` or `order`."""
+    text: str
+
+
+def explain(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Node, Node, list[Cause]]:
+    """Return the node to blame in each model, and the findings."""
+    a, b = _chief(fault.a), _chief(fault.b)
+    if random := [*_random("A", fault.a), *_random("B", fault.b)]:
+        return a.node, b.node, random
+    causes = list(_settings(pairing, fault))
+    for x, y, text in _weights(pairing, fault, max(_SAME_WEIGHT, tolerance)):
+        if not causes:  # A table of positions is read before the sum in which it shows.
+            a, b = _layer_of(x, a, fault.a), _layer_of(y, b, fault.b)
+        causes.append(Cause("weight", text))
+    if not causes and (moved := _reordered(pairing, fault, tolerance)):
+        a, b = moved
+        order = Cause("order", "They hold the same values in another order.")
+        return a.node, b.node, [order, *_operands(pairing, a, b)]
+    return a.node, b.node, causes or list(_operands(pairing, a, b))
+
+
+def _chief(stretch: list[Step]) -> Step:
+    """Pass over the slicing that prepares an op's operands."""
+    is_minor = stretch[0].node.category is Category.MOVEMENT
+    working = (step for step in stretch if step.node.category is not Category.MOVEMENT)
+    return next(working, stretch[0]) if is_minor else stretch[0]
+
+
+def _random(side: str, stretch: list[Step]) -> Iterator[Cause]:
+    for step in in_order(ancestors(stretch, lambda x: x in stretch or not x.is_activation)):
+        node = step.node
+        is_own = step in stretch or not step.is_activation
+        draws = _RANDOM.search(node.op) or node.attrs.get("dropout_p")
+        draws = draws or (node.attrs.get("dropout") and node.attrs.get("train"))
+        if is_own and draws and node.kind is NodeKind.OP and not step.is_copy:
+            yield Cause(
+                "randomness",
+                f"{node.path} in {side} ({node.op}) draws random numbers. If it is dropout, put "
+                "the model in evaluation mode, as model.eval() does.",
+            )
+            return
+
+
+def _settings(pairing: Pairing, fault: Fault) -> Iterator[Cause]:
+    a, b = _chief(fault.a).node, _chief(fault.b).node
+    if pairing.a.graph.format == pairing.b.graph.format and a.op == b.op:
+        own, theirs = settings(a, native=False), settings(b, native=False)
+        names = [name for name in {**own, **theirs} if own.get(name) != theirs.get(name)]
+    else:
+        own, theirs = _shared_settings(a), _shared_settings(b)
+        names = [x for x in own if x in theirs and _differ(_plain(own[x]), _plain(theirs[x]))]
+        if own.get("training") and not theirs.get("training"):
+            names = list(dict.fromkeys([*names, "training"]))
+    for name in names:
+        first, second = (spell(x[name]) if name in x else "not set" for x in (own, theirs))
+        yield Cause("setting", f"{name} is {first} in A and {second} in B.")
+
+
+def spell(attr: Attr) -> str:
+    """Spell a setting, without the digits that `float32` adds."""
+    return f"{attr:.6g}" if isinstance(attr, float) else format_attr(attr)
+
+
+def _shared_settings(node: Node) -> dict[str, Attr]:
+    found = {
+        name: node.attrs[spelling]
+        for name, spellings in _SETTINGS.items()
+        for spelling in spellings
+        if spelling in node.attrs
+    }
+    if node.category is not Category.ACTIVATION:  # A product's `alpha` is something else.
+        found.pop("slope", None)
+    return found
+
+
+def _plain(attr: Any) -> Any:
+    """Return one form for `1`, `(1, 1)` and `(1, 1, 1, 1)`, and for `"none"` and `False`."""
+    if isinstance(attr, tuple):
+        items = [x for each in attr for x in (each if isinstance(each, tuple) else (each,))]
+        return items[0] if len(set(items)) == 1 else frozenset(items)
+    words = {"none": False, "tanh": True, "valid": 0}
+    return words.get(attr.lower(), attr.lower()) if isinstance(attr, str) else attr
+
+
+def _differ(a: Any, b: Any) -> bool:
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return not math.isclose(a, b, rel_tol=1e-6)
+    return isinstance(a, str) == isinstance(b, str) and bool(a != b)
+
+
+def _stored(stretch: list[Step]) -> list[Step]:
+    """Return the weights and constants that a stretch reads, however they are prepared."""
+    found = ancestors(stretch, lambda step: step in stretch or not step.is_fed)
+    return [
+        x for x in in_order(found) if x.node.kind in STORED and x.value.statistics and x.is_float
+    ]
+
+
+def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple[Step, Step, str]]:
+    own, theirs = _stored(fault.a), _stored(fault.b)
+    for x in list(own):
+        if y := next((y for y in theirs if _has_same_values(x, y, tolerance)), None):
+            own.remove(x)
+            theirs.remove(y)
+            if (order := _order(x, y)) != (usual := _usual_order(pairing, x, y)) and usual:
+                text = f"{y.node.path} in B has the values of {x.node.path} in A {order}"
+                yield x, y, f"{text}, where they should be {usual}."
+    norms = [any(x.node.category is Category.NORMALIZATION for x in s) for s in (fault.a, fault.b)]
+    learned = [[x for x in each if x.node.kind is NodeKind.PARAMETER] for each in (own, theirs)]
+    sizes = [sorted(x.tensor.size for x in each) for each in learned]
+    if sizes[0] != sizes[1] and sum(sizes[0]) == sum(sizes[1]):
+        yield from _packed(learned[0], learned[1], tolerance)
+        return
+    for x in own:
+        if y := next((y for y in theirs if _is_counterpart(x, y)), None):
+            theirs.remove(y)
+            is_folded = norms[0] != norms[1] and x.tensor.sample.any() and y.tensor.sample.any()
+            if not is_folded and (x.tensor.size > 1 or len(fault.a) == len(fault.b)):
+                yield x, y, f"{_described(x, 'A')}, but {_described(y, 'B')}."
+
+
+def _is_counterpart(a: Step, b: Step) -> bool:
+    is_literal = [each.node.kind is NodeKind.CONSTANT for each in (a, b)]
+    return a.tensor.size == b.tensor.size and is_literal[0] == is_literal[1]
+
+
+def _packed(a: list[Step], b: list[Step], tolerance: float) -> Iterator[tuple[Step, Step, str]]:
+    """Compare as a whole the weights that one side has packed together, as an LSTM's gates are."""
+    x, y = (
+        pooled([each.value.statistics for each in side if each.value.statistics]) for side in (a, b)
+    )
+    if not _are_alike(x, y, tolerance):
+        own, theirs = (f"{each.std:.4g}, with {each.zero_share:.0%} zeros" for each in (x, y))
+        yield a[0], b[0], f"The weights' deviation is {own}, in A, but {theirs}, in B."
+
+
+def _has_same_values(a: Step, b: Step, tolerance: float) -> bool:
+    x, y = a.value.statistics, b.value.statistics
+    return bool(x and y and _are_alike(x, y, tolerance))
+
+
+def _are_alike(x: Statistics, y: Statistics, tolerance: float) -> bool:
+    gaps = x.minimum - y.minimum, x.maximum - y.maximum, x.mean - y.mean, x.std - y.std
+    is_as_large = (x.elements, x.finite) == (y.elements, y.finite)
+    return is_as_large and max(map(abs, gaps)) <= tolerance * x.rms
+
+
+def _order(a: Step, b: Step) -> str | None:
+    """Say how two weights with the same values are arranged, if that can be told."""
+    x, y = a.tensor, b.tensor
+    if not x.sample.std():
+        return None
+    samples = {"in the same order": y.sample, "transposed": y.transposed_sample}
+    alike = (name for name, each in samples.items() if np.allclose(x.sample, each, rtol=0.02))
+    return next(alike, "in another order")
+
+
+def _usual_order(pairing: Pairing, a: Step, b: Step) -> str | None:
+    """Say how other weights are arranged between these two ops: exporters transpose some."""
+    if _order(a, b) is None:
+        return None
+    if pairing.a.graph.format == pairing.b.graph.format and _use(a) == _use(b):
+        return "in the same order"
+    by_size = defaultdict(list)
+    for y in _used_like(b, pairing.b):
+        by_size[y.tensor.size].append(y)
+    orders = Counter(
+        _order(x, y)
+        for x in _used_like(a, pairing.a)
+        for y in by_size[x.tensor.size]
+        if _has_same_values(x, y, _SAME_WEIGHT) and _order(x, y)
+    )
+    return next(iter(orders)) if len(orders) == 1 else None
+
+
+def _use(weight: Step) -> tuple[str, int]:
+    return weight.readers[0].node.op if weight.readers else "", len(weight.tensor.shape)
+
+
+def _used_like(weight: Step, run: Run) -> list[Step]:
+    others = (x for x in run.steps if x.node.kind in STORED and x is not weight)
+    return [each for each in others if _use(each) == _use(weight)]
+
+
+def _described(weight: Step, side: str) -> str:
+    figures = weight.value.statistics
+    assert figures
+    if figures.finite < figures.elements:
+        content = "holds NaN or infinity"
+    elif figures.minimum != figures.maximum:
+        content = f"has mean {figures.mean:.4g} and deviation {figures.std:.4g}"
+    elif figures.elements > 1:
+        content = f"is all {figures.mean:.6g}" if figures.mean else "is all zeros"
+    else:
+        content = f"is {figures.mean:.6g}"
+    return f"{weight.node.path} in {side} ({format_shape(weight.tensor.shape)}) {content}"
+
+
+def _layer_of(weight: Step, blamed: Step, stretch: list[Step]) -> Step:
+    layers = (x for x in weight.readers if x in stretch or x.node.category is Category.EMBEDDING)
+    is_own = blamed in weight.readers or blamed.node.scope == weight.node.scope
+    return blamed if is_own else next(layers, blamed)
+
+
+def _reordered(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Step, Step] | None:
+    """Return the first tensors, at the fault or just before it, that differ only in their order."""
+
+    def is_reordered(a: Step, b: Step) -> bool:
+        return is_reordering(pairing.a.read(a), pairing.b.read(b), tolerance)
+
+    def reordered_operands(a: Step, b: Step) -> tuple[Step, Step] | None:
+        operands = ([x for x in step.operands if x.is_activation] for step in (a, b))
+        alike = (x for x in zip(*operands, strict=False) if x[0].tensor.shape == x[1].tensor.shape)
+        return next((pair for pair in alike if is_reordered(*pair)), None)
+
+    readers = fault.a[0], fault.b[0]
+    found = reordered_operands(*readers)
+    while found and (earlier := reordered_operands(*found)):
+        readers, found = found, earlier
+    if found is None or all(step.node.kind is NodeKind.INPUT for step in found):
+        return readers if is_reordered(fault.a[-1], fault.b[-1]) else None
+    a, b = found
+    if a.is_copy == b.is_copy:
+        return a, b
+    # The side that moved nothing is shown at the op that reads the tensor.
+    return (a, readers[1]) if a.is_copy else (readers[0], b)
+
+
+def _operands(pairing: Pairing, a: Step, b: Step) -> Iterator[Cause]:
+    own, theirs = ([x for x in step.operands if x.is_fed] for step in (a, b))
+    if len(own) == len(theirs) == 2:
+        straight = _agree(pairing, own[0], theirs[0])
+        if not straight and all(map(_agree, [pairing] * 2, own, theirs[::-1])):
+            yield Cause("operands", "The two operands are swapped.")
+    for side, operands in (("A", own), ("B", theirs)):
+        for step in operands:
+            if not step.is_activation and step not in pairing.pairs:
+                text = (
+                    f"It reads {step.node.path} in {side}, which has no equal in the other model."
+                )
+                yield Cause("operands", text)
+
+
+def _agree(pairing: Pairing, a: Step, b: Step) -> bool:
+    a, b = a.source, b.source
+    return a.tensor.size == b.tensor.size and pairing.distance(a, b).relative < 1e-2

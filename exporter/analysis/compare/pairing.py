@@ -1,0 +1,130 @@
+"""Pairs the tensors of two runs by their values alone.
+
+Samples propose the nearest tensors of the same size, and all the elements then decide.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exporter.analysis.compare.distance import Distance, distance, nearest, transpositions
+from exporter.analysis.compare.flow import Run, Step
+
+_UNRELATED = 0.5
+"""Tensors are no pair if their difference is more than this share of their spread."""
+_FEW_ELEMENTS, _UNRELATED_IF_FEW = 32, 0.05
+_ROUNDING = 1e-6
+_MOST_TRIED = 3
+_ROWS_AT_A_TIME = 256
+
+
+class Pair(NamedTuple):
+    """A tensor's counterpart in the other run."""
+
+    partner: Step
+    distance: Distance
+
+
+class Pairing:
+    """The pairs of two runs. `pairs` has the steps of both."""
+
+    def __init__(self, a: Run, b: Run) -> None:
+        self.a, self.b = a, b
+        self._known: dict[tuple[Any, ...], Distance] = {}
+        found: dict[Step, Pair] = {}
+        groups_a, groups_b = _by_size(a), _by_size(b)
+        for size in groups_a.keys() & groups_b.keys():
+            found.update(self._nearest(groups_a[size], groups_b[size], is_from_a=True))
+            found.update(self._nearest(groups_b[size], groups_a[size], is_from_a=False))
+        # A product before its bias is near the other model's sum, which has a better partner.
+        self.pairs = {
+            step: pair
+            for step, pair in found.items()
+            if pair.distance.relative
+            <= 3 * found.get(pair.partner, pair).distance.relative + _ROUNDING
+        }
+        for run in (a, b):
+            self._drop_stalled(run)
+
+    def _drop_stalled(self, run: Run) -> None:
+        """Unpair a sum to which a dead branch adds nothing: it only seems to agree, as `x` does."""
+        stalled: dict[Step, int | None] = {}
+        for step in run.steps:
+            if step not in self.pairs:
+                continue
+            partner = self.pairs[step].partner.tensor.offset
+            operands = [each for each in step.operands if each.is_activation]
+            before = [self.pairs[x].partner.tensor.offset for x in operands if x in self.pairs]
+            if partner in map(stalled.get, operands) or (operands[1:] and partner in before):
+                stalled[step] = partner
+        for step in stalled:
+            del self.pairs[step]
+
+    def error(self, step: Step) -> float | None:
+        """Return the relative error of a tensor that has a partner."""
+        return self.pairs[step].distance.relative if step in self.pairs else None
+
+    def distance(self, a: Step, b: Step) -> Distance:
+        """Compare two tensors of one size, in the layout in which they are most alike."""
+        is_flat = _gap(a.tensor.sample, b.tensor.sample) < _ROUNDING * 100
+        key = a.tensor.offset, b.tensor.offset, is_flat or (a.tensor.shape, b.tensor.shape)
+        if key not in self._known:
+            first = self.a.read(a)
+            second = nearest(first, transpositions(self.b.read(b), first.shape))
+            self._known[key] = distance(first, second)
+        return self._known[key]
+
+    def _nearest(
+        self, own: list[Step], others: list[Step], is_from_a: bool
+    ) -> Iterator[tuple[Step, Pair]]:
+        limit = _UNRELATED if own[0].tensor.size >= _FEW_ELEMENTS else _UNRELATED_IF_FEW
+        for step, gaps in zip(own, _gaps(own, others), strict=True):
+            best: Pair | None = None
+            sample = step.tensor.sample
+            spread = sample.std() + _ROUNDING * 100 * np.abs(sample).max()
+            for index in np.argsort(gaps, kind="stable")[:_MOST_TRIED]:
+                if gaps[index] > limit:
+                    break
+                other = others[index]
+                found = self.distance(step, other) if is_from_a else self.distance(other, step)
+                is_near = found.rms <= limit * spread or found.relative <= _ROUNDING * 100
+                if is_near and (best is None or found.relative < best.distance.relative):
+                    best = Pair(other, found)
+                if best and best.distance.relative <= 2 * gaps[index] + _ROUNDING:
+                    break  # The sample did not mislead.
+            if best:
+                yield step, best
+
+
+def _by_size(run: Run) -> dict[int, list[Step]]:
+    groups = defaultdict(list)
+    for step in run.steps:
+        if step.is_fed and step.tensor.size:
+            groups[step.tensor.size].append(step)
+    return groups
+
+
+def _gaps(own: list[Step], others: list[Step]) -> Iterator[Any]:
+    """Yield, for each tensor, how far its samples are from those of each of the others."""
+    flat = np.array([step.tensor.sample for step in others])
+    diagonal = np.array([step.tensor.transposed_sample for step in others])
+    for start in range(0, len(own), _ROWS_AT_A_TIME):
+        tensors = [step.tensor for step in own[start : start + _ROWS_AT_A_TIME]]
+        as_they_are = _all_gaps(np.array([each.sample for each in tensors]), flat)
+        transposed = _all_gaps(np.array([each.transposed_sample for each in tensors]), diagonal)
+        yield from np.minimum(as_they_are, 1.5 * transposed + _ROUNDING)
+
+
+def _all_gaps(rows: Any, others: Any) -> Any:
+    own, theirs = (rows**2).sum(1)[:, None], (others**2).sum(1)[None]
+    squares = np.maximum(own + theirs - 2 * rows @ others.T, 0)
+    return np.sqrt(squares / np.maximum(np.maximum(own, theirs), 1e-300))
+
+
+def _gap(a: Any, b: Any) -> float:
+    """Return the relative difference of two samples, or 1 if they say nothing."""
+    return float(np.linalg.norm(a - b) / np.linalg.norm(a)) if a.std() else 1.0

@@ -1,0 +1,97 @@
+"""The tolerances that follow from two models' dtypes, and the error that each layer adds."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exporter.analysis.compare.flow import Run, Step
+from exporter.analysis.compare.pairing import Pairing
+from exporter.ir import Node, NodeKind
+
+_EPSILONS = {
+    "float64": 2.0**-52,
+    "complex128": 2.0**-52,
+    "float32": 2.0**-23,
+    "complex64": 2.0**-23,
+    "float16": 2.0**-10,
+    "bfloat16": 2.0**-7,
+}
+_QUANTISED = re.compile(r"q?u?int([248])|float([48])")
+_QUANTISED_EPSILON = 2.0**-7
+
+
+class Tolerance(NamedTuple):
+    """How far apart two outputs may be."""
+
+    dtype: str
+    """The coarsest in which either model computes."""
+    epsilon: float
+    rtol: float
+    atol: float | None
+    """`None` stands for `rtol` times the root mean square of the output."""
+    is_default: bool
+
+    @property
+    def is_coarse(self) -> bool:
+        """Tell half precision and quantisation, in which everything differs a little."""
+        return self.epsilon > _EPSILONS["float32"]
+
+
+@dataclass(frozen=True, slots=True)
+class LayerError:
+    """What one op adds to the relative error, taking errors to add as their squares do."""
+
+    node_a: Node
+    node_b: Node
+    added: float
+    before: float
+    after: float
+
+    @property
+    def path_a(self) -> str:
+        """Return the op's path in the first model."""
+        return self.node_a.path
+
+    @property
+    def path_b(self) -> str:
+        """Return its path in the second."""
+        return self.node_b.path
+
+
+def tolerance_of(a: Run, b: Run, rtol: float | None, atol: float | None) -> Tolerance:
+    """Unless the user says otherwise, ask for half the digits of the coarsest dtype."""
+    found = (_precision(step) for run in (a, b) for step in run.steps)
+    epsilon, dtype = max(filter(None, found), default=(_EPSILONS["float32"], "float32"))
+    is_default = rtol is None and atol is None
+    if rtol is None:
+        rtol = math.sqrt(epsilon)
+    return Tolerance(dtype, epsilon, rtol, atol, is_default)
+
+
+def _precision(step: Step) -> tuple[float, str] | None:
+    dtype, is_weight = step.value.dtype or "", step.node.kind is NodeKind.PARAMETER
+    if _QUANTISED.match(dtype) and (is_weight or (step.is_activation and step.is_float)):
+        return _QUANTISED_EPSILON, dtype
+    is_used = is_weight or step.is_activation
+    return (_EPSILONS[dtype], dtype) if is_used and dtype in _EPSILONS else None
+
+
+def rank_layers(pairing: Pairing) -> list[LayerError]:
+    """Return the ops after which the error is larger than before, the worst first."""
+    errors: dict[Step, float] = {}
+    layers: dict[Node, LayerError] = {}
+    for step in pairing.a.steps:
+        before = errors[step] = max((errors[each] for each in step.operands), default=0.0)
+        after = pairing.error(step)
+        if after is None or not (step.is_activation and step.is_float) or step.is_copy:
+            continue
+        errors[step] = after
+        added = math.sqrt(max(after**2 - before**2, 0.0))
+        known = layers.get(step.node)
+        if step.node.kind is NodeKind.OP and added > (known.added if known else 0.0):
+            partner = pairing.pairs[step].partner
+            layers[step.node] = LayerError(step.node, partner.node, added, before, after)
+    return sorted(layers.values(), key=lambda layer: -layer.added)

@@ -1,0 +1,120 @@
+"""Feeds and sessions of onnxruntime."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from exporter.errors import ExportWarning, MissingDependencyError, ModelRunError, UsageError
+from exporter.ir import Tensor
+from exporter.ir.tensors import format_shape
+from exporter.ir.text import printable
+from exporter.readers.onnx.inputs import Inputs
+from exporter.readers.onnx.types import DTYPE_CODES
+from exporter.readers.toolkit.calls import InputSpec
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.values.feeds import as_array, inputs_by_name
+
+
+def feeds_for(inputs: Inputs, request: Request) -> dict[str, Any]:
+    """Return the arrays to run a model on, and give its inputs the sizes of the user's own."""
+    given = inputs_by_name(request, inputs.listed)
+    feeds = {
+        name: _array(name, declared, given.get(name), request)
+        for name, declared in inputs.listed.items()
+        if name in given or name not in inputs.defaults
+    }
+    with suppress(UsageError):  # Whether the sizes fit is for onnxruntime to say.
+        inputs.give({name: Tensor(None, feeds[name].shape) for name in given})
+    return feeds
+
+
+def _array(name: str, declared: Tensor, given: Any, request: Request) -> Any:
+    """Return what the user gave. Else noise for `values`, or ones, which suit any input."""
+    verb, done = ("run", "run") if request.observe else ("profile", "profiled")
+    try:
+        if declared.dtype not in DTYPE_CODES:
+            raise ValueError("it is not a tensor")
+        dtype = helper.tensor_dtype_to_np_dtype(DTYPE_CODES[declared.dtype])
+        if given is not None and not isinstance(given, InputSpec):
+            return _converted(given, dtype)
+        if given is None and declared.shape is None:
+            raise ValueError("its shape is not known")
+        ones = tuple(size if isinstance(size, int) else 1 for size in declared.shape or ())
+        shape = given.shape if given else ones
+        if request.observe and not dtype.hasobject:
+            array = as_array(InputSpec(shape, dtype.name), name)
+        else:
+            array = np.full(shape, "a" if dtype.hasobject else 1, dtype)
+    except (ValueError, MemoryError, RuntimeError) as error:
+        raise UsageError(
+            f"Cannot make the input {name!r} to {verb} with: {error}. "
+            "Pass a NumPy array for it in inputs=, or its shape with --input."
+        ) from error
+    if given is None and array.shape != declared.shape:
+        message = (
+            f"The input {name!r} is {format_shape(declared.shape)}, and was {done} as "
+            f"{format_shape(array.shape)}. Pass inputs= or --input to use your real sizes."
+        )
+        request.warn(ExportWarning(message))
+    return array
+
+
+def _converted(given: Any, dtype: Any) -> Any:
+    try:
+        return np.asarray(as_array(given), dtype)
+    except TypeError as error:  # NumPy's answer to an object that holds no numbers.
+        raise ValueError(error) from error
+
+
+def run(model: ModelProto, file: ModelFile | None, feeds: dict[str, Any]) -> list[Any]:
+    """Run a model once, and return its outputs."""
+    with session(model, file, is_profiled=False) as running:
+        return list(running.run(None, feeds))
+
+
+@contextmanager
+def session(model: ModelProto, file: ModelFile | None, is_profiled: bool) -> Iterator[Any]:
+    """Yield a session that runs each node as it is. Keep all but its runs out of the block.
+
+    External data lies beside `file`. onnxruntime refuses paths that lead out of that folder.
+    """
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise MissingDependencyError(
+            "Running an ONNX model needs onnxruntime. Run: pip install onnxruntime"
+        ) from error
+    with tempfile.TemporaryDirectory() as scratch:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        if is_profiled:
+            options.enable_profiling = True
+            options.profile_file_prefix = os.path.join(scratch, "profile")
+        else:  # None of this pays in a single run.
+            options.enable_cpu_mem_arena = False
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        folder = os.path.dirname(file.local_path) if file and file.local_path else None
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", folder or scratch
+        )
+        try:
+            yield onnxruntime.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors have no common base.
+            cause = printable(" ".join(str(error).split()))
+            raise ModelRunError(
+                f"onnxruntime could not run the model: {cause} Check the inputs, and "
+                "that external data lies beside a local model file, which needs onnxruntime 1.21."
+                + (" Or export without profiling." if is_profiled else "")
+            ) from error

@@ -1,0 +1,114 @@
+"""Runs a model in TFLite's interpreter, and shows each tensor of its entry point to an observer."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from exporter.errors import MissingDependencyError, ModelRunError, UsageError
+from exporter.ir import Graph, Value
+from exporter.ir.text import printable
+from exporter.readers.toolkit.calls import InputSpec
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.reader import Request
+from exporter.readers.toolkit.values.feeds import as_array, inputs_by_name, observable
+
+_RUNTIMES = {
+    "ai_edge_litert": "ai_edge_litert.interpreter",
+    "tensorflow": "tensorflow.lite.python.interpreter",
+    "tflite_runtime": "tflite_runtime.interpreter",
+}
+
+
+def observe_run(
+    graph: Graph,
+    file: ModelFile,
+    entry: tuple[str | None, int],
+    indices: Mapping[Value, int],
+    request: Request,
+) -> None:
+    """Run a signature and its subgraph. A quantised tensor is shown as the reals it means."""
+    assert request.observe
+    signature, subgraph = entry
+    inputs = {node.name: node.outputs[0] for node in graph.inputs}
+    given = inputs_by_name(request, inputs)
+    place = (subgraph,) if subgraph else ()  # Older runtimes know only the first.
+    try:
+        interpreter = _interpreter(file)
+        details = {each["index"]: each for each in interpreter.get_tensor_details(*place)}
+        feeds = {
+            name: _feed(name, given.get(name), details[indices[value]])
+            for name, value in inputs.items()
+        }
+        if signature is not None:
+            runner = interpreter.get_signature_runner(signature)
+            runner(**feeds)
+        else:
+            _invoke(interpreter, {indices[inputs[name]]: array for name, array in feeds.items()})
+    except (ValueError, RuntimeError) as error:
+        cause = printable(" ".join(str(error).split()))
+        raise ModelRunError(f"TFLite could not run the model: {cause} Check the inputs.") from error
+    for value in (value for node in graph.nodes for value in node.outputs):
+        try:
+            array = np.asarray(interpreter.get_tensor(indices[value], *place))
+        except ValueError:  # It is empty, or a handle, or of a type that NumPy lacks.
+            continue
+        if array.dtype.kind not in "OSU" and indices[value] in details:
+            request.observe(value, _dequantised(observable(array), details[indices[value]]))
+
+
+def _interpreter(file: ModelFile) -> Any:
+    module = next((name for top, name in _RUNTIMES.items() if importlib.util.find_spec(top)), None)
+    if module is None:
+        raise MissingDependencyError(
+            "Running a TFLite model needs LiteRT or TensorFlow. Run: pip install ai-edge-litert"
+        )
+    runtime = importlib.import_module(module)
+    source = {"model_path": file.local_path} if file.local_path else {"model_content": file.data[:]}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Of TensorFlow's copy being deprecated.
+        return runtime.Interpreter(
+            **source,
+            experimental_preserve_all_tensors=True,
+            # A delegate would run many operators as one, and keep their tensors to itself.
+            experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+
+
+def _invoke(interpreter: Any, feeds: Mapping[int, Any]) -> None:
+    for index, array in feeds.items():
+        interpreter.resize_tensor_input(index, array.shape)
+    interpreter.allocate_tensors()
+    for index, array in feeds.items():
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+
+
+def _feed(name: str, given: Any, detail: Mapping[str, Any]) -> Any:
+    dtype, (scale, zero) = np.dtype(detail["dtype"]), detail["quantization"]
+    if given is None or isinstance(given, InputSpec):
+        shape = given.shape if given else tuple(detail["shape"].tolist())
+        given = InputSpec(shape, "float32" if scale else dtype.name)
+    array = as_array(given, name)
+    if array.dtype.kind == "O" and dtype.kind != "S":
+        raise UsageError(f"The input {name!r} is no array of numbers. Pass a NumPy array for it.")
+    if scale and array.dtype.kind == "f":
+        array = np.clip(np.rint(array / scale) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.array(array, dtype, order="C")
+
+
+def _dequantised(array: Any, detail: Mapping[str, Any]) -> Any:
+    settings = detail["quantization_parameters"]
+    scales, zeros = settings["scales"], settings["zero_points"]
+    if not len(scales) or array.dtype.kind not in "iu":
+        return array
+    axis = settings["quantized_dimension"] if array.ndim > 1 else 0
+    shape = [-1 if each == axis else 1 for each in range(array.ndim)]
+    return (array.astype(np.float32) - zeros.astype(np.float32).reshape(shape)) * scales.reshape(
+        shape
+    )

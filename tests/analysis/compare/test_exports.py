@@ -1,0 +1,161 @@
+"""PyTorch models against their ONNX exports."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+
+import exporter
+from exporter.ir import Mark
+from tests.support.needs import require, shared_module
+
+torch = require("torch")
+require("onnxruntime")
+sweep = require("scripts.fault_sweep")
+nn = torch.nn
+
+OLDER = "mlp resnet unet packed_lstm control_flow view_writes shared_weights scripted_and_custom"
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo"),
+    [(name, False) for name in [*OLDER.split(), "vit"]] + [(x, True) for x in ("resnet", "bert")],
+)
+def test_a_zoo_model_is_close_to_its_export(name, dynamo, tmp_path):
+    """`scripts.fault_sweep` tries the rest, whose export takes long."""
+    model, args, kwargs = shared_module("zoo.py").ZOO[name]()
+    file = sweep.export(model.eval(), args, tmp_path / "m.onnx", dynamo, kwargs)
+    with pytest.warns() if name == "control_flow" else torch.no_grad():
+        result = exporter.compare(model, file, args, kwargs=kwargs)
+    assert result.close, result
+    assert result.first is None
+
+
+@pytest.mark.parametrize("name", sweep.MODELS)
+def test_faults_are_placed_in_their_modules(name, tmp_path):
+    done = sweep.trials(name, 6, seed=7, folder=tmp_path, dynamo=False)
+    assert [each for each in done if not each.is_right] == []
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    layers = nn.Linear(16, 16), nn.LayerNorm(16), nn.GELU(), nn.Dropout(), nn.Linear(16, 16)
+    return nn.Sequential(*layers, nn.Tanh(), nn.Linear(16, 4)).eval()
+
+
+X = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
+
+
+def exported(model, folder, x=X):
+    return sweep.export(model, (x,), folder / "m.onnx", dynamo=False)
+
+
+def test_the_report_has_both_nodes_the_error_and_the_setting(model, tmp_path):
+    faulty = copy.deepcopy(model)
+    faulty[1].eps = 0.01
+    result = exporter.compare(model, exported(faulty, tmp_path), X.numpy())
+    first = json.loads(json.dumps(result.to_dict(), allow_nan=False))["first"]
+    assert not result.close
+    assert (first["path_a"], first["path_b"]) == ("1/layer_norm", "1/LayerNormalization")
+    largest = (model[:2](X) - faulty[:2](X)).abs().max().item()
+    assert first["largest_error"] == pytest.approx(largest, rel=1e-3)
+    assert "epsilon is 1e-05 in A and 0.01 in B." in str(result)
+    assert [node.path for node in result.graph.nodes if node.mark is Mark.DIVERGES] == [
+        "1/layer_norm"
+    ]
+    assert exporter.compare(model, faulty, X, rtol=0.2).close
+
+
+def test_a_fault_that_barely_reaches_the_output_is_found(model):
+    faulty = copy.deepcopy(model)
+    faulty[2].approximate = "tanh"
+    assert torch.allclose(model(X), faulty(X), atol=2e-4)
+    result = exporter.compare(model, faulty, X)
+    assert result.first.path_a == "2/gelu"
+
+
+def test_dropout_is_named_and_the_random_state_is_kept(model, tmp_path):
+    file, state = exported(model, tmp_path), torch.get_rng_state()
+    first = exporter.compare(model.train(), file, X).first
+    assert (first.path_a, first.causes[0].kind) == ("3/dropout", "randomness")
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+class Moved(nn.Module):
+    def __init__(self, move):
+        super().__init__()
+        self.move = move
+
+    def forward(self, x):
+        return self.move(x)
+
+
+@pytest.mark.parametrize("place", [1, 7])
+@pytest.mark.parametrize(
+    "move", [lambda x: x.flip(1), lambda x: x.t().reshape(x.shape), lambda x: x.roll(1, 0)]
+)
+def test_the_same_values_in_another_order_differ(model, move, place):
+    faulty = nn.Sequential(*model[:place], Moved(move), *model[place:])
+    first = exporter.compare(model, faulty, X).first
+    assert first.path_b.startswith(f"{place}/")
+    assert first.causes[0].kind == "order"
+
+
+def test_a_transposed_output_differs():
+    square = X[:, :8]
+    assert not exporter.compare(lambda x: x.exp(), lambda x: x.exp().t(), square).close
+    assert not exporter.compare(lambda x: x.exp(), lambda x: x.exp().t(), X).close
+
+
+def test_a_dead_branch_is_blamed_on_both_sides():
+    torch.manual_seed(0)
+    model = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, layer_norm_eps=1e-12)
+    faulty = copy.deepcopy(model)
+    faulty.linear2.weight.data.zero_()
+    for each in (model, faulty):
+        each.linear2.bias.data.zero_()
+    first = exporter.compare(faulty, model, X[None]).first
+    assert (first.path_a, first.path_b) == ("linear2/linear", "linear2/linear")
+    assert "linear2/weight in A (16x32) is all zeros" in first.causes[0].text
+
+
+def test_nan_on_one_side_differs_and_on_both_does_not():
+    assert exporter.compare(lambda x: x.log(), lambda x: (x * 1).log(), X).close
+    result = exporter.compare(lambda x: x.sin().log() + 1, lambda x: x.sin().abs().log() + 1, X)
+    assert result.first.path_a == "log"
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_tolerances_follow_the_dtypes(model, dtype):
+    result = exporter.compare(model, copy.deepcopy(model).to(dtype), X)
+    assert result.close
+    assert result.layers
+    assert not exporter.compare(model, copy.deepcopy(model).to(dtype), X, rtol=1e-5).close
+
+
+def test_the_layer_that_quantises_worst_comes_first(model, tmp_path):
+    quantization = require("onnxruntime.quantization")
+    model[0].weight.data[0] = model[0].bias.data[0] = 0
+    model[1] = nn.Identity()
+    model[4].weight.data[0, 0] = 10  # It reads only zeros, but coarsens the layer's scale.
+    file = exported(model, tmp_path)
+    quantization.quantize_dynamic(file, tmp_path / "int8.onnx")
+    result = exporter.compare(model, tmp_path / "int8.onnx", X)
+    assert result.layers[0].path_a == "4/linear"
+    assert result.to_dict()["tolerance"]["dtype"] == "int8"
+
+
+class Two(nn.Module):
+    def forward(self, left, right, unused=None):
+        return left - 2 * right
+
+
+@pytest.mark.parametrize(
+    "inputs", [(X, -X), {"right": -X, "left": X}, (X.double().numpy(), np.asarray(-X))]
+)
+def test_inputs_serve_both_sides_by_position_or_name(inputs, tmp_path):
+    file = sweep.export(Two(), (X, X), tmp_path / "m.onnx", dynamo=False)
+    assert exporter.compare(file, Two(), inputs).close
