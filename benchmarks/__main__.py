@@ -8,7 +8,18 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-BENCHMARKS = ("bert", "llama", "memory", "files", "scale", "browser", "cuts", "diff", "profile")
+BENCHMARKS = (
+    "bert",
+    "llama",
+    "memory",
+    "files",
+    "scale",
+    "browser",
+    "cuts",
+    "diff",
+    "compare",
+    "profile",
+)
 
 
 def run(name: str) -> bool:

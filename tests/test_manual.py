@@ -46,7 +46,9 @@ def test_the_examples_run(page, tmp_path):
     environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}
     for command in [f'"{sys.executable}" example.py', *commands(page)]:
         done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment)
-        assert done.returncode in ((0, 1) if command.startswith("tbexport diff") else (0,)), command
+        assert done.returncode in (
+            (0, 1) if re.match("tbexport (diff|compare)", command) else (0,)
+        ), command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
@@ -16,6 +17,7 @@ from exporter.analysis.compare.distance import channel_moves
 from exporter.analysis.compare.flow import Run
 from exporter.analysis.compare.recording import STORED, Recording
 from exporter.errors import (
+    ExportError,
     ExportWarning,
     MissingInputsError,
     ModelRunError,
@@ -24,15 +26,17 @@ from exporter.errors import (
 )
 from exporter.ir import Graph, Node, Shape, Value
 from exporter.ir.tensors import format_shape
-from exporter.readers.registry import available_readers, read_model
+from exporter.readers.registry import read_model, reader_of
 from exporter.readers.toolkit.calls import InputSpec
-from exporter.readers.toolkit.objects import is_instance
-from exporter.readers.toolkit.reader import ObjectReader, Request
+from exporter.readers.toolkit.objects import example_leaves, is_instance
+from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.values.feeds import as_array, is_array
 from exporter.readers.toolkit.values.measuring import record
 from exporter.reporting import Warn
 
 _RUN_BY_RUNTIME = ("onnx", "tflite")
+_FUNCTIONS = {"pytorch": "torch", "jax": "jax"}
+"""The readers of plain functions, and their frameworks."""
 
 
 class Call(NamedTuple):
@@ -46,7 +50,8 @@ class Call(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class _Model:
     source: Any
-    format: str
+    formats: list[str]
+    """Its reader or, for a plain function, those to try."""
     options: Mapping[str, Any]
     inputs: list[Node] | None
     """What a file declares. `None` for a live model."""
@@ -71,7 +76,7 @@ def run_both(
     for side in sorted((0, 1), key=lambda side: models[side].inputs is not None):
         model = models[side]
         if model.inputs is None:
-            runs[side], used = _first_that_runs(model, _live_calls(model, call), files[side], warn)
+            runs[side], used = _first_that_runs(model, call, files[side], warn)
             arrays = _fed(runs[side], model, call) if not used.moves_channels else arrays
         else:
             used = _file_call(model, arrays)
@@ -81,27 +86,33 @@ def run_both(
 
 
 def _model(source: Any, call: Call, signature: str | None) -> _Model:
-    """Find a model's reader. Only for a plain function do the inputs' types decide."""
     if isinstance(source, Graph):
         raise UsageError("A Graph holds no weights, so it cannot be run. Pass the model itself.")
     quiet = Request(warn=lambda _: None)
-    readers = [each for each in available_readers() if isinstance(each, ObjectReader)]
-    readers.sort(key=lambda each: -each.priority)
-    requests = quiet, replace(quiet, inputs=call.inputs, kwargs=call.kwargs)
-    live = next((x for request in requests for x in readers if x.recognises(source, request)), None)
-    if live and "values" in live.options and live.format not in _RUN_BY_RUNTIME:
-        return _Model(source, live.format, {}, None)
-    graph = None if live and live.format not in _RUN_BY_RUNTIME else read_model(source, quiet)
-    if graph is None or graph.format not in _RUN_BY_RUNTIME:
+    try:
+        reader = reader_of(source, quiet)
+    except ExportError:
+        if not callable(source) or not (formats := _frameworks_for_function(call)):
+            raise
+        return _Model(source, formats, {}, None)
+    if "values" not in reader.options:
         name = source if isinstance(source, str | os.PathLike) else f"this {type(source).__name__}"
         raise UnsupportedModelError(
             f"We cannot run {name}. Compare live PyTorch, Keras or JAX models, or ONNX or TFLite "
             "files. Load any other file with its framework, and pass the model."
         )
-    options = {"signature": signature} if signature and graph.format == "tflite" else {}
-    if options:
-        graph = read_model(source, replace(quiet, options=options))
-    return _Model(source, graph.format, options, graph.inputs)
+    if reader.format not in _RUN_BY_RUNTIME:
+        return _Model(source, [reader.format], {}, None)
+    options = {"signature": signature} if signature and reader.format == "tflite" else {}
+    declared = read_model(source, replace(quiet, options=options)).inputs
+    return _Model(source, [reader.format], options, declared)
+
+
+def _frameworks_for_function(call: Call) -> list[str]:
+    """Return the readers to try on a plain function, first that of the inputs' own framework."""
+    formats = [format for format, name in _FUNCTIONS.items() if name in sys.modules]
+    leaves = example_leaves(Request(warn=lambda _: None, inputs=call.inputs, kwargs=call.kwargs))
+    return formats[::-1] if any(is_instance(x, "jax", "Array") for x in leaves) else formats
 
 
 def _with_arrays(call: Call, models: list[_Model]) -> Call:
@@ -184,7 +195,7 @@ def _has_channels(array: Any) -> bool:
 
 def _native(model: _Model, call: Call) -> Call:
     """Turn another framework's tensors into those that a live model takes."""
-    if model.format != "pytorch":
+    if model.formats[0] != "pytorch":
         return _mapped(call, lambda x: x if is_instance(x, "jax", "Array") else as_array(x))
     import torch
 
@@ -213,16 +224,20 @@ def _native(model: _Model, call: Call) -> Call:
     return _mapped(call, convert)
 
 
-def _first_that_runs(
-    model: _Model, calls: Iterator[Call], file: IO[bytes], warn: Warn
-) -> tuple[Run, Call]:
-    errors = []
-    for call in calls:
-        try:
-            return _run(model, call, file, warn), call
-        except (ModelRunError, UsageError) as error:
-            errors.append(error)
-    raise errors[0]
+def _first_that_runs(model: _Model, given: Call, file: IO[bytes], warn: Warn) -> tuple[Run, Call]:
+    errors: dict[str, ExportError] = {}
+    for format in model.formats:
+        tried = replace(model, formats=[format])
+        for call in _live_calls(tried, given):
+            try:
+                return _run(tried, call, file, warn), call
+            except (ModelRunError, UsageError) as error:
+                errors.setdefault(format, error)
+    first, *others = errors.values()
+    if others:
+        listed = "\n".join(f"As a {format} function: {error}" for format, error in errors.items())
+        raise ModelRunError(f"The function runs in no framework.\n{listed}") from first
+    raise first
 
 
 def _run(model: _Model, call: Call, file: IO[bytes], warn: Warn) -> Run:
@@ -242,7 +257,9 @@ def _run(model: _Model, call: Call, file: IO[bytes], warn: Warn) -> Run:
         options={"values": True, **model.options},
         observe=observe,
     )
-    run = Run(read_model(model.source, request, model.format), recording)
+    run = Run(read_model(model.source, request, model.formats[0]), recording)
+    if not run.outputs:
+        raise UsageError(f"The {model.formats[0]} model returns no tensor of numbers to compare.")
     for warning in warnings:
         warn(warning)
     return run
@@ -280,7 +297,7 @@ def _file_call(model: _Model, arrays: Mapping[str, Any]) -> Call:
         else:
             listed = (f"{x.dtype} {format_shape(x.shape)}" for x in arrays.values())
             raise UsageError(
-                f"The {model.format} model's input {node.name!r} is {value.dtype} "
+                f"The {model.formats[0]} model's input {node.name!r} is {value.dtype} "
                 f"{format_shape(value.shape)}, and none of those given is left to fit it: "
                 f"{', '.join(listed) or 'there are none'}. Give one for each, in order or by name."
             )

@@ -85,6 +85,11 @@ def _with_reader(model: object, request: Request, format: str | None, job: _Job[
     raise refuse_object(model, request, _formats(object_readers))
 
 
+def reader_of(model: object, request: Request) -> Reader:
+    """Return the reader that recognises a model."""
+    return _with_reader(model, request, None, lambda reader, *_: reader)
+
+
 def weights_of(model: object, format: str | None, files: ExitStack) -> tuple[Weights, bool]:
     """Return a model's weights, and whether it has a graph too. `files` closes what is opened."""
     from exporter.readers.weights import live, safetensors

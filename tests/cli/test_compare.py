@@ -42,7 +42,7 @@ def test_the_result_is_json_a_log_and_a_drawing(tbexport, tmp_path):
     assert [node.op for node in exporter.read("runs").nodes if node.mark is Mark.DIVERGES] == [
         "LeakyRelu"
     ]
-    assert "diverges" in (tmp_path / "x.mmd").read_text()
+    assert "LeakyRelu" in (tmp_path / "x.mmd").read_text()
 
 
 def test_stored_inputs_are_used(tbexport):

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from exporter.ir import Attr, Category, Node, NodeKind, Statistics
 from exporter.ir.attrs import format_attr
 from exporter.ir.statistics import pooled
 from exporter.ir.tensors import format_shape
+from exporter.ir.work import MULTIPLYING
 
 _RANDOM = re.compile(
     r"dropout|drop_?path|rand|bernoulli|multinomial|noise|gumbel|rrelu|poisson|threefry"
@@ -63,6 +65,9 @@ def explain(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Node, Nod
         if not causes:  # A table of positions is read before the sum in which it shows.
             a, b = _layer_of(x, a, fault.a), _layer_of(y, b, fault.b)
         causes.append(Cause("weight", text))
+    if not causes and any(tables := (_odd_table(fault.a, fault.b), _odd_table(fault.b, fault.a))):
+        text = "What it looks up has no equal in the other model."
+        return (tables[0] or a).node, (tables[1] or b).node, [Cause("weight", text)]
     if not causes and (moved := _reordered(pairing, fault, tolerance)):
         a, b = moved
         order = Cause("order", "They hold the same values in another order.")
@@ -71,10 +76,13 @@ def explain(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Node, Nod
 
 
 def _chief(stretch: list[Step]) -> Step:
-    """Pass over the slicing that prepares an op's operands."""
-    is_minor = stretch[0].node.category is Category.MOVEMENT
-    working = (step for step in stretch if step.node.category is not Category.MOVEMENT)
-    return next(working, stretch[0]) if is_minor else stretch[0]
+    """Pass over the slicing, padding or quantising that prepares an op's operands."""
+    first = stretch[0]
+    if first.node.category is not Category.MOVEMENT and first.is_float:
+        return first
+    products = (step for step in stretch if step.node.category in MULTIPLYING)
+    others = (step for step in stretch if step.node.category is not Category.MOVEMENT)
+    return next(chain(products, others), first)
 
 
 def _random(side: str, stretch: list[Step]) -> Iterator[Cause]:
@@ -139,12 +147,14 @@ def _differ(a: Any, b: Any) -> bool:
     return isinstance(a, str) == isinstance(b, str) and bool(a != b)
 
 
-def _stored(stretch: list[Step]) -> list[Step]:
-    """Return the weights and constants that a stretch reads, however they are prepared."""
+def _fixed(stretch: list[Step]) -> list[Step]:
+    """Return what a stretch reads that depends on no input, and all that this is made from."""
     found = ancestors(stretch, lambda step: step in stretch or not step.is_fed)
-    return [
-        x for x in in_order(found) if x.node.kind in STORED and x.value.statistics and x.is_float
-    ]
+    return [each for each in in_order(found) if not each.is_fed]
+
+
+def _stored(stretch: list[Step]) -> list[Step]:
+    return [x for x in _fixed(stretch) if x.node.kind in STORED and x.is_float and x.tensor.size]
 
 
 def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple[Step, Step, str]]:
@@ -245,6 +255,17 @@ def _described(weight: Step, side: str) -> str:
     else:
         content = f"is {figures.mean:.6g}"
     return f"{weight.node.path} in {side} ({format_shape(weight.tensor.shape)}) {content}"
+
+
+def _odd_table(own: list[Step], theirs: list[Step]) -> Step | None:
+    """Return a look-up that needs no input, which an exporter may store as its wrong result."""
+    stored = [x.tensor for x in _fixed(theirs) if x.is_float]
+    for step in _fixed(own):
+        sample, size = step.tensor.sample, step.tensor.size
+        is_equalled = (x.size == size and np.allclose(x.sample, sample, rtol=0.02) for x in stored)
+        if step.node.category is Category.EMBEDDING and step.is_float and not any(is_equalled):
+            return step
+    return None
 
 
 def _layer_of(weight: Step, blamed: Step, stretch: list[Step]) -> Step:

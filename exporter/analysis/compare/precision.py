@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.analysis.compare.flow import Run, Step
+from exporter.analysis.compare.flow import Run, Step, ancestors
 from exporter.analysis.compare.pairing import Pairing
 from exporter.ir import Node, NodeKind
 
@@ -80,7 +80,7 @@ def _precision(step: Step) -> tuple[float, str] | None:
 
 
 def rank_layers(pairing: Pairing) -> list[LayerError]:
-    """Return the ops after which the error is larger than before, the worst first."""
+    """Return the coarse ops after which the error is larger than before, the worst first."""
     errors: dict[Step, float] = {}
     layers: dict[Node, LayerError] = {}
     for step in pairing.a.steps:
@@ -90,8 +90,15 @@ def rank_layers(pairing: Pairing) -> list[LayerError]:
             continue
         errors[step] = after
         added = math.sqrt(max(after**2 - before**2, 0.0))
-        known = layers.get(step.node)
-        if step.node.kind is NodeKind.OP and added > (known.added if known else 0.0):
-            partner = pairing.pairs[step].partner
+        known, partner = layers.get(step.node), pairing.pairs[step].partner
+        is_worse = step.node.kind is NodeKind.OP and added > (known.added if known else 0.0)
+        if is_worse and (_rounds(step, pairing) or _rounds(partner, pairing)):
             layers[step.node] = LayerError(step.node, partner.node, added, before, after)
     return sorted(layers.values(), key=lambda layer: -layer.added)
+
+
+def _rounds(step: Step, pairing: Pairing) -> bool:
+    """Tell whether a coarse dtype is used since the last pair. Other ops only pass error on."""
+    found = ancestors([step], lambda each: each is step or each not in pairing.pairs)
+    dtypes = (x.value.dtype or "" for x in found if x is step or x not in pairing.pairs)
+    return any(_QUANTISED.match(dtype) or dtype.endswith("float16") for dtype in dtypes)

@@ -14,7 +14,6 @@ from exporter.analysis.compare.locating import SUDDEN, Fault, hidden_fault, loca
 from exporter.analysis.compare.outputs import pair_outputs
 from exporter.analysis.compare.pairing import Pairing
 from exporter.analysis.compare.precision import rank_layers, tolerance_of
-from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph, Mark, Node, NodeKind
 
 _MARKED_LAYERS = 3
@@ -63,11 +62,6 @@ class Comparison:
     def __init__(
         self, a: Run, b: Run, rtol: float | None, atol: float | None, moves_channels: bool
     ) -> None:
-        for side, run in (("first", a), ("second", b)):
-            if not run.outputs:
-                raise UnsupportedModelError(
-                    f"The {side} model returns no tensor of numbers to compare."
-                )
         self._tolerance = tolerance = tolerance_of(a, b, rtol, atol)
         self._outputs = pair_outputs(a, b, tolerance, moves_channels)
         pairing = Pairing(a, b)

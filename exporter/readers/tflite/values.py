@@ -12,6 +12,7 @@ import numpy as np
 
 from exporter.errors import MissingDependencyError, ModelRunError, UsageError
 from exporter.ir import Graph, Value
+from exporter.ir.tensors import format_shape, shape_of
 from exporter.ir.text import printable
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.files import ModelFile
@@ -97,6 +98,13 @@ def _feed(name: str, given: Any, detail: Mapping[str, Any]) -> Any:
     array = as_array(given, name)
     if array.dtype.kind == "O" and dtype.kind != "S":
         raise UsageError(f"The input {name!r} is no array of numbers. Pass a NumPy array for it.")
+    declared = detail["shape_signature"].tolist()
+    sizes = zip(declared[1:], array.shape[1:], strict=False)  # The batch can be resized.
+    if declared and (len(declared) != array.ndim or any(a not in (-1, b) for a, b in sizes)):
+        raise UsageError(
+            f"The input {name!r} is {format_shape(shape_of(declared))}, but what is given for it "
+            f"is {format_shape(array.shape)}. Pass one that fits."
+        )
     if scale and array.dtype.kind == "f":
         array = np.clip(np.rint(array / scale) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.array(array, dtype, order="C")

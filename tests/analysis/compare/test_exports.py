@@ -2,6 +2,8 @@
 
 import copy
 import json
+import os
+import runpy
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ require("onnxruntime")
 sweep = require("scripts.fault_sweep")
 nn = torch.nn
 
-OLDER = "mlp resnet unet packed_lstm control_flow view_writes shared_weights scripted_and_custom"
+OLDER = "mlp resnet unet packed_lstm control_flow shared_weights"
 
 
 @pytest.mark.parametrize(
@@ -23,13 +25,39 @@ OLDER = "mlp resnet unet packed_lstm control_flow view_writes shared_weights scr
     [(name, False) for name in [*OLDER.split(), "vit"]] + [(x, True) for x in ("resnet", "bert")],
 )
 def test_a_zoo_model_is_close_to_its_export(name, dynamo, tmp_path):
-    """`scripts.fault_sweep` tries the rest, whose export takes long."""
+    """The whole zoo takes minutes to export. With WHOLE_ZOO=1, the next test tries all of it."""
     model, args, kwargs = shared_module("zoo.py").ZOO[name]()
     file = sweep.export(model.eval(), args, tmp_path / "m.onnx", dynamo, kwargs)
     with pytest.warns() if name == "control_flow" else torch.no_grad():
         result = exporter.compare(model, file, args, kwargs=kwargs)
     assert result.close, result
     assert result.first is None
+
+
+@pytest.mark.skipif(not os.environ.get("WHOLE_ZOO"), reason="takes minutes; set WHOLE_ZOO=1")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_every_zoo_model_that_exports_is_close(dynamo, tmp_path):
+    wrong = {}
+    for name, build in shared_module("zoo.py").ZOO.items():
+        model, args, kwargs = build()
+        if name in ("gpt2", "mixtral", "t5", "whisper"):
+            model.config.use_cache = False  # Neither exporter returns a cache.
+        try:
+            file = sweep.export(model.eval(), args, tmp_path / f"{name}.onnx", dynamo, kwargs)
+        except Exception:
+            print(f"{name} does not export")
+            continue
+        result = exporter.compare(model, file, args, kwargs=kwargs)
+        print(name, result.close, result.to_dict()["tensors"])
+        if result.close == ((name, dynamo) == ("view_writes", False)):  # That export is wrong.
+            wrong[name] = result
+    assert not wrong, "\n".join(map(str, wrong.items()))
+
+
+def test_the_example_finds_a_write_that_the_older_exporter_drops(capsys):
+    runpy.run_module("examples.find_export_fault", run_name="__main__")
+    assert "A: clamp_" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", sweep.MODELS)
@@ -142,10 +170,12 @@ def test_the_layer_that_quantises_worst_comes_first(model, tmp_path):
     model[1] = nn.Identity()
     model[4].weight.data[0, 0] = 10  # It reads only zeros, but coarsens the layer's scale.
     file = exported(model, tmp_path)
-    quantization.quantize_dynamic(file, tmp_path / "int8.onnx")
+    quantization.quantize_dynamic(
+        file, tmp_path / "int8.onnx", weight_type=quantization.QuantType.QUInt8
+    )
     result = exporter.compare(model, tmp_path / "int8.onnx", X)
     assert result.layers[0].path_a == "4/linear"
-    assert result.to_dict()["tolerance"]["dtype"] == "int8"
+    assert result.to_dict()["tolerance"]["dtype"] == "uint8"
 
 
 class Two(nn.Module):

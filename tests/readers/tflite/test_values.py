@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import exporter
-from exporter.errors import ModelRunError, UsageError
+from exporter.errors import UsageError
 from tests.support.needs import require
 from tests.support.observing import observed, of_op
 
@@ -49,5 +49,5 @@ def test_one_of_several_signatures_must_be_chosen(tmp_path):
         exporter.read(path, X, values=True)
     _, arrays, _ = observed(path, {"x": X}, signature="wave")
     np.testing.assert_allclose(of_op(arrays, "SIN"), [np.sin(X)], atol=1e-6)
-    with pytest.raises(ModelRunError, match="TFLite could not run"):
+    with pytest.raises(UsageError, match=r"is \?x3, but what is given for it is 1x5"):
         observed(path, np.ones((1, 5), np.float32), signature="run")
