@@ -87,7 +87,8 @@ def _with_reader(model: object, request: Request, format: str | None, job: _Job[
 
 def reader_of(model: object, request: Request) -> Reader:
     """Return the reader that recognises a model."""
-    return _with_reader(model, request, None, lambda reader, *_: reader)
+    found: Reader = _with_reader(model, request, None, lambda reader, *_: reader)
+    return found
 
 
 def weights_of(model: object, format: str | None, files: ExitStack) -> tuple[Weights, bool]:

@@ -67,7 +67,7 @@ class Comparison:
         pairing = Pairing(a, b)
         fault = self._fault(pairing)
         self.close = fault is None
-        self.first = fault and self._divergence(pairing, fault)
+        self.first = self._divergence(pairing, fault) if fault else None
         self.layers = rank_layers(pairing) if tolerance.is_coarse else []
         self._notes = list(report.notes(a, b, self._outputs, moves_channels))
         computed = [x for x in a.steps if x.is_activation and x.node.kind is NodeKind.OP]
