@@ -16,8 +16,8 @@ from exporter.ops.op import Op
 from exporter.ops.table import OpTable
 
 _STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
-_QUANTISED = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "qint8", "quint8")
-_QUANTISED += ("uint1", "uint3", "uint5", "uint6", "uint7", "nf4")
+_QUANTISED: tuple[str, ...] = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16")
+_QUANTISED += ("qint8", "quint8", "uint1", "uint3", "uint5", "uint6", "uint7", "nf4")
 _ACCUMULATED = ("int32", "qint32", "uint32")
 """The dtypes of a product of quantised tensors, and so of its bias."""
 _MOST_SCALINGS = 2
@@ -89,7 +89,8 @@ def classify_stored(graph: Graph, table: OpTable) -> None:
 
     A lone number with axes, as exporters broadcast an epsilon, is a constant unless it is a bias.
     """
-    roles, learned = stored_roles(graph, table), set()
+    roles = stored_roles(graph, table)
+    learned: set[Node] = set()
     for node in graph.walk():
         kind = table.kind_of(node) if node.kind is NodeKind.OP else None
         is_biased = any(each.category in MULTIPLYING for each in node.producers())

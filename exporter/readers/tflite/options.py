@@ -72,7 +72,7 @@ def read_options(operator: Table, file: ModelFile) -> dict[str, Attr]:
 
 def _settings(options: Any) -> dict[str, Attr]:
     attrs: dict[str, Attr] = {}
-    for field, key in _fields(type(options)):
+    for field, key in _fields(options.__class__):
         read = getattr(options, field)
         if hasattr(options, f"{field}Length"):
             length = getattr(options, f"{field}Length")()
