@@ -84,3 +84,11 @@ def test_a_wrong_value_anywhere_gives_a_usable_graph_or_an_error(random, wrong):
     except (ValueError, ExportError):
         return
     assert spelled(deserialize(serialize(graph))) == spelled(graph)
+
+
+def test_the_fields_that_came_after_the_first_sample_come_back():
+    graph = version_1_sample()
+    node = next(each for each in graph.nodes if each.op == "Every")
+    node.saved_bytes, node.is_backward, node.outputs[1].shares = 8, True, 1
+    node.scope_classes, graph.dims = ("", "Block"), {"seq": 5}
+    assert spelled(deserialize(serialize(graph))) == spelled(graph)

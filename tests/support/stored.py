@@ -34,7 +34,6 @@ def version_1_sample():
     node.inputs, node.input_names = [None, own], ("omitted", "own")
     node.control_inputs = tuple(graph.inputs[:2])
     node.device, node.original_name, node.source, node.step = "cpu", "a.b.all", "m.py:1", "step"
-    node.saved_bytes, node.is_backward, own.shares = 8, True, 1
     node.mark, node.measurement = Mark.FAILED, Measurement(1.5, 12)
     recursive = GraphBuilder("f")
     for holder in (recursive.node("Call"), builder.node("Call")):
