@@ -19,6 +19,7 @@ BENCHMARKS = (
     "diff",
     "compare",
     "profile",
+    "values",
 )
 
 

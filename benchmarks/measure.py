@@ -30,15 +30,17 @@ class Result:
         return f"| {self.work} | {self.figure:.3g} | {verdict} | {self.detail} |"
 
 
-def best_times(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:
+def best_times(
+    *jobs: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Return each job's least time in seconds. Jobs take turns, so that drift affects all."""
     times = [float("inf")] * len(jobs)
     for _ in range(repeats):
         for index, job in enumerate(jobs):
             gc.collect()
-            start = time.perf_counter()
+            start = clock()
             result = job()
-            times[index] = min(times[index], time.perf_counter() - start)
+            times[index] = min(times[index], clock() - start)
             del result
     return times
 

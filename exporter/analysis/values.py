@@ -9,9 +9,10 @@ from exporter.ir import Graph, Node, NodeKind, Scope, Statistics, Value
 from exporter.ir.statistics import is_floating, pooled
 
 
-def has_values(nodes: Iterable[Node]) -> bool:
-    """Tell whether any tensor was measured."""
-    return any(value.statistics for node in nodes for value in node.outputs)
+def has_values(nodes: Iterable[Node], of_gradients: bool = False) -> bool:
+    """Tell whether any tensor, or any gradient, was measured."""
+    values = (value for node in nodes for value in node.outputs)
+    return any(each.gradient if of_gradients else each.statistics for each in values)
 
 
 def figures_of(found: Statistics) -> dict[str, float | None]:

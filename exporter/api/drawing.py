@@ -52,6 +52,7 @@ def draw(
             for TensorBoard's dashboard, which an `.html` path implies.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
+            With the option `values`, also `values`, the default, and `gradients`.
         dims: Sizes for symbolic dimensions in the `cost`, as for `summary`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
@@ -66,8 +67,10 @@ def draw(
 
     """
     from exporter.analysis.costs.figures import NODE_MEASURES
+    from exporter.analysis.values import has_values
     from exporter.writers.drawing import DIRECTIONS, STYLES, Content, Drawing, one_of
     from exporter.writers.files import write_atomically
+    from exporter.writers.graphviz.magnitudes import MEASURES
     from exporter.writers.graphviz.source import Look
 
     file_type = None if path is None else picture_type(path)
@@ -82,7 +85,7 @@ def draw(
         )
     if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
         raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
-    cost = None if cost is None else one_of(NODE_MEASURES, cost, "cost")
+    cost = None if cost is None else one_of((*NODE_MEASURES, *MEASURES), cost, "cost")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
     sizes = checked_dims(dims)
@@ -103,6 +106,11 @@ def draw(
             raise UsageError(
                 "What is saved for the backward pass is known only for a PyTorch model that is "
                 "run, or that was read with gradients=True. Pass that, or name another cost."
+            )
+        if cost in MEASURES and not has_values(graph.walk(), of_gradients=cost == "gradients"):
+            options_needed = "values=True" + " and gradients=True" * (cost == "gradients")
+            raise UsageError(
+                f"The model's {cost} were not measured. Read it with {options_needed}."
             )
         if not cost and not sizes.items() <= graph.dims.items():
             raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")

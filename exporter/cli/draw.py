@@ -47,7 +47,8 @@ def _attr_flag(part: str, subject: str) -> Decorator:
 )
 @click.option(
     "--cost",
-    help="Show and colour by macs, parameters, weight_bytes, activation_bytes or saved_bytes.",
+    help="Show and colour by macs, parameters, weight_bytes, activation_bytes, saved_bytes, "
+    "or with --values by values or gradients.",
 )
 @dimensions.dim_flag
 @_appearance("--direction", default="TB", help="TB (top to bottom, the default), LR, BT or RL.")

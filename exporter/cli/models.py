@@ -35,11 +35,12 @@ class ReadFlags:
     inputs: Sequence[str]
     format: str | None
     options: Sequence[str]
+    values: bool
     strict: bool
 
     def parsed_options(self) -> dict[str, Any]:
         """Return the value that each `--option` gives its name."""
-        return dict(map(_parse_option, self.options))
+        return dict(map(_parse_option, [*["values"] * self.values, *self.options]))
 
 
 _flag = under("Reading the model")
@@ -61,6 +62,7 @@ read_flags = gathered(
         metavar="NAME[=VALUE]",
         help="An option of the model's own format, such as signature=serving_default.",
     ),
+    _flag("--values", is_flag=True, help="Run the model, and record each tensor's statistics."),
     _flag("--strict", is_flag=True, help="Treat warnings as errors."),
 )
 

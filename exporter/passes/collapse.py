@@ -33,6 +33,7 @@ def collapse(flat: Graph, groups: Mapping[Node, Node]) -> Collapsed:
             return place.outputs[value.port]
         if value not in ports:
             ports[value] = place.add_output(value.dtype, value.shape, layout=value.layout)
+            ports[value].statistics, ports[value].gradient = value.statistics, value.gradient
         return ports[value]
 
     controls: dict[Node, dict[Node, None]] = {}

@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import onnx
 import pytest
 
+from tests.support.needs import require
 from tests.support.onnx_models import parse
 
 
@@ -55,3 +57,12 @@ def test_one_scope(tbexport):
     arguments = ("summary", "text.onnx", "--json", "--dim=seq=5", "--scope", "encoder/layer")
     found = json.loads(tbexport(*arguments)[1])
     assert (found["parameters"], found["macs"], list(found["ops"])) == (6, 5 * 6, ["MatMul"])
+
+
+def test_values_add_a_table_of_statistics(tbexport):
+    require("torch")
+    Path("clipping.py").write_text(
+        "import torch\ndef build(): return torch.nn.Hardtanh(-2, 3), torch.arange(-9.0, 9)"
+    )
+    status, out, _ = tbexport("summary", "clipping.py:build", "--values")
+    assert (status, out.splitlines()[-1].split()[:3]) == (0, ["hardtanh", "-2", "3"])

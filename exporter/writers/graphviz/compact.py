@@ -7,12 +7,14 @@ from collections.abc import Iterable, Mapping
 
 from exporter.analysis.costs.counting import Costs, count_costs
 from exporter.analysis.costs.figures import total
+from exporter.analysis.values import has_values
 from exporter.ir import Graph, NodeKind, Value
 from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.folding.outline import Link, Outline, Part, outline
 from exporter.passes.folding.skeleton import TERMINALS, Use
 from exporter.writers.graphviz.captions import Caption, caption, category
 from exporter.writers.graphviz.heat import Heat
+from exporter.writers.graphviz.magnitudes import MEASURES, Magnitudes
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, INK, LINE, Palette
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
@@ -42,8 +44,14 @@ def compact(
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
     costs = count_costs(fill_empty_branches(graph), dims or {})
     folded = outline(costs.flat, depth)
-    heat = Heat(costs, cost, folded.parts) if cost else None
-    painter = _Painter(folded, Palette.of(graph.walk()), costs, heat)
+    palette = Palette.of(graph.walk())
+    cost = cost or ("values" if has_values(costs.flat.nodes) else None)
+    heat: Heat | Magnitudes | None = None
+    if cost in MEASURES:
+        heat = Magnitudes(costs.flat, cost, palette)
+    elif cost:
+        heat = Heat(costs, cost, folded.parts)
+    painter = _Painter(folded, palette, costs, heat)
     figures = [painter.figure(part, ()) for part in folded.parts]
     short = abbreviations(value.shape for link in folded.links for value in link.values)
     key = ", ".join(f"{initials} = {name}" for name, initials in short.items())
@@ -85,7 +93,9 @@ def _shapes(values: Iterable[Value], short: dict[str, str]) -> str:
 
 
 class _Painter:
-    def __init__(self, folded: Outline, palette: Palette, costs: Costs, heat: Heat | None) -> None:
+    def __init__(
+        self, folded: Outline, palette: Palette, costs: Costs, heat: Heat | Magnitudes | None
+    ) -> None:
         self._costs, self._heat = costs, heat
         self._shared = folded.shared
         self.palette = palette

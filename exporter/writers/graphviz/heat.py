@@ -19,8 +19,8 @@ _UNITS = {
     "activation_bytes": "of activations",
     "saved_bytes": "saved",
 }
-_COLD, _HOT = (255, 247, 236), (252, 128, 80)
-_FREE = Paint("#ffffff", FAINT_LINE)
+_COLD, HOT = (255, 247, 236), (252, 128, 80)
+FREE = Paint("#ffffff", FAINT_LINE)
 _OUTLINE = "#c98a5e"
 
 
@@ -48,16 +48,25 @@ class Heat:
         """Return a paint that is darker the more a box costs."""
         amount = self._boxes[part].figure(self._measure)[0]
         if not amount:
-            return _FREE
-        pairs = zip(_COLD, _HOT, strict=True)
-        channels = bytes(round(cold + (hot - cold) * amount / self._most) for cold, hot in pairs)
-        return Paint(f"#{channels.hex()}", _OUTLINE)
+            return FREE
+        return Paint(blend(_COLD, HOT, amount / self._most), _OUTLINE)
 
     def legend(self) -> list[Figure]:
         """Return the total, with what it takes as given."""
         lines = [f"{TITLES[self._measure]}: {format_figure(self._whole, self._measure) or 0}"]
         lines += (f"with {name}={size}" for name, size in self._costs.sizes.dims.items())
         lines.append("A repeated box counts all its repeats.")
-        rows = [[cell(text(line, size=10, colour=FAINT_INK), align="left")] for line in lines]
-        attrs = {"label": label(table(rows)), "shape": "plain", "style": ""}
-        return [Figure(attrs, is_furniture=True, lines=tuple(lines))]
+        return text_legend(lines)
+
+
+def blend(first: tuple[int, ...], second: tuple[int, ...], share: float) -> str:
+    """Return the colour that is some share of the way from one to another."""
+    pairs = zip(first, second, strict=True)
+    return f"#{bytes(round(start + (end - start) * share) for start, end in pairs).hex()}"
+
+
+def text_legend(lines: list[str]) -> list[Figure]:
+    """Return a legend of small print."""
+    rows = [[cell(text(line, size=10, colour=FAINT_INK), align="left")] for line in lines]
+    attrs = {"label": label(table(rows)), "shape": "plain", "style": ""}
+    return [Figure(attrs, is_furniture=True, lines=tuple(lines))]

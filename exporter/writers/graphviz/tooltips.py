@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from exporter.analysis.costs.figures import MEASURES, Cost
+from exporter.analysis.values import result_of
 from exporter.ir import Node, NodeKind, Value
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
@@ -14,6 +15,7 @@ from exporter.ir.text import printable
 from exporter.writers.graphviz.picture import Attrs, Figure
 from exporter.writers.sources import Source, locate_source
 from exporter.writers.summary.report import TITLES, format_figure
+from exporter.writers.summary.values import describe_statistics
 
 _MOST_LISTED, _MOST_SETTINGS, _LONGEST_LINE = 4, 12, 120
 
@@ -25,6 +27,9 @@ def describe(nodes: Sequence[Node], heading: str, cost: Cost | None = None) -> l
         settings = [item for item in nodes[0].attrs.items() if item[0] != "module"]
         lines += (f"{key} = {format_attr(attr)}" for key, attr in settings[:_MOST_SETTINGS])
     lines += _tensors(nodes)
+    if result := result_of(nodes):
+        measured = {"Values": result.statistics, "Gradient": result.gradient}
+        lines += (f"{title}: {describe_statistics(x)}" for title, x in measured.items() if x)
     if cost is not None:
         figures = ((TITLES[each], format_figure(cost, each)) for each in MEASURES)
         lines += (f"{title}: {figure}" for title, figure in figures if figure)

@@ -19,12 +19,12 @@ _INDENT = "\N{NO-BREAK SPACE}" * 4
 
 def as_text(report: Report) -> str:
     """Return aligned columns."""
-    return blocks_as_text([report.scopes, report.ops, report.totals, report.notes])
+    return blocks_as_text([report.scopes, report.ops, report.totals, report.notes, *report.values])
 
 
 def as_html(report: Report) -> str:
     """Return tables for a notebook."""
-    return blocks_as_html([report.scopes, report.totals, report.notes, report.ops])
+    return blocks_as_html([report.scopes, report.totals, report.notes, *report.values, report.ops])
 
 
 def blocks_as_text(blocks: list[Block]) -> str:
@@ -45,7 +45,7 @@ def blocks_as_html(blocks: list[Block]) -> str:
 def as_markdown(report: Report) -> str:
     """Return tables for the Text tab."""
     facts = [f"- {_literal(line)}" for line in (*report.totals, *report.notes)]
-    blocks = [facts, _markdown_table(report.scopes), _markdown_table(report.ops)]
+    blocks = [facts, *map(_markdown_table, (report.scopes, *report.values, report.ops))]
     return "\n\n".join("\n".join(lines) for lines in blocks)
 
 

@@ -9,10 +9,12 @@ from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram, walk
+from exporter.analysis.values import has_values
 from exporter.ir import Shape
 from exporter.ir.tensors import element_count, format_shape
 from exporter.ir.text import printable
 from exporter.ir.work import BATCH
+from exporter.writers.summary.values import HEADER, value_cells
 
 TITLES = {
     "parameters": "Parameters",
@@ -56,6 +58,8 @@ class Report:
     ops: Table
     totals: list[str]
     notes: list[str]
+    values: list[Table]
+    """The statistics by scope, if a run was measured."""
 
 
 def make_report(costs: Costs, depth: int | None) -> Report:
@@ -68,7 +72,22 @@ def make_report(costs: Costs, depth: int | None) -> Report:
     lines = [(level, _cells(row, columns)) for level, row in walk(rows)]
     lines.append((0, _cells(Row("Total", [], True, whole, results), columns)))
     header = ["Scope", "Op", "Output", *(_COLUMNS[each] for each in columns)]
-    return Report(Table(header, 3, lines), _ops(costs), _totals(costs, whole), _notes(costs))
+    values = [_values(costs, rows)] if has_values(costs.flat.nodes) else []
+    scopes = Table(header, 3, lines)
+    return Report(scopes, _ops(costs), _totals(costs, whole), _notes(costs), values)
+
+
+def _values(costs: Costs, rows: list[Row]) -> Table:
+    """Describe what leaves each scope. The backward pass shows only where it has a problem."""
+    lines = [(0, [cell(node.path), *value_cells([node])]) for node in costs.flat.inputs[:_MOST_OPS]]
+    lines += (
+        (level, [cell(row.name), *value_cells(row.nodes)])
+        for level, row in walk(rows)
+        if any(node.mark or not node.is_backward for node in row.nodes)
+    )
+    used = [index for index in range(len(HEADER)) if any(cells[index] for _, cells in lines)]
+    kept = [(level, [cells[index] for index in used]) for level, cells in lines]
+    return Table([HEADER[index] for index in used], 1 + (1 in used), kept)
 
 
 def format_figure(cost: Cost, measure: str) -> str:

@@ -12,6 +12,7 @@ from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram
 from exporter.writers.summary.forms import as_html, as_text
 from exporter.writers.summary.report import Report, conditions, make_report
+from exporter.writers.summary.values import value_data
 
 
 class Summary:
@@ -76,5 +77,6 @@ def _row(row: Row) -> dict[str, Any]:
         "op": row.op or None,
         "output_shapes": [None if shape is None else list(shape) for shape in row.outputs],
         **_figures(row.cost),
+        **value_data(row),
         "children": list(map(_row, row.children)),
     }

@@ -11,6 +11,7 @@ from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import NODE_MEASURES, Cost
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
+from exporter.writers.summary.values import describe_statistics
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
 from exporter.writers.tensorboard.names import clean
 
@@ -18,7 +19,7 @@ _Types = tuple[tuple[str | None, Shape, str | None, str | None], ...]
 
 _OURS = frozenset(
     """_output_shapes dtype shape outputs output_names original_name original_op input_names
-    omitted_inputs source status figures_for""".split()  # noqa: SIM905
+    omitted_inputs source status figures_for statistics gradient_statistics""".split()  # noqa: SIM905
 ).union(NODE_MEASURES)
 
 
@@ -35,6 +36,8 @@ class Annotator:
         """Give a `NodeDef` that has its name and op all else that is known of the node."""
         values = [v for v in node.inputs if v] if node.kind is NodeKind.OUTPUT else node.outputs
         for key, text in _texts(node, node_def):
+            node_def.attr[key].s = text_value(text)
+        for key, text in _statistics(values):
             node_def.attr[key].s = text_value(text)
         pieces = [self._types_of(values)] if values else []
         pieces.append(self._figures_of(node))
@@ -94,6 +97,18 @@ def _texts(node: Node, node_def: NodeDef) -> Iterator[tuple[str, str]]:
     if node.mark:
         yield "status", node.mark
         yield "_XlaCluster", node.mark  # The one colouring that the dashboard leaves to us.
+
+
+def _statistics(values: Sequence[Value]) -> Iterator[tuple[str, str]]:
+    if not any(value.statistics for value in values):
+        return
+    measured = {
+        "statistics": [value.statistics for value in values],
+        "gradient_statistics": [value.gradient for value in values],
+    }
+    for key, found in measured.items():
+        if any(found):
+            yield key, "; ".join(describe_statistics(each) if each else "-" for each in found)
 
 
 def _ports(node: Node) -> Iterator[tuple[str, Attr]]:

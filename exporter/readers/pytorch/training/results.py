@@ -15,7 +15,7 @@ from exporter.readers.pytorch.tracing.structures import find, is_tensor
 
 def telling_tensors(result: Any) -> list[torch.Tensor]:
     """Return a call's loss or, if it has none by that name, all its floating-point tensors."""
-    loss = result.get("loss") if isinstance(result, Mapping) else result
+    loss: Any = result.get("loss") if isinstance(result, Mapping) else result
     tensors = [loss] if is_tensor(loss) else [each for _, each in find(result, is_tensor)]
     return [each for each in tensors if each.is_floating_point()]
 
