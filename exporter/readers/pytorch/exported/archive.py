@@ -8,7 +8,7 @@ import re
 import zipfile
 from typing import TYPE_CHECKING, Any
 
-from exporter.errors import IncompleteGraphWarning, UnsupportedModelError
+from exporter.errors import IncompleteGraphWarning, MalformedError, UnsupportedModelError
 from exporter.readers.pytorch.exported.checks import PROGRAM, WEIGHTS, checked
 from exporter.readers.toolkit.archives import BROKEN_ZIP, is_zip, member_names, read_member
 from exporter.readers.toolkit.nesting import limited_nesting
@@ -36,7 +36,7 @@ def read(file: ModelFile, request: Request) -> Graph:
     try:
         with limited_nesting(), zipfile.ZipFile(file.stream) as archive:
             member = _program_member(archive, file, request)
-            program = checked(_load(archive, member, file), PROGRAM, member)
+            program = _checked_program(_load(archive, member, file), member, file)
             weights = re.sub(r"models/(.*)\.json$", r"data/weights/\1_weights_config.json", member)
             has_config = weights != member and weights in archive.namelist()
             stored = _load(archive, weights, file) if has_config else {"config": {}}
@@ -65,6 +65,19 @@ def _program_member(archive: zipfile.ZipFile, file: ModelFile, request: Request)
             )
         )
     return first
+
+
+def _checked_program(program: Any, member: str, file: ModelFile) -> Any:
+    try:
+        return checked(program, PROGRAM, member)
+    except MalformedError as error:
+        # Later releases write their version in two parts.
+        if isinstance(program, dict) and isinstance(program.get("schema_version"), int):
+            raise UnsupportedModelError(
+                f"{file} was saved by a torch before 2.4, whose format was still changing. "
+                "Export the model again with torch 2.4 or later."
+            ) from error
+        raise
 
 
 def _load(archive: zipfile.ZipFile, member: str, file: ModelFile) -> Any:

@@ -168,3 +168,11 @@ def test_bad_files_are_named(saved, tmp_path):
     torch.save(nn.Linear(1, 1).state_dict(), tmp_path / "weights.pt2")
     with pytest.raises(UnsupportedModelError, match="pickle"):
         read(tmp_path / "weights.pt2")
+
+
+def test_a_file_of_an_early_torch_is_not_called_damaged(tmp_path):
+    with zipfile.ZipFile(tmp_path / "early.pt2", "w") as archive:
+        program = {"graph_module": {"graph": {"nodes": [{"inputs": 0}]}}, "schema_version": 1}
+        archive.writestr("serialized_exported_program.json", json.dumps(program))
+    with pytest.raises(UnsupportedModelError, match=r"again with torch 2\.4 or later"):
+        exporter.read(tmp_path / "early.pt2")
