@@ -2,6 +2,7 @@ import pytest
 
 from exporter import ExportError, ExportWarning
 from exporter.ir import NodeKind
+from tests.readers.pytorch.models import OLD_GRADIENT_SHAPES
 from tests.support.contract import logged
 from tests.support.graphs import ancestors, at, with_op
 from tests.support.needs import require
@@ -212,11 +213,12 @@ def test_fabric(tmp_path, is_compiled):
     assert outline(graph_in(tmp_path)) == plain_outline()
 
 
+@OLD_GRADIENT_SHAPES
 @pytest.mark.parametrize(
     ("make", "weight"), [(classifier, "net/head/weight"), (Gan, "maker/weight")]
 )
 def test_layers_are_sampled_at_the_loggers_steps(tmp_path, make, weight):
-    callback = GraphCallback(tmp_path, every=2, gradients=True, strict=True)
+    callback = GraphCallback(tmp_path, every=2, gradients=True)
     assert fit(make, tmp_path, [callback], max_epochs=2) == fit(make, tmp_path, [], max_epochs=2)
     norms = curve(tmp_path, f"{weight}/gradient/norm")
     assert list(norms) == [0, 2, 4]

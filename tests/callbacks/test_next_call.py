@@ -232,7 +232,10 @@ def test_no_framework_is_imported_and_a_missed_call_is_reported_at_exit(tmp_path
 import sys, exporter.callbacks
 assert not {"torch", "numpy", "keras", "lightning", "transformers"} & set(sys.modules)
 import torch
-model = torch.nn.Linear(2, 2)
+class Net(torch.nn.Module):  # Older versions do not compile the inside of torch.nn's layers.
+    def forward(self, x):
+        return x.sin()
+model = Net()
 exporter.callbacks.log_next_call(model, sys.argv[1])
 torch.compile(lambda x: model(x), backend="eager", fullgraph=True)(torch.ones(2))
 """

@@ -119,9 +119,14 @@ class OwnBackwardPass(MeasuredGradients):
         losses = find_losses(graph, lambda node: bool(self._edge(node.inputs[0])))
         ends = [node.inputs[0] for node in losses or graph.outputs]
         results = [self._tensors[value] for value in ends if value and self._edge(value)]
+        runs = results and not any(node.mark is Mark.FAILED for node in graph.nodes)
+        if runs:  # First: older versions no longer check a saved tensor once we have read it.
+            self._run_backward(graph.name, results)
         super().finish(builder, warn)
-        if not results or any(node.mark is Mark.FAILED for node in graph.nodes):
-            return
+        if runs:
+            self.settle()
+
+    def _run_backward(self, name: str, results: list[torch.Tensor]) -> None:
         functions = _functions_behind(results)
         leaves = [each.variable for each in functions if hasattr(each, "variable")]
         try:
@@ -135,10 +140,9 @@ class OwnBackwardPass(MeasuredGradients):
                     )
         except Exception as error:
             raise ModelRunError(
-                f"The backward pass of {graph.name} raised {type(error).__name__}: {error} "
+                f"The backward pass of {name} raised {type(error).__name__}: {error} "
                 "To see its graph without running it, leave out the option 'values'."
             ) from error
-        self.settle()
 
 
 def silence_hooks(model: torch.nn.Module) -> None:
