@@ -233,11 +233,17 @@ def _first_that_runs(model: _Model, given: Call, file: IO[bytes], warn: Warn) ->
                 return _run(tried, call, file, warn), call
             except (ModelRunError, UsageError) as error:
                 errors.setdefault(format, error)
+            except MissingInputsError as error:
+                raise MissingInputsError(
+                    "The models need inputs to run on. Call compare(a, b, inputs), or give the "
+                    "command --inputs FILE.npz, or one --input for each, such as --input 1x3x8x8."
+                ) from error
     first, *others = errors.values()
     if others:
         listed = "\n".join(f"As a {format} function: {error}" for format, error in errors.items())
         raise ModelRunError(f"The function runs in no framework.\n{listed}") from first
-    raise first
+    lines = (line for line in str(first).splitlines() if "partial=True" not in line)  # Not ours.
+    raise type(first)("\n".join(lines)) from first.__cause__
 
 
 def _run(model: _Model, call: Call, file: IO[bytes], warn: Warn) -> Run:
@@ -266,18 +272,25 @@ def _run(model: _Model, call: Call, file: IO[bytes], warn: Warn) -> Run:
 
 
 def _fed(run: Run, model: _Model, call: Call) -> dict[str, Any]:
-    """Return a live model's input tensors by name, in the order of its parameters."""
-    function = getattr(model.source, "forward", model.source)
+    """Return a live model's input tensors by name, in the order of its parameters.
+
+    Its numeric settings follow them, because tracing can make inputs of those too.
+    """
     try:
-        order = list(inspect.signature(function).parameters)
+        parameters = inspect.signature(getattr(model.source, "forward", model.source)).parameters
     except ValueError:  # It is compiled.
-        order = []
-    names = sorted(run.inputs, key=lambda x: [*order, x.split(".")[0]].index(x.split(".")[0]))
+        parameters = inspect.Signature().parameters
+    order = {name: place for place, name in enumerate(parameters)}
+    names = sorted(run.inputs, key=lambda name: order.get(name.partition(".")[0], len(order)))
     given = dict(_named_arrays(call))
+    arrays = {name: given.get(name, run.inputs[name]) for name in names}
     if len(given) == len(names) and all(name.startswith("#") for name in given):
-        return dict(zip(names, given.values(), strict=True))  # Before any cast to half precision.
-    numbers = {name: each for name, each in given.items() if not each.ndim and name not in names}
-    return {name: given.get(name, run.inputs[name]) for name in names} | numbers
+        arrays = dict(zip(names, given.values(), strict=True))  # Before any cast to half precision.
+    numbers = {name: x for name, x in given.items() if not x.ndim and len(given) > len(names)}
+    for name, parameter in parameters.items():
+        if isinstance(setting := call.kwargs.get(name, parameter.default), int | float):
+            numbers[name] = np.asarray(setting)
+    return arrays | {name: each for name, each in numbers.items() if name not in arrays}
 
 
 def _file_call(model: _Model, arrays: Mapping[str, Any]) -> Call:
@@ -315,6 +328,8 @@ def _suits(array: Any, node: Node) -> bool:
     value = node.outputs[0]
     takes_floats = "float" in (value.dtype or "float") or "quantization_scale" in node.attrs
     is_same_kind = takes_floats or array.dtype.kind != "f"
+    if not array.ndim:
+        is_same_kind &= (array.dtype == bool) == (value.dtype == "bool")
     return is_same_kind and next(_layouts(array, value.shape), None) is not None
 
 

@@ -94,7 +94,7 @@ def _random(side: str, stretch: list[Step]) -> Iterator[Cause]:
         if is_own and draws and node.kind is NodeKind.OP and not step.is_copy:
             yield Cause(
                 "randomness",
-                f"{node.path} in {side} ({node.op}) draws random numbers. If it is dropout, put "
+                f"{node.path} in {side} draws random numbers. If it is dropout, put "
                 "the model in evaluation mode, as model.eval() does.",
             )
             return
@@ -182,7 +182,9 @@ def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple
 
 def _is_counterpart(a: Step, b: Step) -> bool:
     is_literal = [each.node.kind is NodeKind.CONSTANT for each in (a, b)]
-    return a.tensor.size == b.tensor.size and is_literal[0] == is_literal[1]
+    is_vector = [each.tensor.size in each.tensor.shape for each in (a, b)]
+    is_like = is_literal[0] == is_literal[1] and is_vector[0] == is_vector[1]
+    return a.tensor.size == b.tensor.size and (is_like or a.tensor.size == 1)
 
 
 def _packed(a: list[Step], b: list[Step], tolerance: float) -> Iterator[tuple[Step, Step, str]]:

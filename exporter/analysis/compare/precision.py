@@ -63,7 +63,7 @@ class LayerError:
 
 def tolerance_of(a: Run, b: Run, rtol: float | None, atol: float | None) -> Tolerance:
     """Unless the user says otherwise, ask for half the digits of the coarsest dtype."""
-    found = (_precision(step) for run in (a, b) for step in run.steps)
+    found = (_precision(x) for run in (a, b) for step in run.steps for x in _dtypes(step))
     epsilon, dtype = max(filter(None, found), default=(_EPSILONS["float32"], "float32"))
     is_default = rtol is None and atol is None
     if rtol is None:
@@ -71,12 +71,16 @@ def tolerance_of(a: Run, b: Run, rtol: float | None, atol: float | None) -> Tole
     return Tolerance(dtype, epsilon, rtol, atol, is_default)
 
 
-def _precision(step: Step) -> tuple[float, str] | None:
-    dtype, is_weight = step.value.dtype or "", step.node.kind is NodeKind.PARAMETER
-    if _QUANTISED.match(dtype) and (is_weight or (step.is_activation and step.is_float)):
-        return _QUANTISED_EPSILON, dtype
-    is_used = is_weight or step.is_activation
-    return (_EPSILONS[dtype], dtype) if is_used and dtype in _EPSILONS else None
+def _dtypes(step: Step) -> list[str]:
+    """Return the dtypes of an op's real result and of its weights, which may be packed."""
+    values = [x for x in step.node.inputs if x and x.producer.kind is NodeKind.PARAMETER]
+    values += [step.value] if step.is_activation and step.is_float else []
+    return [value.dtype for value in values if value.dtype]
+
+
+def _precision(dtype: str) -> tuple[float, str] | None:
+    epsilon = _QUANTISED_EPSILON if _QUANTISED.match(dtype) else _EPSILONS.get(dtype)
+    return (epsilon, dtype) if epsilon else None
 
 
 def rank_layers(pairing: Pairing) -> list[LayerError]:
@@ -100,5 +104,6 @@ def rank_layers(pairing: Pairing) -> list[LayerError]:
 def _rounds(step: Step, pairing: Pairing) -> bool:
     """Tell whether a coarse dtype is used since the last pair. Other ops only pass error on."""
     found = ancestors([step], lambda each: each is step or each not in pairing.pairs)
-    dtypes = (x.value.dtype or "" for x in found if x is step or x not in pairing.pairs)
+    own = (x for x in found if x is step or x not in pairing.pairs)
+    dtypes = (dtype for x in own for dtype in (x.value.dtype or "", *_dtypes(x)))
     return any(_QUANTISED.match(dtype) or dtype.endswith("float16") for dtype in dtypes)

@@ -178,9 +178,16 @@ def test_the_layer_that_quantises_worst_comes_first(model, tmp_path):
     assert result.to_dict()["tolerance"]["dtype"] == "uint8"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:torch.quantize_per")
+def test_packed_weights_count_as_quantised(model):
+    result = exporter.compare(model, torch.ao.quantization.quantize_dynamic(model), X)
+    assert result.close
+    assert {layer.node_a.op for layer in result.layers} == {"linear"}
+
+
 class Two(nn.Module):
-    def forward(self, left, right, unused=None):
-        return left - 2 * right
+    def forward(self, left, right, unused=None, times=2):
+        return left - times * right
 
 
 @pytest.mark.parametrize(
