@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.versions import require_version
 
@@ -77,6 +78,11 @@ def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
         return []
     parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
     return [each for each in parts if isinstance(each, torch.Tensor)]
+
+
+def is_data(module: Any) -> bool:
+    """Tell a key-value cache, which in some releases of transformers derives from `Module`."""
+    return hasattr(type(module), "get_seq_length") and is_instance(module, "transformers", "Cache")
 
 
 def has_own_dispatch(tensor: torch.Tensor) -> bool:

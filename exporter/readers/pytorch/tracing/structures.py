@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from exporter.ir import Scope
+from exporter.readers.pytorch import compat
 
 OBJECT_DEPTH = 4
 """How many objects deep we look. A key-value cache of an encoder-decoder takes three."""
@@ -129,7 +130,7 @@ def is_tensor(item: Any) -> bool:
 
 def is_module(item: Any) -> bool:
     """Tell by the type alone, like `is_tensor`."""
-    return issubclass(type(item), torch.nn.Module)
+    return issubclass(type(item), torch.nn.Module) and not compat.is_data(item)
 
 
 def is_object(item: Any) -> bool:
