@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -11,13 +14,14 @@ from exporter.ir.algorithms import dependency_order
 from exporter.ir.tensors import element_count
 from exporter.ir.work import MULTIPLYING
 from exporter.ops.elementwise import Elementwise, Quantization
+from exporter.ops.indexing import Gather
 from exporter.ops.kind import OpKind
-from exporter.ops.op import Op
+from exporter.ops.op import MISFITS, Op, Operand, Setting
+from exporter.ops.products import Embedding
 from exporter.ops.table import OpTable
 
 _STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
-_QUANTISED: tuple[str, ...] = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16")
-_QUANTISED += ("qint8", "quint8", "uint1", "uint3", "uint5", "uint6", "uint7", "nf4")
+_QUANTISED = re.compile(r"q?u?int[1-8](x\d)?|int16|nf4|float[48](_\w+)?")
 _ACCUMULATED = ("int32", "qint32", "uint32")
 """The dtypes of a product of quantised tensors, and so of its bias."""
 _MOST_SCALINGS = 2
@@ -79,7 +83,7 @@ def stored_as(node: Node, roles: set[Role]) -> NodeKind:
         return NodeKind.CONSTANT
     if roles == {Role.STATISTIC}:
         return NodeKind.BUFFER
-    is_real = "float" in dtype or dtype in _QUANTISED
+    is_real = "float" in dtype or is_quantised(dtype)
     is_quantised_bias = Role.WEIGHT in roles and dtype in _ACCUMULATED
     return NodeKind.PARAMETER if is_real or is_quantised_bias else NodeKind.CONSTANT
 
@@ -105,8 +109,13 @@ def classify_stored(graph: Graph, table: OpTable) -> None:
                 node.attrs.pop("value", None)
 
 
-def mark_constant_weights(graph: Graph, table: OpTable) -> None:
-    """Find the weights of a frozen model, which stores them all as constants, in place."""
+def mark_constant_weights(
+    graph: Graph, table: OpTable, may_be: Callable[[Node, set[Role]], bool] = lambda *_: True
+) -> None:
+    """Find the weights of a frozen model, which stores them all as constants, in place.
+
+    With `may_be`, a format rules out the constants of which it knows better.
+    """
     constants = []
     for node in graph.walk():
         if node.kind is NodeKind.PARAMETER:
@@ -115,7 +124,8 @@ def mark_constant_weights(graph: Graph, table: OpTable) -> None:
             constants.append(node)
     roles = stored_roles(graph, table) if constants else {}
     for node in constants:
-        if (counts_as := stored_as(node, roles.get(node, set()))) is not NodeKind.CONSTANT:
+        own = roles.get(node, set())
+        if may_be(node, own) and (counts_as := stored_as(node, own)) is not NodeKind.CONSTANT:
             node.work = replace(node.work or Work(), stores=counts_as)
 
 
@@ -132,6 +142,21 @@ def prepares(kind: OpKind) -> bool:
     return kind.keeps_elements or isinstance(kind, Quantization)
 
 
+def is_quantised(dtype: str | None) -> bool:
+    """Tell a dtype in which only a quantised weight is stored."""
+    return bool(_QUANTISED.fullmatch(dtype or ""))
+
+
+def weight_behind(value: Value, table: OpTable) -> Value:
+    """Return what an operand is prepared from, even by a dequantisation that is spelled out."""
+    for _ in range(_MOST_SCALINGS):
+        node = table.behind(value, prepares).producer
+        kind = table.kind_of(node) if node.kind is NodeKind.OP else None
+        scales = [at for at in (0, 1) if kind and _dequantises(kind, Op(node, table), at)]
+        value = (node.inputs[1 - scales[0]] if scales else None) or value
+    return table.behind(value, prepares)
+
+
 def _starts_variable(op: Op, position: int) -> bool:
     """Tell whether an operand is only the first value of something that a loop changes."""
     for body in op.node.bodies:
@@ -144,8 +169,8 @@ def _starts_variable(op: Op, position: int) -> bool:
 
 
 def _role(kind: OpKind, op: Op, position: int) -> Role | None:
-    def is_among(*operands: object) -> bool:
-        return any(op.has(each) and op.position(each) == position for each in operands)  # type: ignore[arg-type]
+    def is_among(*operands: Setting[Operand]) -> bool:
+        return any(op.has(each) and op.position(each) == position for each in operands)
 
     if isinstance(kind, Quantization) and is_among(kind.data):
         return Role.WEIGHT if op.tensor(position).dtype in _ACCUMULATED else None
@@ -160,10 +185,10 @@ def _role(kind: OpKind, op: Op, position: int) -> Role | None:
 
 def _dequantises(kind: OpKind, op: Op, position: int) -> bool:
     """Tell the scale or zero point in a dequantisation that is spelled out as arithmetic."""
-    own, other = op.node.inputs[position], _other_operand(kind, op, position)
-    if own is None or other is None:
+    other = _other_operand(kind, op, position)
+    if other is None or (own := op.node.inputs[position]) is None:
         return False
-    if _source(own, op.table).dtype in _QUANTISED:  # Of two such, the larger is the weight.
+    if is_quantised(_source(own, op.table).dtype):  # Of two such, the larger is the weight.
         own_count, other_count = element_count(own.shape), element_count(other.shape)
         if own_count is None or other_count is None or own_count >= other_count:
             return False
@@ -171,11 +196,13 @@ def _dequantises(kind: OpKind, op: Op, position: int) -> bool:
 
 
 def _other_operand(kind: OpKind, op: Op, position: int) -> Value | None:
-    """Return what an operand multiplies, or is subtracted from."""
+    """Return what an operand multiplies, divides, or is subtracted from."""
     if not isinstance(kind, Elementwise) or len(op.node.inputs) != 2:
         return None
-    applies = kind.function == "multiply" or (kind.function == "subtract" and position == 1)
-    return op.node.inputs[1 - position] if applies else None
+    applying = ("multiply", "divide", "subtract") if position else ("multiply",)
+    with suppress(*MISFITS):
+        return op.node.inputs[1 - position] if op.get(kind.function) in applying else None
+    return None
 
 
 def _awaits_scale(value: Value, table: OpTable, depth: int) -> bool:
@@ -183,8 +210,13 @@ def _awaits_scale(value: Value, table: OpTable, depth: int) -> bool:
     source = _source(value, table)
     node = source.producer
     if node.kind is not NodeKind.OP:
-        return node.kind in _STORED and source.dtype in _QUANTISED
+        return node.kind in _STORED and is_quantised(source.dtype)
     kind = table.kind_of(node)
+    if isinstance(kind, Gather | Embedding):
+        rows = kind.weight if isinstance(kind, Embedding) else kind.data
+        op = Op(node, table)
+        looked_up = node.inputs[op.position(rows)] if depth and op.has(rows) else None
+        return looked_up is not None and _awaits_scale(looked_up, table, depth - 1)
     if isinstance(kind, Quantization):
         return source.port > 0
     if kind.category in MULTIPLYING:

@@ -23,6 +23,7 @@ TABLE = ops.OpTable(
         "dequantize": ops.Quantization(dtype="float32"),
         "norm": ops.Normalization(1, statistics=[2]),
         "mul": ops.Elementwise("multiply"),
+        "div": ops.Elementwise("divide"),
         "add": ops.Elementwise("add"),
         "floor": ops.Elementwise("floor"),
         "less": ops.Comparison("less"),
@@ -151,13 +152,18 @@ def test_roles_tell_weights_from_scales_and_statistics():
     assert kinds == [NodeKind.PARAMETER, None, NodeKind.PARAMETER, NodeKind.BUFFER]
 
 
-def test_a_dequantisation_that_is_spelled_out_has_no_learned_scale():
+@pytest.mark.parametrize(
+    ("stored", "scaling", "is_looked_up"),
+    [("int8", "mul", False), ("float8_e4m3fn", "div", False), ("int8", "mul", True)],
+)
+def test_a_dequantisation_that_is_spelled_out_has_no_learned_scale(stored, scaling, is_looked_up):
     net = Net()
     weight, scale, gain = (
         net.constant("c", Tensor(dtype, shape))
-        for dtype, shape in [("int8", (3, 4)), ("float32", (4,)), ("float32", (4,))]
+        for dtype, shape in [(stored, (3, 4)), ("float32", (4,)), ("float32", (4,))]
     )
-    graph = net.done(net("mul", net("mul", net("cast", weight, to="float32"), scale), gain))
+    rows = net("gather", weight, net.input("ids", "int64", (2,))) if is_looked_up else weight
+    graph = net.done(net("mul", net(scaling, net("cast", rows, to="float32"), scale), gain))
     infer_types(graph, TABLE)
     mark_constant_weights(graph, TABLE)
     assert [bool(each.producer.work) for each in (weight, scale, gain)] == [True, False, True]

@@ -148,8 +148,13 @@ def test_packed_int4_weights_count_their_values():
     assert found["weight_bytes"] == 16 * 64 // 2 + 64 * 4
 
 
-def test_a_quantised_buffer_is_a_weight():
-    model = module(lambda self, x: F.linear(x, self.w.to(x.dtype)))
+@pytest.mark.parametrize(
+    "restore",
+    [lambda w, scale: w, lambda w, scale: scale * w, lambda w, scale: (w - scale) / scale],
+)
+def test_a_quantised_buffer_is_a_weight(restore):
+    model = module(lambda self, x: F.linear(x, restore(self.w.to(x.dtype), self.scale)))
+    model.register_buffer("scale", torch.ones(8, 1))
     model.register_buffer("w", torch.ones(8, 16, dtype=torch.int8))
     found = figures(model, torch.ones(1, 16))
     assert (found["parameters"], found["weight_bytes"]) == (128, 128)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from exporter.ir import Category, Graph, Node, NodeKind, Work
 from exporter.ops import Branch, Call, Control, Loop, Op, OpKind, OpTable, Other, Uncounted, attr
-from exporter.ops.roles import prepares
+from exporter.ops.roles import is_quantised, weight_behind
 from exporter.ops.table import Entry
 from exporter.readers.pytorch.ops.arithmetic import ARITHMETIC
 from exporter.readers.pytorch.ops.layout import LAYOUT
@@ -18,7 +18,6 @@ from exporter.readers.pytorch.ops.signatures import op_names
 _BACKWARD = re.compile(r"Backward\d+$")
 """How the names of autograd's own functions end. That of a custom function has no number."""
 _WEIGHTS = ("weight", "params_0", "w_ih")
-_QUANTISED = ("int8", "uint8", "qint8", "quint8", "float8")
 _STRIDED_VIEWS = frozenset(
     """t T mT H mH numpy_T transpose swapaxes swapdims permute movedim moveaxis slice select narrow
     split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split unbind expand expand_as
@@ -110,12 +109,12 @@ def _find_weights(node: Node, has_parameters: bool) -> None:
     for position, (name, value) in enumerate(zip(node.input_names, node.inputs, strict=False)):
         if value is None:
             continue
-        stored = TABLE.behind(value, prepares)
+        stored = weight_behind(value, TABLE)
         source = stored.producer
         if position in kind.settings:  # A quantiser's scales are stored, but not learned.
             source.work = Work(elements="0") if source.kind is NodeKind.PARAMETER else source.work
         elif source.kind is NodeKind.BUFFER and len(stored.shape or ()) > 1:
-            if (stored.dtype or "").startswith(_QUANTISED) or (kind.packed and position == 1):
+            if is_quantised(stored.dtype) or (kind.packed and position == 1):
                 source.kind, source.attrs["trainable"] = NodeKind.PARAMETER, False
         elif not has_parameters and name in _WEIGHTS and _is_frozen(node, value.producer):
             reason = "its weights are constants, as in a frozen module"
