@@ -7,7 +7,7 @@ import re
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import FileReader, lazy
 
-_COMMENTS = r"(?s)(?:\s|//[^\n]*|/\*.*?\*/)*+"
+_COMMENTS = r"(?s)(?:\s|//[^\r\n]*|/\*.*?\*/)*+"
 _HLO_MODULE = _COMMENTS + r"HloModule\s"
 _HLO_COMPUTATION = (
     _COMMENTS + r"(?:ENTRY\s+)?%?[\w.-]+\s*(?:\([^{]*)?\{\s*(?:ROOT\s+)?%?[\w.-]+\s*=[\s(]*\w+\["
@@ -27,7 +27,7 @@ def _is_stablehlo(file: ModelFile) -> bool:
     )
 
 
-_add_work = lazy(f"{__name__}.ops:TABLE.add_work")
+_add_work = lazy(f"{__name__}.weights:add_work")
 
 READERS = (
     FileReader(

@@ -61,7 +61,7 @@ def convert(module: Module) -> Graph:
     converter = _Converter(module)
     graph = converter.entry(module.functions[module.entry])
     weights.place_weights(graph)
-    weights.mark_constant_weights(graph, converter.splats)
+    weights.mark_closed_over(graph, converter.splats)
     return graph
 
 

@@ -14,7 +14,7 @@ from exporter.readers.hlo.syntax import Group, Item, Items, at, group, spelled, 
 from exporter.readers.toolkit.files import ModelFile
 
 _TOKEN = re.compile(
-    rf"//[^\n]*|/\*.*?(?:\*/|\Z)|({syntax.STRING}|<=|->|%?(?:[\w.+?]|-(?!>))++|\S)", re.DOTALL
+    rf"//[^\r\n]*|/\*.*?(?:\*/|\Z)|({syntax.STRING}|<=|->|%?(?:[\w.+?]|-(?!>))++|\S)", re.DOTALL
 )
 _CALLEES = (
     *("condition", "body", "true_computation", "false_computation", "branch_computations"),

@@ -21,7 +21,7 @@ from exporter.readers.hlo.syntax import Group, Item, Items, at, group, split, wo
 from exporter.readers.toolkit.files import ModelFile
 
 _TOKEN = re.compile(
-    r"//[^\n]*|\{-#.*?(?:#-\}|\Z)|"
+    r"//[^\r\n]*|\{-#.*?(?:#-\}|\Z)|"
     rf"(@?{syntax.STRING}|(?:tensor|dense)<[^<>]*+>|->|>=|%[\w$.-]+(?:[:#]\d+)?"
     r"|[-+]?\d[\w.]*+(?:(?<=[eE])[-+]\d+)?|[\^@#!]?[\w$.]+|\S)",
     re.DOTALL,

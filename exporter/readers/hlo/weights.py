@@ -7,13 +7,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from exporter.ir import Graph, Node, NodeKind, Work
-from exporter.ops.roles import Role, stored_as, stored_roles
+from exporter.ir.work import MULTIPLYING
+from exporter.ops.roles import Role, mark_constant_weights, prepares
 from exporter.readers.hlo.ops import TABLE
 from exporter.readers.hlo.program import Variable
 from exporter.readers.toolkit.pytree_paths import Leaf, leaf_at
 from exporter.readers.toolkit.scopes import place_with_readers, scope_ops_by_weights
 
 _KEY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\[\].'"]+)""")
+_NAMELESS = re.compile(r"(?i)(arg|p|param|parameter)?[_.\d]+")
 _BROADCASTS = ("broadcast", "broadcast_in_dim", "dynamic_broadcast_in_dim")
 
 
@@ -50,23 +52,32 @@ def place_weights(graph: Graph) -> None:
         node.name = ".".join([*(each for each in owner if each not in node.scope), node.name])
 
 
-def mark_constant_weights(graph: Graph, splats: Collection[Node]) -> None:
+def mark_closed_over(graph: Graph, splats: Collection[Node]) -> None:
     """Count the constants that a function closed over as weights, in place.
 
     One number for all elements is a mere filling, unless it is multiplied or broadcast as a bias.
     """
-    constants = [n for n in graph.walk() if n.kind is NodeKind.CONSTANT and n.outputs]
-    if any(node.kind is NodeKind.PARAMETER for node in graph.nodes):
-        return
-    roles = stored_roles(graph, TABLE) if any(n.outputs[0].shape for n in constants) else {}
-    broadcast = {
+    fillings = set(splats) - {
         TABLE.behind(value).producer
         for node in graph.walk()
         for value in node.inputs[:1]
         if value and TABLE.key(node) in _BROADCASTS
     }
-    for node in constants:
-        own = roles.get(node, set())
-        is_filling = node in splats and Role.WEIGHT not in own and node not in broadcast
-        if not is_filling and (kind := stored_as(node, own)) is not NodeKind.CONSTANT:
-            node.work = replace(node.work or Work(), stores=kind)
+    mark_constant_weights(
+        graph, TABLE, lambda node, own: node not in fillings or Role.WEIGHT in own
+    )
+
+
+def add_work(graph: Graph) -> None:
+    """Say how each node is counted, and where the weights may be among nameless arguments."""
+    TABLE.add_work(graph)
+    nameless = [node for node in graph.inputs if _NAMELESS.fullmatch(node.name)]
+    nodes = list(graph.walk()) if nameless[1:] else []
+    if any(node.kind is NodeKind.PARAMETER for node in nodes):
+        return
+    for node in nodes:
+        operands = filter(None, node.inputs if node.category in MULTIPLYING else ())
+        kinds = {TABLE.behind(value, prepares).producer.kind for value in operands}
+        if NodeKind.INPUT in kinds and NodeKind.CONSTANT not in kinds:
+            reason = "its weights may be among the arguments, which have no names to tell by"
+            node.work = replace(node.work or Work(), hidden_weights=reason)

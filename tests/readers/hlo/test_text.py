@@ -93,7 +93,8 @@ def test_blocks_that_jump_may_run_any_number_of_times(saved):
 @pytest.mark.parametrize("text", [models.STABLEHLO_NETWORK, models.STABLEHLO_FLOW, models.HLO_FLOW])
 def test_spacing_does_not_matter(saved, text):
     expected = str(read(saved(text)))
-    for spaced in (" ".join(text.split()), text.replace(", ", " ,\n\t")):
+    old_mac = f"// A comment\n{text}".replace("\n", "\r")
+    for spaced in (" ".join(text.split()), text.replace(", ", " ,\n\t"), old_mac):
         assert str(read(saved(spaced))) == expected
 
 
@@ -183,3 +184,11 @@ def test_the_corpus_agrees_with_its_manifest(entry):
         lists = re.findall(r"(?:\[|tensor<)([\d,x]*)", " ".join(stated))
         shapes = [tuple(map(int, re.findall(r"\d+", each))) for each in lists]
         assert [each.shape for each in values] == shapes
+
+
+@pytest.mark.parametrize(("names", "is_known"), [(("Arg_0.1", "Arg_1.2"), False), ("qk", True)])
+def test_nameless_arguments_may_be_weights(saved, names, is_known):
+    text = """ENTRY e {{ {0} = f32[2,4] parameter(0) {1} = f32[4,5] parameter(1)
+    c = f32[2,5] dot({0}, {1}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} }}"""
+    found = figures(saved(text.format(*names)))
+    assert (found["macs"], not reasons(found, "parameters")) == (2 * 4 * 5, is_known)
