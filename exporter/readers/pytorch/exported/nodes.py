@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from exporter import limits
 from exporter.ir import Binding, Body, BodyKind, GraphBuilder, Node, Scope, Value
+from exporter.ir.work import MULTIPLYING
+from exporter.ops.kind import uncounted
 from exporter.readers.pytorch.exported import schema
 from exporter.readers.pytorch.exported.aliases import Names
 from exporter.readers.pytorch.exported.schema import Json, names_in
@@ -81,6 +83,8 @@ def _add_op(op: str, entry: Json, graph: Json, names: Names, context: Context) -
     )
     node.input_names = tuple(port for port, _ in operands)
     node.source, node.step = source_and_step(entry["metadata"].get("stack_trace", ""))
+    if node.category in MULTIPLYING and any(schema.is_sparse(graph, x) for _, x in operands):
+        node.work = uncounted("the program does not say how many values a sparse operand has")
     if call.class_name:
         node.attrs["module"] = call.class_name
         node.scope_classes = call.scope_classes or None

@@ -40,6 +40,7 @@ _DTYPES = {
     34: "uint32",
     35: "uint64",
 }
+_SPARSE_LAYOUTS = range(1, 6)
 _ENUMS = {
     "as_layout": {1: "sparse_coo", 2: "sparse_csr", 3: "sparse_csc", 7: "strided"},
     "as_memory_format": {
@@ -117,6 +118,12 @@ def type_in(graph: Json, name: str) -> tuple[str | None, Shape]:
         if name in graph.get(table, ()):
             return dtype, ()
     return None, None
+
+
+def is_sparse(graph: Json, name: str) -> bool:
+    """Tell a tensor that stores only some of its elements."""
+    layout = (graph["tensor_values"].get(name) or {}).get("layout")
+    return layout in _SPARSE_LAYOUTS
 
 
 def region_in(graph: Json, name: str) -> Region | None:

@@ -25,6 +25,7 @@ from tests.readers.pytorch.models import (
     torch,
 )
 from tests.readers.pytorch.oracle import judge
+from tests.support.costs import figures, reasons
 from tests.support.graphs import at, only, read, with_op
 
 IMAGE = torch.ones(2, 2, 4, 4)
@@ -176,3 +177,17 @@ def test_a_file_of_an_early_torch_is_not_called_damaged(tmp_path):
         archive.writestr("serialized_exported_program.json", json.dumps(program))
     with pytest.raises(UnsupportedModelError, match=r"again with torch 2\.4 or later"):
         exporter.read(tmp_path / "early.pt2")
+
+
+def test_a_sparse_product_is_not_counted_as_a_dense_one():
+    class Product(nn.Module):
+        def forward(self, sparse, dense):
+            return sparse @ dense, dense @ dense
+
+    arguments = torch.eye(4).to_sparse(), torch.ones(4, 4)
+    try:
+        program = torch.export.export(Product(), arguments)
+    except RuntimeError:
+        pytest.skip("This PyTorch cannot export sparse tensors.")
+    found = figures(program)
+    assert (found["macs"], len(reasons(found))) == (4 * 4 * 4, 1)
