@@ -1,3 +1,4 @@
+import struct
 from collections import Counter
 
 import pytest
@@ -44,6 +45,18 @@ def test_methods_are_chosen_by_name(tmp_path):
 def test_half_a_file_is_damaged(tmp_path):
     with pytest.raises(DamagedModelError, match="an ExecuTorch program"):
         read(saved(tmp_path, models.network(), 300))
+
+
+def test_a_file_that_ends_within_its_weights_is_damaged(tmp_path):
+    data = models.as_flatbuffer(models.network() | {"4": [{"0q": 0, "1q": 100}]})
+    header = struct.pack("<4sI2Q8x", b"eh00", 32, len(data) + 32, len(data) + 32)
+    root = struct.pack("<I", int.from_bytes(data[:4], "little") + len(header))
+    whole = root + data[4:8] + header + data[8:] + bytes(100)
+    (tmp_path / "model").write_bytes(whole)
+    assert read(tmp_path / "model").format == "executorch"
+    (tmp_path / "model").write_bytes(whole[:-7])
+    with pytest.raises(DamagedModelError, match="7 bytes past the end"):
+        read(tmp_path / "model")
 
 
 @pytest.mark.parametrize("entry", manifest("executorch"))

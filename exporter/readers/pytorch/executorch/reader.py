@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from itertools import accumulate
 
 from exporter.errors import MalformedError, UsageError
@@ -16,11 +17,15 @@ from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.scopes import scope_ops_by_weights, split_path
 
 _KERNEL, _DELEGATE, _MOVE, _JUMP, _FREE = range(1, 6)
+_HEADER = struct.Struct("<8x2s14xQ")
+"""The mark of the extended header, and where the segments begin."""
 
 
 def read(file: ModelFile, request: Request) -> Graph:
     """Read the method that is asked for, or `forward`, or else the first that computes anything."""
-    plans = {plan.text(0): plan for plan in root_table(file.data).tables(1)}
+    program = root_table(file.data)
+    _check_segments(file, program.tables(4))
+    plans = {plan.text(0): plan for plan in program.tables(1)}
     if not plans:
         raise MalformedError("it has no method")
     usual = min(plans, key=lambda name: (name != "forward", not plans[name].span(3)[1]))
@@ -37,6 +42,15 @@ def read(file: ModelFile, request: Request) -> Graph:
         )
     scope_ops_by_weights(graph)
     return graph
+
+
+def _check_segments(file: ModelFile, segments: list[Table]) -> None:
+    """Notice a file that ends within its weights or its delegates' code."""
+    mark, start = _HEADER.unpack(file.data[: _HEADER.size].ljust(_HEADER.size))
+    for segment in segments if mark == b"eh" else ():
+        offset, size = segment.number(0, "Q"), segment.number(1, "Q")
+        if size and (missing := start + offset + size - len(file.data)) > 0:
+            raise MalformedError(f"a segment runs {missing:,} bytes past the end")
 
 
 class _Method:
