@@ -9,6 +9,7 @@ from exporter import ops
 from exporter.ir import Category, Dim, Node, NodeKind, Shape, Value, dims
 from exporter.ir.work import Formula
 from exporter.ops import Op, attr, dtype_like, operand
+from exporter.ops.roles import prepares
 from exporter.ops.table import Entry
 
 _COMPRESSED = ("int", "uint", "nf4", "float8", "float4")
@@ -101,14 +102,10 @@ def _interpolation(op: Op) -> ops.OpKind:
 
 
 def _gather(op: Op) -> ops.OpKind:
-    table = op.table.behind(op.node.inputs[0], _restores) if op.node.inputs[0] else None
+    table = op.table.behind(op.node.inputs[0], prepares) if op.node.inputs[0] else None
     is_lookup = table and table.producer.op == "Const" and op.rank(0) == 2
     category = Category.EMBEDDING if is_lookup else Category.MOVEMENT
     return ops.Gather(operand(2, attr("axis")), batch_axes=attr("batch_dims", 0), category=category)
-
-
-def _restores(kind: ops.OpKind) -> bool:
-    return kind.keeps_elements or isinstance(kind, ops.Quantization)
 
 
 def _slices(op: Op) -> Formula:
@@ -280,10 +277,11 @@ TABLE = ops.OpTable(
         "ReadValue Memory": ops.Other(settings=[0]),
         "Assign": ops.SameShape(category=Category.OTHER),
         "DetectionOutput": ops.Other(shapes=_detections, settings=_REST),
+        "DFT IDFT RDFT IRDFT STFT ISTFT Inverse": ops.Uncounted(settings=range(8)),
         "PriorBox PriorBoxClustered Proposal SimplerNMS RegionYolo GenerateProposals "
         "NonMaxSuppression NMSRotated MatrixNms MulticlassNms NonZero Unique SearchSorted Eye "
-        "Multinomial CTCGreedyDecoder CTCGreedyDecoderSeqLen CTCLoss DFT IDFT RDFT IRDFT STFT "
-        "ISTFT Inverse NV12toRGB NV12toBGR I420toRGB I420toBGR RGBtoNV12 BGRtoNV12 "
+        "Multinomial CTCGreedyDecoder CTCGreedyDecoderSeqLen CTCLoss "
+        "NV12toRGB NV12toBGR I420toRGB I420toBGR RGBtoNV12 BGRtoNV12 "
         "StringTensorPack StringTensorUnpack SparseFillEmptyRows "
         "ExperimentalDetectronDetectionOutput "
         "ExperimentalDetectronGenerateProposalsSingleImage ExperimentalDetectronTopKROIs "

@@ -4,6 +4,7 @@ import pytest
 
 import exporter
 from exporter.errors import DamagedModelError, UnsupportedModelError
+from tests.support.costs import figures, reasons
 from tests.support.openvino_models import Net, as_xml, loop
 
 
@@ -36,3 +37,11 @@ def test_other_xml_is_not_called_a_failed_download(tmp_path):
     (path := tmp_path / "m.xml").write_text('<?xml version="1.0"?><opencv_storage/>')
     with pytest.raises(UnsupportedModelError, match="not in a format"):
         exporter.read(path)
+
+
+def test_a_fourier_transform_is_not_free(tmp_path):
+    net = Net()
+    x = net("Parameter", "x", (), (1, 8))
+    net("Result", "y", [net("RDFT", "spectrum", [x], (1, 5, 2))])
+    (path := tmp_path / "m.xml").write_bytes(as_xml(net.element()))
+    assert reasons(figures(path)) == ["RDFT has no formula"]
