@@ -137,6 +137,15 @@ def test_wrappers_open_in_files(form, tmp_path):
     assert found["parameters"] + found["buffers"] == model.count_params()
 
 
+@pytest.mark.skipif(not hasattr(layers, "Pipeline"), reason="This Keras has no Pipeline.")
+def test_a_pipeline_opens_in_a_file(tmp_path):
+    image = keras.Input((9, 9, 3))
+    steps = layers.Pipeline([layers.Resizing(4, 4), layers.Dense(5), layers.Dense(2)])
+    model = keras.Model(image, steps(image))
+    found = exporter.summary(saved(model, "keras", tmp_path))
+    assert (found.macs, found.parameters) == (4 * 4 * (3 * 5 + 5 * 2), model.count_params())
+
+
 def test_inputs_size_the_open_axes_of_a_file(tmp_path):
     model = keras.Sequential([keras.Input((None, None, 3)), layers.Conv2D(4, 3)])
     path = saved(model, "keras", tmp_path)

@@ -98,6 +98,7 @@ class Network:
 
 
 _WRAPPERS = ("TimeDistributed", "SpectralNormalization")
+_CHAINS = ("Sequential", "Pipeline")
 _PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
@@ -127,7 +128,7 @@ def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
         limits.NODES.check(len(config["layers"]))
     if "layers" in config and "input_layers" in config:
         layer.network = _functional(config, depth + 1)
-    elif op == "Sequential":
+    elif op == "Sequential" or _is_plain_pipeline(layer, entry):
         layer.network = _sequential(config, layer.built_for, depth + 1)
     else:
         layer.config = modernise(op, {key: _plain(value) for key, value in config.items()})
@@ -138,6 +139,14 @@ def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
     if layer.network and config.get("trainable") is False and not _is_keras_3(config):
         _freeze(layer)
     return layer
+
+
+def _is_plain_pipeline(layer: Layer, entry: dict[str, Any]) -> bool:
+    """Tell a `Pipeline` that hands on one tensor, as a Sequential model does."""
+    if layer.op != "Pipeline" or layer.module is None or layer.is_custom:
+        return False
+    passed = (leaves(_plain(call)) for call in _calls(entry))
+    return all(sum(isinstance(leaf, Reference) for _, leaf in each) == 1 for each in passed)
 
 
 def _is_bare_operation(entry: dict[str, Any]) -> bool:
@@ -237,7 +246,7 @@ def _functional(config: dict[str, Any], depth: int) -> Network:
     inputs = [each for _, each in _ends(config, "input_layers")]
     outputs = _ends(config, "output_layers")
     if _is_keras_3(config):  # Here, and only here, it counts a nested model's calls from one.
-        nested = {each.name for each in layers if each.network and each.op != "Sequential"}
+        nested = {each.name for each in layers if each.network and each.op not in _CHAINS}
         for _, reference in outputs:
             reference.call -= reference.layer in nested and reference.call > 0
     network = Network(layers, inputs, outputs)

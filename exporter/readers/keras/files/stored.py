@@ -18,7 +18,7 @@ _Arrays = list[tuple[tuple[str, ...], Entry]]
 POWER_VECTOR = "vector_u"
 """The one variable of `SpectralNormalization` itself."""
 
-_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
+_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_pipeline_layers")
 _NOT_WEIGHTS = ("optimizer", "metrics", "seed_generator")
 _DENSE = re.compile(r"(.*_)?dense(_\d+)?")
 _FLOAT8 = [
