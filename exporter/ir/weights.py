@@ -16,4 +16,4 @@ class Weight(NamedTuple):
 
 
 Weights: TypeAlias = dict[str, Weight]
-"""By the names that the model gives them."""
+"""By the names that the model gives them. Tied weights are the same `Weight` under each name."""

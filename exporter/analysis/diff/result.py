@@ -67,8 +67,9 @@ class Diff:
         )
         renamed = {new[b]: old[a] for a, b in pairs if a in old and b in new}
         result = compare_weights(before, after, renamed)
-        changes = {each.name: str(each) for each in result.changed}
-        self._weight_notes = {node: changes[name] for node, name in new.items() if name in changes}
+        changes = {after[each.name]: str(each) for each in result.changed}
+        notes = {node: changes.get(after[name]) for node, name in new.items()}
+        self._weight_notes = {node: note for node, note in notes.items() if note}
         return result
 
     @cached_property

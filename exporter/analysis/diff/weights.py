@@ -20,6 +20,11 @@ _PIECE = 1 << 20
 """How many elements are in memory at once."""
 _MOST_LINES, _MOST_NAMED = 60, 8
 _STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
+_WRAPPERS = re.compile(
+    r"^(module\.|base_model\.model\.|_orig_mod\.)+"
+    r"|(?<![^.])(base_layer|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\."
+)
+"""What peft, `torch.compile` and parallel training add to a weight's name."""
 
 
 @dataclass(slots=True)
@@ -114,6 +119,8 @@ class WeightDiff:
             more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
             lines += [f"{title}: {', '.join(names[:_MOST_NAMED])}{more}"] * bool(names)
         total = f"{whole.changed_weights:,} of {whole.weights:,} weights changed"
+        if not whole.weights and lines:
+            total = "No weight has the same name on both sides, so no values were compared"
         lines += [""] * bool(lines) + [
             f"{total}: {whole}." if whole.changed_elements else f"{total}."
         ]
@@ -143,15 +150,13 @@ class WeightDiff:
 
 def compare_weights(before: Weights, after: Weights, renamed: Mapping[str, str]) -> WeightDiff:
     """Compare weights of the same name, but for those whose earlier name `renamed` gives."""
-    result, left = WeightDiff(), dict.fromkeys(before)
-    taken = set(renamed.values())
-    for name, new in after.items():
-        earlier = renamed.get(name, None if name in taken else name)
-        if earlier is None or earlier not in before:
-            result.added.append(name)
+    result, partners = WeightDiff(), _partners(before, after, renamed)
+    compared: set[tuple[Weight, Weight]] = set()
+    for name, earlier in partners.items():
+        old, new = before[earlier], after[name]
+        if (old, new) in compared:  # Tied weights are one weight with several names.
             continue
-        left.pop(earlier, None)
-        old = before[earlier]
+        compared.add((old, new))
         tally = _tally(old, new) if old.shape == new.shape else Tally(weights=1)
         types = _type(old), _type(new)
         if tally.changed_elements or types[0] != types[1]:
@@ -161,8 +166,22 @@ def compare_weights(before: Weights, after: Weights, renamed: Mapping[str, str])
         path = _path(name)
         for depth in range(len(path) + 1):
             result.scopes[path[:depth]].add(tally)
-    result.removed = list(left)
+    paired = {weight for pair in compared for weight in pair}
+    result.added = [name for name, each in after.items() if each not in paired]
+    result.removed = [name for name, each in before.items() if each not in paired]
     return result
+
+
+def _partners(before: Weights, after: Weights, renamed: Mapping[str, str]) -> dict[str, str]:
+    """Return the earlier name of each weight that has one, in the order of `after`."""
+    found, taken = dict(renamed), set(renamed.values())
+    for spell in (str, lambda name: _WRAPPERS.sub("", name)):
+        waiting = {spell(name): name for name in before if name not in taken}
+        for name in after:
+            if name not in found and (earlier := waiting.pop(spell(name), None)) is not None:
+                found[name] = earlier
+                taken.add(earlier)
+    return {name: found[name] for name in after if name in found}
 
 
 def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
@@ -203,21 +222,31 @@ def _tally(before: Weight, after: Weight) -> Tally:
     tally = Tally(weights=1, elements=math.prod(before.shape))
     with np.errstate(all="ignore"):
         for old, new in zip(_pieces(before), _pieces(after), strict=True):
-            finite = old[np.isfinite(old)]
+            finite = _widened(old[np.isfinite(old)])
             tally.squared_before += float(np.vdot(finite, finite).real)
-            differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-            if count := int(np.count_nonzero(differs)):
-                change = np.nan_to_num(
-                    np.abs(new[differs] - old[differs]), nan=np.inf, posinf=np.inf
-                )
+            change = _distances(old, new)
+            if count := len(change):
                 tally.changed_elements += count
                 tally.largest_change = max(tally.largest_change, float(change.max()))
                 tally.squared_change += float(change @ change)
     return tally
 
 
+def _distances(old: Any, new: Any) -> Any:
+    """Return how far apart the elements are that differ."""
+    if old.dtype == new.dtype and old.dtype.kind in "iu":  # A float holds only 53 bits of them.
+        high, low = (pick(old, new).astype(np.uint64) for pick in (np.maximum, np.minimum))
+        return _widened((high - low)[old != new])
+    old, new = _widened(old), _widened(new)
+    differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+    return np.nan_to_num(np.abs(new[differs] - old[differs]), nan=np.inf, posinf=np.inf)
+
+
+def _widened(piece: Any) -> Any:
+    return piece.astype(np.complex128 if piece.dtype.kind == "c" else np.float64)
+
+
 def _pieces(weight: Weight) -> Iterator[Any]:
     count = math.prod(weight.shape)
     for start in range(0, count, _PIECE):
-        piece = weight.read(start, min(start + _PIECE, count))
-        yield piece.astype(np.complex128 if piece.dtype.kind == "c" else np.float64)
+        yield weight.read(start, min(start + _PIECE, count))

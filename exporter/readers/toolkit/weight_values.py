@@ -34,26 +34,24 @@ def stored_weight(
 def live_weight(name: str, array: Any) -> Weight:
     """Return a weight that is in memory."""
     dtype = str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.")
-    if not is_instance(array, "torch", "Tensor"):
-        flat: list[Any] = []
-
-        def read(first: int, end: int) -> Any:
-            flat[:] = flat if first else [np.asarray(array).reshape(-1)]
-            return (flat.pop() if end >= flat[0].size else flat[0])[first:end]
-
-        return Weight(dtype, tuple(array.shape), read)
-    if array.is_meta:
+    is_torch = is_instance(array, "torch", "Tensor")
+    if is_torch and array.is_meta:
         raise UnsupportedModelError(
             f"{name} is on the meta device, so it has no values to compare."
         )
+    flat: list[Any] = []  # It may be a copy, so it is kept only from the first piece to the last.
 
-    def read_tensor(first: int, end: int) -> Any:
-        tensor = array.detach()
-        if tensor.is_quantized or "strided" not in str(tensor.layout):
-            tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
-        piece = tensor.reshape(-1)[first:end].cpu()
-        return (
-            piece.float() if piece.is_floating_point() and piece.element_size() < 4 else piece
-        ).numpy()
+    def read(first: int, end: int) -> Any:
+        if not flat:
+            flat.append((_dense(array) if is_torch else np.asarray(array)).reshape(-1))
+        piece = (flat.pop() if end >= len(flat[0]) else flat[0])[first:end]
+        if not is_torch:
+            return piece
+        is_narrow = piece.is_floating_point() and piece.element_size() < 4
+        return (piece.float() if is_narrow else piece).cpu().numpy()
 
-    return Weight(dtype, tuple(array.shape), read_tensor)
+    return Weight(dtype, tuple(array.shape), read)
+
+
+def _dense(tensor: Any) -> Any:
+    return tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()

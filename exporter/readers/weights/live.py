@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from exporter import limits
-from exporter.ir.weights import Weights
+from exporter.ir.weights import Weight, Weights
 from exporter.readers.toolkit.objects import is_instance
 
-_WRAPPER = "_orig_mod."
+_SPELLINGS = {
+    "_orig_mod.": "",
+    "_packed_params._packed_params.0": "weight",
+    "_packed_params._packed_params.1": "bias",
+}
+"""How compiled and quantised PyTorch modules name their weights, and what the graph calls them."""
 
 
 def live_weights(model: Any) -> Weights | None:
@@ -22,11 +27,37 @@ def live_weights(model: Any) -> Weights | None:
         arrays = dict(_leaves(model, ()))
     elif callable(getattr(model, "state_dict", None)):
         arrays = dict(_leaves(model.state_dict(), ()))
+    elif is_instance(model, "flax", "Module") and hasattr(model, "apply"):
+        arrays = dict(_leaves(model.variables if model.scope else {}, ()))
     elif any(is_instance(model, each, "Module") for each in ("flax", "equinox")):
         arrays = dict(_jax_leaves(model))
     else:
         return None
-    return {name.replace(_WRAPPER, ""): live_weight(name, array) for name, array in arrays.items()}
+    distinct: dict[Hashable, Weight] = {}
+    return {
+        _plain(name): distinct.setdefault(_identity(array) or name, live_weight(name, array))
+        for name, array in arrays.items()
+    }
+
+
+def _plain(name: str) -> str:
+    for spelled, plain in _SPELLINGS.items():
+        name = name.replace(spelled, plain)
+    return name
+
+
+def _identity(array: Any) -> Hashable:
+    """Return what tied tensors have in common. A state dict has another object for each name."""
+    if is_instance(array, "torch", "Tensor") and type(array).__name__ in ("Tensor", "Parameter"):
+        is_stored = "strided" in str(array.layout) and array.data_ptr()
+        return is_stored and (
+            array.device,
+            array.data_ptr(),
+            array.dtype,
+            array.shape,
+            array.stride(),
+        )
+    return None
 
 
 def _is_array(item: Any) -> bool:
@@ -55,11 +86,11 @@ def _keras_variables(model: Any) -> Iterator[tuple[str, Any]]:
 def _jax_leaves(model: Any) -> Iterator[tuple[str, Any]]:
     import jax
 
-    if is_instance(model, "flax", "Module") and not hasattr(model, "apply"):
+    if is_nnx := is_instance(model, "flax", "Module"):
         from flax import nnx
 
-        model = nnx.state(model)
+        model = nnx.state(model, nnx.Not(nnx.RngState))
     for path, leaf in jax.tree_util.tree_flatten_with_path(model)[0]:
         if _is_array(leaf):
-            names = (str(key).strip(".[]'") for key in path)
-            yield ".".join(name for name in names if name != "value"), leaf
+            name = ".".join(str(key).strip(".[]'") for key in path)
+            yield name.removesuffix(".value") if is_nnx else name, leaf

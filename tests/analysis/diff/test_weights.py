@@ -120,3 +120,73 @@ def test_what_cannot_be_compared_says_why(tmp_path):
         diff(tmp_path / "model.pt", BEFORE, weights=True)
     with pytest.raises(errors.UnsupportedModelError, match="--weights"):
         diff(tmp_path / "a", tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "dtype"),
+    [(2**60, 2**60 + 1, "int64"), (-(2**63), 2**63 - 1, "int64"), (200, 1, "uint8")],
+)
+def test_integers_are_compared_exactly(old, new, dtype):
+    result = diff({"a": np.array([old, 3], dtype)}, {"a": np.array([new, 3], dtype)}, weights=True)
+    (change,) = result.weights.changed
+    assert (change.tally.changed_elements, change.tally.largest_change) == (
+        1,
+        float(abs(new - old)),
+    )
+
+
+@pytest.mark.parametrize("name", ["module.{}", "_orig_mod.{}", "base_model.model.{}"])
+def test_a_wrapper_does_not_hide_a_weight(tmp_path, name):
+    after = {name.format(key.replace("head.", "head.base_layer.")): v for key, v in AFTER.items()}
+    found = diff(BEFORE, saved(tmp_path / "a", after), weights=True).weights
+    assert [each.name_before for each in found.changed] == ["head.weight"]
+    assert (found.added, found.removed) == ([], [])
+    assert "no values were compared" in str(diff(BEFORE, {"other": np.ones(1)}, weights=True))
+
+
+def test_tied_weights_are_one_weight():
+    torch = require("torch")
+    before = torch.nn.Sequential(*(torch.nn.Linear(4, 4, bias=False) for _ in "ab"))
+    before[1].weight = before[0].weight
+    after = copy.deepcopy(before)
+    torch.nn.init.zeros_(after[1].weight)
+    checkpoint = {"0.weight": before[0].weight.detach().numpy()}  # As transformers saves them.
+    assert not diff(before, checkpoint, weights=True)
+    assert not diff(checkpoint, before, weights=True)
+    assert "1 of 1 weights changed" in str(diff(before, after, torch.ones(1, 4), weights=True))
+    after[0].weight = copy.deepcopy(before[0].weight)
+    assert [
+        each.name for each in diff(before, after.state_dict(), weights=True).weights.changed
+    ] == ["1.weight"]
+
+
+def test_a_quantised_weight_is_compared_with_its_original():
+    torch = require("torch")
+    before = torch.nn.Sequential(torch.nn.Linear(8, 8))
+    after = require("torch.ao.quantization").quantize_dynamic(before, {torch.nn.Linear})
+    found = diff(before.state_dict(), after.state_dict(), weights=True).weights
+    (change,) = found.changed
+    assert (change.name, found.removed) == ("0.weight", [])
+    error = (after[0].weight().dequantize() - before[0].weight).abs().max().item()
+    assert change.tally.largest_change == pytest.approx(error)
+
+
+def test_flax_weights_have_the_names_of_their_nodes():
+    jax, linen, nnx = map(require, ("jax", "flax.linen", "flax.nnx"))
+
+    class Attention(nnx.Module):
+        def __init__(self, rngs):
+            self.value = nnx.Linear(2, 2, rngs=rngs)
+            self.drop = nnx.Dropout(0.5, deterministic=True, rngs=rngs)
+
+        def __call__(self, x):
+            return self.value(x)
+
+    x, dense = np.ones((1, 2), "float32"), linen.Dense(2)
+    bound = [dense.bind(dense.init(jax.random.key(seed), x)) for seed in (0, 1)]
+    live = [Attention(nnx.Rngs(seed)) for seed in (0, 1)]
+    for models, name in ((bound, "params.kernel"), (live, "value.kernel")):
+        result = diff(*models, x, weights=True)
+        assert [each.name for each in result.weights.changed] == [name]
+        assert "1 of 2 weights changed" in str(result)
+        assert [node.name for node in result.graph.nodes if node.mark] == ["kernel"]
