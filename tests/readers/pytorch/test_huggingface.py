@@ -1,11 +1,16 @@
 import json
+import select
+import socket
 import sys
 
 import pytest
 
 import exporter
+from examples.resnet import resnet
 from exporter import errors
 from exporter.cli import main
+from exporter.readers.pytorch.huggingface.reader import build_model
+from exporter.readers.toolkit import ModelFile, Request
 from tests.support.costs import figures
 from tests.support.needs import hub_file, require
 
@@ -156,3 +161,40 @@ def test_a_model_on_the_hub():
     block = 12 * 768**2 + 13 * 768
     expected = (50257 + 1024 + 2) * 768 + 12 * block
     assert figures("hf://openai-community/gpt2")["parameters"] == expected
+
+
+def test_building_a_model_reaches_no_server(tmp_path, monkeypatch):
+    session = require("huggingface_hub").get_session()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"http://127.0.0.1:{server.getsockname()[1]}"
+        monkeypatch.setattr(
+            transformers.LlamaForCausalLM, "post_init", lambda _: session.get(address, timeout=1)
+        )
+        with pytest.raises(errors.UnsupportedModelError, match="we never fetch"):
+            exporter.read(folder(tmp_path))
+        assert select.select([server], [], [], 0)[0] == []
+
+
+def test_settings_that_lead_to_code_do_not_reach_transformers(tmp_path):
+    settings = {"attribute_map": {"x": "auto_map"}, "x": {"AutoModel": "own.Model"}}
+    folder(tmp_path, model_args={"checkpoint_path": "own.pt", "depth": 2}, **settings)
+    with ModelFile(tmp_path) as file:
+        config = build_model(file, Request(warn=pytest.fail)).config
+    assert (config.model_args, getattr(config, "auto_map", None)) == ({"depth": 2}, None)
+
+
+def test_what_else_the_folder_holds_changes_nothing(tmp_path):
+    plain = figures(folder(tmp_path))
+    require("safetensors.torch").save_file({"a": torch.ones(1)}, tmp_path / "model.safetensors")
+    torch.save({"a": torch.ones(1)}, tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.onnx").write_bytes(resnet().SerializeToString())
+    for logdir in (tmp_path, tmp_path / "runs/first"):
+        with require("torch.utils.tensorboard").SummaryWriter(str(logdir)) as writer:
+            writer.add_scalar("loss", 1.0)
+    assert figures(tmp_path) == plain
+
+
+def test_an_export_takes_sizes(tmp_path):
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(folder(tmp_path)), "--dim", "seq=5", "--logdir", f"{tmp_path}/runs"])
+    assert figures(tmp_path / "runs")["dims"] == {"batch": 1, "seq": 5}

@@ -19,6 +19,7 @@ from exporter.ir import Graph
 from exporter.limits import Limit
 from exporter.readers.pytorch.huggingface import config_file
 from exporter.readers.pytorch.huggingface.inputs import Sizes, made_up_inputs
+from exporter.readers.pytorch.huggingface.offline import offline
 from exporter.readers.toolkit import ModelFile, Request, checked, member, members
 from exporter.readers.toolkit.randomness import random_state_kept
 from exporter.readers.toolkit.versions import require_version
@@ -28,6 +29,8 @@ _COUNTS = ("layers", "layer", "depth", "depths", "experts", "blocks")
 _NEVER_FOLLOWED = (
     *("auto_map", "custom_pipelines", "trust_remote_code"),
     *("quantization_config", "_name_or_path", "name_or_path"),
+    "checkpoint_path",  # timm would unpickle it.
+    "attribute_map",  # It gives any of these another name.
 )
 """Settings that would have transformers fetch or run something. So would any `_implementation`."""
 _PASS_THE_MODEL = "If you trust it, load it with transformers and pass the model itself."
@@ -77,7 +80,8 @@ def build_model(file: ModelFile, request: Request) -> Any:
     dtype = getattr(torch, str(settings.get("dtype") or settings.get("torch_dtype")), None)
     named, settings = members(settings, "architectures", str), _inert(settings, file)
     try:
-        with random_state_kept(), torch.device("meta"):
+        importlib.import_module("transformers.modeling_utils")  # Loads what `offline` stops.
+        with offline(), random_state_kept(), torch.device("meta"):
             config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
             model = _model_class(transformers, config, named, request)(config)
     except ImportError as error:
@@ -126,7 +130,11 @@ def _inert(settings: dict[str, Any], file: ModelFile) -> dict[str, Any]:
         if key.rpartition("_")[2] in _COUNTS:
             for count in value if isinstance(value, list) else [value]:
                 LAYERS.check(count if isinstance(count, int) else 0, str(file))
-        if key.endswith(("backbone", "architecture")) and isinstance(value, str) and "/" in value:
+        if (
+            key.endswith(("backbone", "architecture"))
+            and isinstance(value, str)
+            and set(value) & set("/:")
+        ):
             raise UnsupportedModelError(
                 f"{file} takes its {key} from another repository, {value!r}. {_PASS_THE_MODEL}"
             )
