@@ -51,7 +51,8 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _with_command(arguments: list[str]) -> list[str]:
     """Take a model in the place of a sub-command for `show`. Any other word is a misspelling."""
-    first = arguments[0] if arguments else ""
-    is_model = re.search(r"[./:\\]", first) or os.path.exists(first)
-    is_own = first in _tbexport.commands or first.startswith("-")
+    has_flags_first = arguments and arguments[0].startswith("-")
+    words = arguments if has_flags_first else arguments[:1]
+    is_model = any(re.search(r"[./:\\]", word) or os.path.exists(word) for word in words)
+    is_own = any(word in (*_tbexport.commands, "--help", "--version") for word in words)
     return ["show", *arguments] if is_model and not is_own else arguments

@@ -1,13 +1,14 @@
-"""The `--dim` option of the commands that count costs."""
+"""The `--dim` option."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 
 from exporter.errors import UsageError
+from exporter.ir import Graph
 
 _DIM = re.compile(r"(?P<name>.+)=(?P<size>[0-9]{1,18})")
 
@@ -16,13 +17,24 @@ dim_flag = click.option(
     "dims",
     multiple=True,
     metavar="NAME=SIZE",
-    help="The size of a symbolic dimension in the costs, such as batch=8. Repeat for each.",
+    help="A size, such as batch=8, for costs or a Hugging Face model. Repeat for each.",
 )
 
 
 def parse(texts: Sequence[str]) -> dict[str, int]:
     """Return the size that each `--dim` gives its name."""
     return dict(map(_parse_dim, texts))
+
+
+def check_used(sizes: Mapping[str, int], graph: Graph) -> None:
+    """Refuse sizes that a graph was not read with, where no cost will use them."""
+    for name, size in sizes.items():
+        if graph.dims.get(name) != size:
+            known = ", ".join(f"{each}={n}" for each, n in graph.dims.items())
+            raise UsageError(
+                f"--dim {name}={size} does not apply to this model. "
+                + (f"It was read with {known}." if known else "Give its sizes with --input.")
+            )
 
 
 def _parse_dim(text: str) -> tuple[str, int]:

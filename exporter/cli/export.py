@@ -13,7 +13,7 @@ from pathlib import PurePath
 import click
 
 from exporter.api.exporting import export_to_tensorboard
-from exporter.cli import cuts, models
+from exporter.cli import cuts, dimensions, models
 from exporter.cli.code import code_reference
 from exporter.cli.flags import Command
 from exporter.cli.serve import serve_logdir
@@ -39,6 +39,7 @@ from exporter.writers.files import missing_folders, remove_folders, remove_quiet
     type=click.IntRange(0, 65535),
     help="For --serve. By default, the first free from 6006.",
 )
+@dimensions.dim_flag
 @models.read_flags
 @cuts.cut_flags
 def export(
@@ -49,22 +50,25 @@ def export(
     image: bool,
     serve: bool,
     port: int | None,
+    dims: Sequence[str],
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
     """Write models' graphs for TensorBoard."""
     runs = [posixpath.join(logdir, run) for run in _run_names(model)] if model[1:] else [logdir]
     measure = {"profile": True} if profile else {}
-    graphs = []
+    sizes, graphs = dimensions.parse(dims), []
     # Read them all before writing any, so that a bad one leaves nothing behind.
     for argument, run in zip(model, runs, strict=True):
         try:
-            graphs.append(cut.apply(models.read_argument(argument, flags, None, None, **measure)))
+            graph = models.read_argument(argument, flags, sizes, None, **measure)
         except ModelRunError as error:
             if error.graph is not None:
                 export_to_tensorboard(error.graph, run, name=name)
                 say(f"Exported {argument} to {run}, up to its failure")
             raise
+        dimensions.check_used(sizes, graph)
+        graphs.append(cut.apply(graph))
     with ExitStack() as undo:
         for graph, run in zip(graphs, runs, strict=True):
             undo.callback(remove_folders, missing_folders(run))

@@ -130,3 +130,9 @@ def test_a_cut_exports_only_its_part(tbexport):
     assert tbexport("export", "model.onnx", "--feed", "head/Flatten", "--fetch", "logits")[0] == 0
     ops = sorted(node.op for node in logged("runs").Graph().node)
     assert ops == ["Gemm", "Parameter", "Parameter", "_Recv", "_Send"]
+
+
+@pytest.mark.parametrize("command", [["export"], ["show"], []])
+def test_a_size_that_nothing_uses_is_refused(tbexport, command):
+    status, _, message = tbexport(*command, "--dim", "seq=3", "model.onnx")
+    assert (status, "--dim seq=3 does not apply" in message) == (2, True)
