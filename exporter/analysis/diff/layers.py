@@ -274,7 +274,7 @@ def _changes(before: Layer, after: Layer, is_requantised: bool) -> Iterator[str]
     were, are = (traits.settings(node, native=True) for node in (old, new))
     for key in sorted(were.keys() & are.keys() if is_requantised else were.keys() | are.keys()):
         was, now = (format_attr(each[key]) if key in each else "(none)" for each in (were, are))
-        if was != now:
+        if was != now and not (is_requantised and "quantiz" in key):
             yield f"{key}: {was} -> {now}"
     shapes = [node.outputs[0].shape if node.outputs else None for node in (old, new)]
     sizes = [[each for each in shape or () if isinstance(each, int)] for shape in shapes]
