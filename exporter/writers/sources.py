@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
@@ -33,9 +33,23 @@ def locate_source(source: str) -> Source:
     return Source(_relative(file, os.getcwd()), line, is_installed=False)
 
 
+def without_home(text: str) -> str:
+    """Return a setting or a message with `~` for the home directory in any path."""
+    home = Path(os.path.expanduser("~"))
+    if home == home.parent:
+        return text
+    spelled = r"[/\\]+".join(map(re.escape, home.as_posix().split("/")))
+    return re.sub(rf"(?<![\w.]){spelled}(?![\w-])", "~", text)
+
+
 @lru_cache(maxsize=1024)
 def _relative(file: str, working_directory: str) -> str:
-    path, home = Path(working_directory, file), Path(os.path.expanduser("~"))
+    if PureWindowsPath(file).drive and not os.path.isabs(file):  # It was saved on Windows.
+        return PurePosixPath(file).name
+    path, home = (
+        Path(os.path.normpath(Path(working_directory, file))),
+        Path(os.path.expanduser("~")),
+    )
     repositories = (each for each in path.parents if os.path.exists(each / ".git"))
     for root in (next(repositories, None), Path(working_directory)):
         # From above the home directory, the path would show it.

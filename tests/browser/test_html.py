@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import re
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 import exporter
 from examples.resnet import resnet
 from exporter.errors import UsageError
-from exporter.ir import GraphBuilder, Mark
+from exporter.ir import GraphBuilder, Mark, Tensor
 from tests.support.dashboard import Dashboard, eventually
 
 ODD = "</script><img src=x onerror=alert(1)>"
@@ -111,3 +112,21 @@ def test_a_model_without_a_command_is_served(browser, tmp_path):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+@pytest.mark.parametrize("source", ["C:\\Users\\alice\\net.py:7", "../alice/net.py:7"])
+def test_no_setting_or_message_shows_the_home_directory(tmp_path, monkeypatch, source):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("HOME", str(tmp_path / "alice"))
+    builder, path = GraphBuilder(f"{tmp_path}/alice/model"), f"{tmp_path}/alice/图.txt"
+    attrs = {"error": f"No such file: {path!r}", "files": (path,), "url": f"file://{path}"}
+    attrs["value"] = Tensor("string", (), (path.encode(),))
+    node = builder.node("load", inputs=[builder.input("x", "int8", (2,))], attrs=attrs)
+    node.source = source
+    builder.output("y", node.add_output("int8", (2,)))
+    drawing = exporter.draw(builder.graph)
+    packed = re.search(r'id="packed"[^>]*>([^<]*)', drawing.render("html").decode())[1]
+    answers = json.loads(gzip.decompress(base64.b64decode(packed)))["answers"]
+    for text in ("".join(answers.values()), drawing.source):
+        assert ("~/" in text, "net.py:7" in text, "alice" in text) == (True, True, False)

@@ -13,7 +13,7 @@ from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
 from exporter.writers.graphviz.picture import Attrs, Figure
-from exporter.writers.sources import Source, locate_source
+from exporter.writers.sources import Source, locate_source, without_home
 from exporter.writers.summary.report import TITLES, format_figure
 from exporter.writers.summary.values import describe_statistics
 
@@ -25,7 +25,9 @@ def describe(nodes: Sequence[Node], heading: str, cost: Cost | None = None) -> l
     lines = [heading]
     if len(nodes) == 1:
         settings = [item for item in nodes[0].attrs.items() if item[0] != "module"]
-        lines += (f"{key} = {format_attr(attr)}" for key, attr in settings[:_MOST_SETTINGS])
+        lines += (
+            without_home(f"{key} = {format_attr(attr)}") for key, attr in settings[:_MOST_SETTINGS]
+        )
     lines += _tensors(nodes)
     if result := result_of(nodes):
         measured = {"Values": result.statistics, "Gradient": result.gradient}
