@@ -24,7 +24,7 @@ from exporter.readers.jax.primitives import (
 from exporter.readers.jax.references import with_writes, written
 from exporter.readers.jax.scopes import Context, Scopes, shared_owner
 from exporter.readers.toolkit.pytree_paths import Leaf
-from exporter.readers.toolkit.scopes import scope_ops_by_weights
+from exporter.readers.toolkit.scopes import classes_along, scope_ops_by_weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +193,7 @@ class _Converter:
             if len(inputs) == len(weights) == len(node.outputs) == 1:
                 self._weights[node.outputs[0]] = weights[0]
         node.scope = context.scope[frame.depth :]
+        node.scope_classes = classes_along(context.scope, self._scopes.classes) or None
         return node
 
     def _body(self, body: Nested, parent: Node, outer: Context) -> Graph:

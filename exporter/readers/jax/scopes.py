@@ -50,6 +50,8 @@ class Scopes:
         self._uses: Counter[Scope] = Counter()
         self._first_calls: dict[Scope, Scope] = {}
         """For each module's path, the scope of its first call."""
+        self.classes: dict[Scope, str] = {}
+        """The class of the module that each scope is."""
         self.root_call: Call | None = None
         """The call that is the whole model, and so needs no scope."""
 
@@ -90,6 +92,8 @@ class Scopes:
         if key not in self._names:
             self._names[key] = () if call is self.root_call else self._name(call, path, context)
         scope = (*context.scope, *self._names[key])
+        if self._names[key]:
+            self.classes[scope] = call.class_name
         self._first_calls.setdefault(path, scope)
         return replace(context, scope=scope, modules=(*context.modules, (path, scope)))
 

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from exporter.ir import Attr, Graph, GraphBuilder, Node, Scope, Shape, Tensor, Value
+from exporter.ir import Attr, Graph, GraphBuilder, Node, NodeKind, Scope, Shape, Tensor, Value
 from exporter.readers.keras.grouping import group_by_prefix
 from exporter.readers.keras.ops import ModelTable
 from exporter.readers.keras.settings import snake_case
+from exporter.readers.toolkit.scopes import classes_along
 
 Operand = tuple[str, Value]
 """The name of the argument, and what is passed."""
@@ -43,6 +44,7 @@ class Assembly:
         """What each node calls, by a layer's id or a function's op, and its operands' labels."""
         self._calls: Counter[tuple[Scope, Hashable]] = Counter()
         self._namesakes: Counter[Scope] = Counter()
+        self._classes: dict[Scope, str] = {}
         self._chosen: dict[Scope, bool] = {}
         """For the path of each call, whether the user chose its name."""
 
@@ -55,7 +57,7 @@ class Assembly:
         while path in self._chosen:
             self._namesakes[first] += 1
             path = (*scope, f"{first[-1]}_{self._namesakes[first] + 1}")
-        self._chosen[path] = chosen
+        self._chosen[path], self._classes[path] = chosen, op
         return path
 
     def enter(self, body: GraphBuilder, scope: Scope) -> None:
@@ -109,7 +111,11 @@ class Assembly:
         for node in self.keeping_sizes:
             node.work = node.work and replace(node.work, resizes=False)
         chosen = {path for path, is_chosen in self._chosen.items() if is_chosen}
-        group_by_prefix(self.builder.graph, chosen)
+        moved = group_by_prefix(self.builder.graph, chosen)
+        classes = {moved(path): op for path, op in self._classes.items()}
+        for node in self.builder.graph.nodes:
+            if node.kind is NodeKind.OP and node.scope:
+                node.scope_classes = classes_along(node.scope, classes)
         return self.builder.graph
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import chain
 
 from exporter.ir import Graph, Node, NodeKind, Scope
@@ -27,22 +27,32 @@ _WORD = re.compile(r"[^_/]*[^\d_/](?:_\d+(?![^_/]))?(?![^_/])|[^_/]+")
 Edges = Mapping[str, Collection[str]]
 
 
-def group_by_prefix(graph: Graph, chosen: Collection[Scope]) -> None:
-    """Group the children of each crowded scope, in place. Only `chosen` names tell anything."""
+def group_by_prefix(graph: Graph, chosen: Collection[Scope]) -> Callable[[Scope], Scope]:
+    """Group the children of each crowded scope in place, and return where any path has gone.
+
+    Only `chosen` names tell anything.
+    """
     paths = {node: (*node.scope, node.name) for node in graph.nodes if node.kind in _GROUPED}
     moves: dict[Scope, Scope] = {}
     for scope, reads in _flows(paths).items():
         if len(reads) > _CROWDED:
             words = {name: _words(name) for name in reads if (*scope, name) in chosen}
             moves |= {(*scope, name): new for name, new in _arrange(reads, words).items()}
+
+    def moved(path: Scope) -> Scope:
+        return tuple(
+            part for end in range(len(path)) for part in moves.get(path[: end + 1], [path[end]])
+        )
+
     for node, path in paths.items():
-        new = [part for end in range(len(path)) for part in moves.get(path[: end + 1], [path[end]])]
+        new = moved(path)
         if len(new) > len(path):
             node.original_name = node.path
-            node.scope, node.name = tuple(new[:-1]), new[-1]
+            node.scope, node.name = new[:-1], new[-1]
             for producer in node.producers():
                 if producer.kind is NodeKind.CONSTANT:
                     producer.scope = node.scope
+    return moved
 
 
 def _words(name: str) -> list[str]:

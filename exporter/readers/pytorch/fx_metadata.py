@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from exporter.ir import Scope
-from exporter.readers.pytorch.vocabulary import classes_along, repeated
+from exporter.readers.pytorch.vocabulary import repeated
+from exporter.readers.toolkit.scopes import classes_along
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 _TORCHS_OWN = r"_|(nn|fx|export|utils|autograd|ao|distributed)/|(functional|overrides)\.py"

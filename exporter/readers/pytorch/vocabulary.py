@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from exporter.ir import Scope
 
 
@@ -47,8 +45,3 @@ def argument_name(name: str) -> str:
 def repeated(scope: Scope, call: int) -> Scope:
     """Return the scope of a module's first, second or later call."""
     return scope if call == 1 else (*scope[:-1], f"{scope[-1]}_call{call}")
-
-
-def classes_along(scope: Scope, classes: Mapping[Scope, str]) -> tuple[str, ...]:
-    """Return a node's `scope_classes`, given the class of each module that is running."""
-    return tuple(classes.get(scope[: level + 1], "") for level in range(len(scope)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from exporter import limits
@@ -142,3 +142,8 @@ def _fit(path: str, reader: Node) -> tuple[float, bool]:
     dotted = f".{path.replace('/', '.')}."
     named = sum(f".{part}." in dotted for part in reader.scope)
     return 2 * named - len(reader.scope) if named else -math.inf, len(reader.inputs) > 1
+
+
+def classes_along(scope: Scope, classes: Mapping[Scope, str]) -> tuple[str, ...]:
+    """Return a node's `scope_classes`, given the class of each module that is running."""
+    return tuple(classes.get(scope[: level + 1], "") for level in range(len(scope)))

@@ -52,3 +52,28 @@ def test_a_module_that_only_calls_its_children_keeps_its_class():
     ((lines, link),) = (each for each in anchors(drawing) if each[0][0] == "0 Block")
     assert {"Parameters: 76", "Multiply-accumulates: 64"} <= set(lines)
     assert link.endswith(f"#L{inspect.getsourcelines(Block.forward)[1] + 1}")
+
+
+def test_a_folded_keras_layer_keeps_its_class():
+    keras = require("keras")
+    inner = keras.Sequential([keras.layers.Dense(n) for n in (3, 4, 5)], name="body")
+    drawing = exporter.draw(keras.Sequential([keras.Input((2,)), inner]), depth=1)
+    assert ("body", "Sequential") in [lines[:2] for lines in look_at(drawing).nodes]
+
+
+def test_a_folded_flax_module_keeps_its_class():
+    jax, linen = require("jax"), require("flax.linen")
+
+    class Block(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return linen.Dense(3)(linen.Dense(8)(x))
+
+    class Net(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return jax.numpy.tanh(Block(name="body")(x))
+
+    x = jax.numpy.ones((1, 2))
+    drawing = exporter.draw(Net().bind(Net().init(jax.random.key(0), x)), inputs=x, depth=1)
+    assert ("body", "Block") in [lines[:2] for lines in look_at(drawing).nodes]

@@ -24,7 +24,8 @@ from exporter.readers.pytorch.fx_metadata import RecordedCalls
 from exporter.readers.pytorch.tracing.fx_code import GeneratedCode
 from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name, module_at
 from exporter.readers.pytorch.tracing.structures import is_module, modules_in
-from exporter.readers.pytorch.vocabulary import classes_along, repeated
+from exporter.readers.pytorch.vocabulary import repeated
+from exporter.readers.toolkit.scopes import classes_along
 
 _GENERATED = "<eval_with_key>"
 _NOT_THE_USERS = (
