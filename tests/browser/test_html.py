@@ -14,7 +14,7 @@ import pytest
 import exporter
 from examples.resnet import resnet
 from exporter.errors import UsageError
-from exporter.ir import GraphBuilder, Mark, Tensor
+from exporter.ir import GraphBuilder, Mark, Measurement, Tensor
 from tests.support.dashboard import Dashboard, eventually
 
 ODD = "</script><img src=x onerror=alert(1)>"
@@ -130,3 +130,13 @@ def test_no_setting_or_message_shows_the_home_directory(tmp_path, monkeypatch, s
     answers = json.loads(gzip.decompress(base64.b64decode(packed)))["answers"]
     for text in ("".join(answers.values()), drawing.source):
         assert ("~/" in text, "net.py:7" in text, "alice" in text) == (True, True, False)
+
+
+def test_a_profile_colours_it(opened):
+    graph = net()
+    for node in graph.nodes[1:-1]:
+        node.measurement = Measurement(1000 if node.scope == ("head",) else 1, output_bytes=1)
+    board = opened(graph)
+    board.choose_tag("profile")
+    board.colour_by("Compute time")
+    eventually(lambda: board.fill("head") == "rgb(251, 106, 74)")  # The top of the scale.

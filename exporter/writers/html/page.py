@@ -20,6 +20,7 @@ from exporter.ir.text import printable
 from exporter.passes.inline import inline
 from exporter.reporting import Warn
 from exporter.writers.sources import locate_source, without_home
+from exporter.writers.tensorboard.events import PROFILE_TAG, measurements
 from exporter.writers.tensorboard.folding import fold_to_fit
 from exporter.writers.tensorboard.graph_def import build_graph_def
 from exporter.writers.tensorboard.grouping import group
@@ -51,18 +52,19 @@ def html_page(graph: Graph, warn: Warn) -> bytes:
 
     shell, script, icons = _front_end()
     title = printable(without_home(graph.name)) or "model"
-    text, first_mark = _graph_text(graph, warn)
+    text, profile, first_mark = _graph_text(graph, warn)
+    tags = {PROFILE_TAG: {"tag": PROFILE_TAG, "profile": True}} if profile else {}
     documents: dict[str, Any] = {
         "data/plugins_listing": {"graphs": _GRAPHS_PLUGIN},
         "data/environment": {"version": VERSION, "data_location": "", "window_title": title},
         "data/runs": [title],
         "data/experiments": [],
-        "graphs/info": {title: {"run": title, "tags": {}, "run_graph": True}},
+        "graphs/info": {title: {"run": title, "tags": tags, "run_graph": True}},
         "hparams/experiment": {"hparamInfos": [], "metricInfos": []},
         "hparams/session_groups": {"sessionGroups": []},
     }
     answers = {path: json.dumps(document) for path, document in documents.items()}
-    answers |= {"icon_bundle.svg": icons, "graphs/graph": text}
+    answers |= {"icon_bundle.svg": icons, "graphs/graph": text, "graphs/run_metadata": profile}
     content = json.dumps({"script": script, "answers": answers, "marked": first_mark})
     # As base64, no text of the model's can be taken for markup.
     packed = base64.b64encode(gzip.compress(content.encode(), compresslevel=6, mtime=0)).decode()
@@ -78,8 +80,8 @@ def inline_frame(page: bytes) -> str:
     return f'<iframe style="{style}" srcdoc="{html.escape(page.decode())}"></iframe>'
 
 
-def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str | None]:
-    """Return the GraphDef as the dashboard wants it, and the name of the first marked node."""
+def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str, str | None]:
+    """Return the GraphDef and any profile as the dashboard wants them, and the first mark."""
     flat = inline(graph)
     shown, names = fold_to_fit(flat, assign_names(group(flat), flat.native), warn)
     graph_def = build_graph_def(shown, names, count_costs(shown, {}))
@@ -91,7 +93,7 @@ def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str | None]:
             node_def.attr["source"].s = printable(str(locate_source(node.source))).encode()
     # A cause comes before the weights that merely suffer from it.
     marked = sorted((n for n in shown.nodes if n.mark), key=lambda n: n.mark is Mark.NO_GRADIENT)
-    return str(graph_def), names[marked[0]] if marked else None
+    return str(graph_def), str(measurements(names)), names[marked[0]] if marked else None
 
 
 def _hide_home(attr: AttrValue) -> None:

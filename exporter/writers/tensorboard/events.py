@@ -16,7 +16,7 @@ PROFILE_TAG = "profile"
 
 def graph_events(graph_def: GraphDef, names: dict[Node, str], name: str | None) -> list[Event]:
     """Return the run's main graph or, given a name, one that is listed under **Tag**."""
-    metadata = _measurements(names)
+    metadata = measurements(names)
     is_measured = metadata.HasField("step_stats")
     if name is not None:
         plain = RunMetadata(
@@ -64,7 +64,7 @@ def _tag(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _measurements(names: dict[Node, str]) -> RunMetadata:
+def measurements(names: dict[Node, str]) -> RunMetadata:
     """Lay nodes end to end, scope by scope: a scope's time runs from its first to its last."""
     measured = [(name, node.measurement) for node, name in names.items() if node.measurement]
     metadata, clock = RunMetadata(), 1
