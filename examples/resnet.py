@@ -1,6 +1,7 @@
 """A small residual network in ONNX, to try the exporter on. It needs no framework.
 
-Export it with `tbexport export examples/resnet.py:resnet --serve`.
+Run this file to write the `model.onnx` that the manual uses. The command also takes the function
+itself: `tbexport export examples/resnet.py:resnet --serve`.
 """
 
 import numpy as np
@@ -53,3 +54,8 @@ def resnet() -> onnx.ModelProto:
     logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["batch", 10])
     graph = helper.make_graph(net.nodes, "resnet", [image], [logits], net.weights)
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+
+
+if __name__ == "__main__":
+    onnx.save(resnet(), "model.onnx")
+    print("Wrote model.onnx. See it with: tbexport model.onnx")

@@ -1,58 +1,95 @@
-"""The manual's examples run, in a folder that holds `model.onnx` and `my_project.py`."""
+"""The manual and the examples are true of the code."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
+import runpy
+from inspect import isclass
 
 import pytest
 
-from examples.resnet import resnet
+from exporter import ops
+from exporter.readers import toolkit
+from exporter.readers.registry import available_readers
+from scripts import reference
+from tests.support.manual import PAGES, has_examples, with_real_output
 from tests.support.needs import ROOT, program, require
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-MY_PROJECT = """
-from examples.resnet import resnet as build_model
-
-def Classifier():
-    import torch
-    return torch.nn.Linear(8, 2)
-"""
+DOCS = ROOT / "docs"
 
 
-def fenced(page, language):
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+def name(page):
+    return str(page.relative_to(ROOT))
 
 
-def commands(page):
-    """Return the page's uses of our command, but for those that serve until interrupted."""
-    lines = fenced(page, "sh").replace("\\\n", "").splitlines()
-    return [line for line in lines if line.startswith("tbexport ") and "--serve" not in line]
+def text(page):
+    return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if fenced(p, "python") or commands(p)], ids=lambda page: page.name
-)
-def test_the_examples_run(page, tmp_path):
-    code = fenced(page, "python")
-    for module in re.findall(r"^(?:import|from) (\w+)", code, re.M):
-        require(module)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", text(page), flags=re.M | re.S)
+
+
+def links(page):
+    """Return the file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"`.*?`", "", prose(page)))
+    return [((page.parent / (file or page.name)).resolve(), anchor) for file, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name)
+def test_the_examples_print_what_the_page_shows(page, tmp_path):
     program("dot")
-    (tmp_path / "model.onnx").write_bytes(resnet().SerializeToString())
-    (tmp_path / "my_project.py").write_text(MY_PROJECT)
-    (tmp_path / "example.py").write_text(code)
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}
-    for command in [f'"{sys.executable}" example.py', *commands(page)]:
-        done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment)
-        assert done.returncode in (
-            (0, 1) if re.match("tbexport (diff|compare)", command) else (0,)
-        ), command
+    assert with_real_output(page, tmp_path) == text(page), "Run python -m scripts.manual"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_wrong_output_on_a_page_is_noticed(tmp_path):
+    page = "```python\nprint(1 + 1)\n```\n\n```text\n{}\n```\n"
+    page += "```console\n$ tbexport draw model.onnx -o a.dot\nDrew ... in {}\n```\n"
+    (tmp_path / "page.md").write_text(page.format(3, "b.dot"))
+    expected = page.format(2, "a.dot").replace("...", "model.onnx")
+    assert with_real_output(tmp_path / "page.md", tmp_path) == expected
+
+
+@pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=name)
+def test_each_example_runs_as_it_is(script, tmp_path, monkeypatch, capsys):
+    for module in re.findall(r"^(?:import|from) (\w+)", text(script), re.M):
+        require(module)
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out
+    assert f"({name(script)})" in text(ROOT / "README.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"(`+).*?\1", "", page.read_text(), flags=re.S)
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert [file for file, _ in links(page) if not file.exists()] == []
+    assert [(file, at) for file, at in links(page) if at and at not in anchors(file)] == []
+
+
+def test_each_page_is_listed_in_the_readme_or_in_the_table_of_formats():
+    lists = (ROOT / "README.md", DOCS / "formats/README.md")
+    assert set(PAGES[1:]) - {file for page in lists for file, _ in links(page)} == set()
+
+
+def test_the_reference_is_up_to_date():
+    assert text(reference.PAGE) == reference.reference(), "Run python -m scripts.reference"
+
+
+def test_the_table_of_formats_has_each_format_with_its_options():
+    listed, real = {}, {}
+    for row in re.findall(r"^\| \[.*", text(DOCS / "formats/README.md"), re.M):
+        formats, options = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[-3:-1])
+        listed |= {each: set(options) for each in formats}
+    for reader in available_readers():
+        real.setdefault(reader.format, set()).update(reader.options)
+    assert listed == real
+
+
+def test_the_pages_on_extending_name_each_kind_of_op_and_each_tool():
+    kinds = [x for x in ops.__all__ if isclass(getattr(ops, x))]
+    for page, names in [("adding-an-op.md", kinds), ("adding-a-reader.md", toolkit.__all__)]:
+        assert set(names) - set(re.findall(r"\w+", text(DOCS / "internals" / page))) == set()

@@ -1,16 +1,17 @@
 """What only whole processes show: kills, races, import order and the installed package."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import zipfile
+from functools import partial
 
 import pytest
 
 from exporter import export_to_tensorboard, read, to_graph_def
 from tests.support.contract import logged
-from tests.support.needs import ROOT, require
+from tests.support.needs import ROOT, program, require
 from tests.support.samples import chain
 
 EXPORT = "import exporter; from tests.support.samples import chain; "
@@ -57,18 +58,55 @@ def test_we_can_be_imported_before_or_after_a_framework(framework, ours_first):
     assert python("\n".join(steps)).wait() == 0
 
 
-def test_the_wheel_holds_every_file_of_the_package_and_exports_without_a_framework(tmp_path):
-    require("hatchling")
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+def built_wheel(folder):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
     subprocess.run(build, cwd=ROOT, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    source = (path for path in (ROOT / "exporter").rglob("*.*") if path.suffix != ".pyc")
-    assert all((tmp_path / "site" / path.relative_to(ROOT)).exists() for path in source)
+    return next(folder.glob("*.whl"))
 
-    code = f"import sys; sys.modules.update(dict.fromkeys({[*FRAMEWORKS]})); import exporter.cli; "
-    code += "assert 'site' in exporter.__file__; exporter.cli.main()"
-    command = [sys.executable, "-c", code, "export", f"{ROOT}/examples/resnet.py:resnet"]
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
-    assert "Conv" in {node.op for node in logged(tmp_path / "runs").Graph().node}
+
+def git_url(folder):
+    """Commit a copy of the project, so that whatever git ignores is missing, as in a clone."""
+    shutil.copytree(ROOT / "exporter", folder / "exporter")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = [program("git"), "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-gpg-sign", "-m", "Copy"]):
+        subprocess.run([*git, *step], check=True)
+    return f"git+{folder.as_uri()}"
+
+
+WITHOUT_A_FRAMEWORK = f"""
+import sys
+sys.modules.update(dict.fromkeys({[*FRAMEWORKS]}))
+import exporter
+from tests.support.seeds import use_each_schema
+assert exporter.__file__.startswith(sys.argv[1])
+use_each_schema()
+"""
+README_EXAMPLES = """
+import pathlib, sys, exporter
+from tests.support.manual import README, with_real_output
+assert exporter.__file__.startswith(sys.argv[1])
+assert with_real_output(README, pathlib.Path.cwd()) == README.read_text(encoding="utf-8")
+"""
+
+
+@pytest.mark.parametrize("source", [built_wheel, git_url])
+def test_an_installed_copy_has_every_file_and_runs_the_readme(source, tmp_path):
+    for module in ("hatchling", "pip", "torch", "onnxruntime"):
+        require(module)
+    site, work = tmp_path / "site", tmp_path / "work"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps"]
+    install += ["--no-build-isolation", "--no-compile", "--target", site]
+    subprocess.run([*install, source(tmp_path / "source")], cwd=tmp_path, check=True)
+    files = (path for path in (ROOT / "exporter").rglob("*.*") if path.suffix != ".pyc")
+    assert [path for path in files if not (site / path.relative_to(ROOT)).exists()] == []
+
+    work.mkdir()
+    # The checkout comes second, for its tests and examples.
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), str(ROOT)])}
+    run = partial(subprocess.run, cwd=work, env=environment, check=True)
+    run([site / "bin/tbexport", "export", f"{ROOT}/examples/resnet.py:resnet", "--logdir", "logs"])
+    assert "Conv" in {node.op for node in logged(work / "logs").Graph().node}
+    for code in (WITHOUT_A_FRAMEWORK, README_EXAMPLES):
+        run([sys.executable, "-c", code, site])

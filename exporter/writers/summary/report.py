@@ -192,7 +192,11 @@ def _ops(costs: Costs) -> Table:
 def _totals(costs: Costs, cost: Cost) -> list[str]:
     lines = [_total(cost, "parameters")]
     if cost.trainable or cost.frozen:
-        lines[0] += f" ({cost.trainable:,} trainable, {cost.frozen:,} frozen)"
+        # A format may mark only some of its weights. Then "0 trainable" would be a guess.
+        all_marked = cost.trainable + cost.frozen == cost.parameters
+        counts = {"trainable": cost.trainable, "frozen": cost.frozen}
+        known = (f"{count:,} {word}" for word, count in counts.items() if count or all_marked)
+        lines[0] += f" ({', '.join(known)})"
     if idle := idle_parameters(costs):
         active = cost._replace(parameters=cost.parameters - idle)
         lines.append(_total(active, "parameters", "Parameters that are active per token"))

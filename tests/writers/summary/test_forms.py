@@ -23,6 +23,14 @@ def layers(*scopes, batch=2):
     return builder.graph
 
 
+def test_weights_that_a_format_leaves_unmarked_are_not_counted_as_zero_trainable():
+    graph = layers(("a",), ("b",))
+    first, second = (node for node in graph.nodes if "trainable" in node.attrs)
+    first.attrs["trainable"] = False
+    del second.attrs["trainable"]
+    assert "Parameters: 3,200 (1,600 frozen)" in str(exporter.summary(graph))
+
+
 def cells(markup):
     return [html.unescape(each) for each in re.findall(r"<td[^>]*>(.*?)</td>", markup)]
 
