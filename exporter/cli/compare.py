@@ -63,7 +63,7 @@ def compare(
     if output is not None:
         drawing.picture_type(output)  # Running can be slow, so refuse a wrong extension first.
     stored = _stored_inputs(inputs) if inputs else None
-    flags = models.ReadFlags(specs, None, (), strict)
+    flags = models.ReadFlags(specs, format=None, options=(), values=False, strict=strict)
     with (
         working("Comparing"),
         models.loaded_argument(a, flags) as first,
