@@ -37,9 +37,11 @@ def _needed(protos: Sequence[Any], wanted: Sequence[str]) -> Sequence[Any]:
         return protos
     needed = set()
     while pending:
-        if (name := pending.pop()) not in needed and name in named:
+        if (name := pending.pop()) not in named:
+            name = node_name(name)
+        if name not in needed and name in named:
             needed.add(name)
-            pending += map(node_name, named[name].input[:])
+            pending += named[name].input[:]
     # Whether constants are weights depends on whether the graph has variables.
     return [each for name, each in named.items() if name in needed or each.op in _VARIABLES]
 

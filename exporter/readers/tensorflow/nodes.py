@@ -83,7 +83,7 @@ class NodeReader:
             op, name, scope, kind=template.kind, category=template.category, attrs=template.attrs
         )
         node.input_names, node.device = template.input_names, proto.device or None
-        if node.path != full_name:
+        if name != full_name and node.path != full_name:
             node.original_name = full_name
         if len(template.outputs) > 1:
             self.count_ports(len(template.outputs) - 1)

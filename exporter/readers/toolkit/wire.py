@@ -144,6 +144,10 @@ class _Slimmer:
                 if data_size <= LARGEST_PAYLOAD:
                     data += self._buffer[position:stop]
             elif stop - content <= LARGEST_PAYLOAD:
+                if wire_type == BYTES and (tag := self._buffer[position]) < 0x80:
+                    stop, more = self._end_of_short_fields(tag, stop, end)
+                    repeats[number] += more
+                    limits.NODES.check(repeats[number])
                 kept += self._buffer[position:stop]
             elif declared := descriptor.fields_by_number.get(number):
                 if declared.type == FieldDescriptor.TYPE_MESSAGE:
@@ -155,8 +159,8 @@ class _Slimmer:
             if position - self._released > _RESIDENT_BYTES:
                 self._release(position)
         if data_size > LARGEST_PAYLOAD and (note := descriptor.fields_by_name.get("left_out")):
-            tag = _varint(note.number << 3 | VARINT)
-            kept += b"".join(tag + _varint(each) for pair in sizes.items() for each in pair)
+            key = _varint(note.number << 3 | VARINT)
+            kept += b"".join(key + _varint(each) for pair in sizes.items() for each in pair)
         return bytes(kept + data if data_size <= LARGEST_PAYLOAD else kept)
 
     def _end_of_run(self, tag: bytes, wire_type: int, position: int, end: int) -> int:
@@ -164,6 +168,18 @@ class _Slimmer:
         run = re.compile(b"(?s:%b%b){0,4096}" % (re.escape(tag), _ELEMENTS[wire_type]))
         match = run.match(self._buffer, position, end)
         return match.end() if match else position
+
+    def _end_of_short_fields(self, tag: int, position: int, end: int) -> tuple[int, int]:
+        """Skip and count the repeats of a field that are under 128 bytes, as most nodes are."""
+        buffer, last = self._buffer, min(end, position + _RESIDENT_BYTES)
+        count = 0
+        while position + 1 < last and buffer[position] == tag:
+            length = buffer[position + 1]
+            if length >= 0x80 or position + 2 + length > last:
+                break
+            position += 2 + length
+            count += 1
+        return position, count
 
     def _release(self, position: int) -> None:
         """Hand back the mapped pages before a position: once touched, they count as our memory."""
