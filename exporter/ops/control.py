@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from functools import reduce
 
-from exporter.ir import BodyKind, Category, Tensor, Work
+from exporter.ir import BodyKind, Category, Node, Tensor, Work
 from exporter.ir.work import Formula
 from exporter.ops.kind import Other, kind, uncounted
 from exporter.ops.op import MISFITS, UNKNOWN, Op, Setting
@@ -81,11 +81,9 @@ class Loop(Call):
     unstacks: bool = False
     """Whether a slice is one index of the first axis. If not, the body must state its type."""
 
-    def slice_of(self, operand: Tensor) -> Tensor:
-        """Return what one trip sees of an operand that is sliced."""
-        return (
-            Tensor(operand.dtype, operand.shape and operand.shape[1:]) if self.unstacks else UNKNOWN
-        )
+    def slice_of(self, tensor: Tensor, formal: Node) -> Tensor:
+        """Return what one trip sees of an operand that is sliced, as this input of the body."""
+        return Tensor(tensor.dtype, tensor.shape and tensor.shape[1:]) if self.unstacks else UNKNOWN
 
     def results(self, op: Op) -> Sequence[Tensor]:
         """Return the loop variables. How a format stacks any other results is its own affair."""

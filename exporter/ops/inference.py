@@ -184,11 +184,11 @@ class _Inference:
         variables = self._variables
         while True:
             arguments = []
-            for binding in body.bindings:
+            for binding, formal in zip(body.bindings, body.graph.inputs, strict=False):
                 is_passed = binding.operand is not None
                 given = self._known(caller.inputs[binding.operand or 0] if is_passed else None)
                 if binding.sliced:
-                    given = kind.slice_of(given) if isinstance(kind, Loop) else UNKNOWN
+                    given = kind.slice_of(given, formal) if isinstance(kind, Loop) else UNKNOWN
                 if binding.feedback is not None:
                     key, given = (caller, binding.feedback), Tensor(given.dtype, given.shape)
                     given = variables[key] = either(variables.get(key, given), given)

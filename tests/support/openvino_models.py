@@ -38,25 +38,30 @@ class Net:
         return [tag, {"name": "net", "version": 11}, *parts]
 
 
-def loop():
+def loop(batch=1, steps=5, **slicing):
     """Five steps of a 4x4 product, whose weight has four bits, a zero point and a scale."""
     body, net = Net(), Net()
-    x = body("Parameter", "step", (), (1, 1, 4))
+    x = body("Parameter", "step", (), (batch, 1, 4))
     weight, zero = (
         body("Convert", "convert", [body("Const", name, (), shape, precision="U4")], shape)
         for name, shape in [("self.cell.weight", (4, 4)), ("zero", (4, 1))]
     )
     weight = body("Subtract", "shift", [weight, zero], (4, 4))
     weight = body("Multiply", "scaled", [weight, body("Const", "scale", (), (4, 1))], (4, 4))
-    y = body("MatMul", "__module.cell/aten::linear/MatMul", [x, weight], (1, 1, 4))
+    y = body("MatMul", "__module.cell/aten::linear/MatMul", [x, weight], (batch, 1, 4))
     result, _ = body("Result", "y", [y])
     links = [
-        ["input", {"external_port_id": 0, "internal_layer_id": 0, "axis": 1}],
-        ["output", {"external_port_id": 1, "internal_layer_id": result, "axis": 1}],
+        ["input", {"external_port_id": 0, "internal_layer_id": 0, "axis": 1, **slicing}],
+        ["output", {"external_port_id": 1, "internal_layer_id": result, "axis": 1, **slicing}],
     ]
-    x = net("Parameter", "x", (), (1, 5, 4))
+    x = net("Parameter", "x", (), (batch, steps, 4))
     y = net(
-        "TensorIterator", "steps", [x], (1, 5, 4), ["port_map", {}, *links], body.element("body")
+        "TensorIterator",
+        "steps",
+        [x],
+        (batch, steps, 4),
+        ["port_map", {}, *links],
+        body.element("body"),
     )
     net("Result", "y", [y])
     return net.element()

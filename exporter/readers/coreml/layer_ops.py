@@ -227,6 +227,7 @@ LAYERS: dict[str, Entry] = {
         feature_axes=lambda op: min(len(op.shape(0)), 3),
         shapes=_recurrent_shapes,
         weights=_recurrent_weights,
+        settings=[f"input{at}" for at in range(1, 5)],  # The first states.
     ),
     "pooling": lambda op: _GLOBAL_POOLING if op.flag(attr("globalPooling")) else _POOLING,
     "pooling3d": ops.Pooling(_WINDOW_3D, channel_axis=-4),

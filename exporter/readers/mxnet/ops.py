@@ -219,36 +219,34 @@ def _directions(op: Op) -> int:
     return 1 + op.flag(attr("bidirectional", False))
 
 
-def _state(op: Op) -> Sizes:
-    return (
-        op.whole(attr("num_layers")) * _directions(op),
-        op.shape(0)[1],
-        op.whole(attr("state_size")),
-    )
+def _state(op: Op, size: Any) -> Sizes:
+    return (op.whole(attr("num_layers")) * _directions(op), op.shape(0)[1], op.whole(size))
+
+
+def _rnn_biases(op: Op) -> int:
+    return 2 * _gates(op) * op.whole(_HIDDEN) * op.whole(attr("num_layers")) * _directions(op)
 
 
 def _rnn_weights(op: Op) -> dict[Operand, Shape]:
-    hidden, layers, directions = (
-        op.whole(attr("state_size")),
-        op.whole(attr("num_layers")),
-        _directions(op),
-    )
-    columns = dims.add(op.shape(0)[2], (layers - 1) * directions * hidden, layers * (hidden + 2))
-    return {
-        1: (dims.multiply(directions * _gates(op) * hidden, columns),),
-        2: _state(op),
-        3: _state(op),
-    }
+    """All layers' matrices and biases are one vector."""
+    hidden, output, layers = map(op.whole, (_HIDDEN, _PROJECTED, attr("num_layers")))
+    sides = _directions(op)
+    columns = dims.add(op.shape(0)[2], ((layers - 1) * sides + layers) * output)
+    gates = dims.multiply(sides * _gates(op) * hidden, columns)
+    projections = layers * sides * hidden * op.whole(attr("projection_size", 0))
+    size = dims.add(gates, projections, _rnn_biases(op))
+    return {1: (size,), 2: _state(op, _PROJECTED), 3: _state(op, _HIDDEN)}
 
 
-_RNN = ops.Recurrent(
-    gates=_gates,
-    hidden=attr("state_size"),
-    layers=attr("num_layers"),
-    directions=_directions,
+_HIDDEN = attr("state_size")
+_PROJECTED = attr("projection_size", _HIDDEN)
+_RNN = ops.Product(
+    lambda op: f"in0[:2] * (in1 - {_rnn_biases(op)})",
+    category=Category.RECURRENT,
     shapes=lambda op: [
-        (*op.shape(0)[:2], _directions(op) * op.whole(attr("state_size"))),
-        *[_state(op)] * 2,
+        (*op.shape(0)[:2], _directions(op) * op.whole(_PROJECTED)),
+        _state(op, _PROJECTED),
+        _state(op, _HIDDEN),
     ],
     weights=_rnn_weights,
 )
@@ -328,7 +326,7 @@ TABLE = ops.OpTable(
             attr("num_hidden"), lambda op: 1 if op.flag(attr("flatten", True)) else -1
         ),
         "Embedding _contrib_SparseEmbedding": ops.Embedding(attr("input_dim"), attr("output_dim")),
-        "RNN": lambda op: None if "projection_size" in op.node.attrs else _RNN,
+        "RNN": _RNN,
         "batch_dot _linalg_gemm2 _linalg_gemm _npi_matmul": ops.MatMul(
             1, attr("transpose_a", False), attr("transpose_b", False)
         ),
@@ -362,7 +360,7 @@ TABLE = ops.OpTable(
         " ".join(_SCALAR) + " abs sign round rint ceil floor trunc fix square sqrt rsqrt cbrt exp "
         "expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh "
         "arctanh erf erfinv gamma gammaln negative reciprocal logical_not smooth_l1 zeros_like "
-        "ones_like Dropout SequenceMask _contrib_div_sqrt_dim": ops.SameShape(),
+        "ones_like Dropout SequenceMask _contrib_div_sqrt_dim _contrib_box_decode": ops.SameShape(),
         "where": ops.SameShape(data=1),
         "SequenceReverse reverse flip sort argsort _contrib_box_nms": ops.SameShape(
             category=Category.MOVEMENT

@@ -60,7 +60,7 @@ _GEMM = ops.MatMul(transposes_left=attr("transA", 0), transposes_right=attr("tra
 _REDUCE = ops.Reduction(
     _given("axes", 1, ()), attr("keepdims", 1), empty_keeps_all=attr("noop_with_empty_axes", 0)
 )
-_RECURRENT = ops.Recurrent((1, 2), shapes=rules.recurrent)
+_RECURRENT = ops.Recurrent((1, 2), shapes=rules.recurrent, settings=(4, 5, 6))
 _SLICE = ops.Slice(
     _given("starts", 1), _given("ends", 2), operand(4, 1), _given("axes", 3, ()), clamps_start=True
 )
@@ -292,7 +292,7 @@ _RUNTIME: dict[str, Entry] = {
     "GroupQueryAttention": replace(
         _MULTI_HEAD, past=3, shapes=rules.group_query_attention, settings=(7, 8, 12, 13)
     ),
-    "DynamicQuantizeLSTM": replace(_RECURRENT, settings=(8, 9, 10, 11)),
+    "DynamicQuantizeLSTM": replace(_RECURRENT, settings=(4, 5, 6, 8, 9, 10, 11)),
     "EmbedLayerNormalization": ops.Embedding(
         weight=2, shapes=rules.embedded, dtype=(None, "int32", None)
     ),

@@ -153,6 +153,8 @@ class _Converter:
         for end in results:
             self._output(end)
         formals = [links.get(node, Link(-1, (-1, None), {})) for node in graph.inputs]
+        for node, link in zip([*graph.inputs, *graph.outputs], [*formals, *outputs], strict=False):
+            node.attrs |= link.settings
         places = {-1: None} | {port: at for at, port in enumerate(layer.inputs)}
         operands = [_found(places, x.port, f"input {x.port} of {layer.name!r}") for x in formals]
         if tag in _BRANCHES:
@@ -162,8 +164,6 @@ class _Converter:
         sliced = [at for at, link in enumerate(formals) if "axis" in link.settings]
         carried = {at: whole[end] for at, end in fed if end}
         self._builder.loop(holder, graph, operands, carried=carried, sliced=set(sliced))
-        if sliced:
-            holder.attrs |= {"sliced_input": operands[sliced[0]], **formals[sliced[0]].settings}
         if tests:
             holder.attrs["execution_condition"] = whole[tests[0]]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from exporter import ops
 from exporter.ir import Category, Dim, Node, NodeKind, Shape, Value, dims
-from exporter.ir.work import Formula
 from exporter.ops import Op, attr, dtype_like, operand
 from exporter.ops.roles import prepares
 from exporter.ops.table import Entry
+from exporter.readers.openvino.loops import LOOP
 
 _COMPRESSED = ("int", "uint", "nf4", "float8", "float4")
 _MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -108,24 +108,6 @@ def _gather(op: Op) -> ops.OpKind:
     return ops.Gather(operand(2, attr("axis")), batch_axes=attr("batch_dims", 0), category=category)
 
 
-def _slices(op: Op) -> Formula:
-    """Return how many parts a loop cuts from an operand. A negative bound counts from the end."""
-    length = f"in{op.whole(attr('sliced_input'))}[{op.whole(attr('axis'))}]"
-    bounds = (op.whole(attr("start", 0)), op.whole(attr("end", -1)))
-    first, last = (f"({length} + {each + 1})" if each < 0 else str(each) for each in bounds)
-    return f"({last} - {first}) // {op.whole(attr('stride', 1))}".replace("// -", "* -1 // ")
-
-
-def _trips(op: Op) -> Formula | None:
-    """Return a loop's trip count, unless a test may end it sooner."""
-    results = op.node.bodies[0].graph.outputs
-    test = results[op.whole(attr("execution_condition"))].inputs[0]
-    if not (test and op.table.stated(test).values == (True,) and op.flag(operand(1))):
-        return None
-    count = op.whole(operand(0))
-    return _slices(op) if count < 0 or "sliced_input" in op.node.attrs else str(count)
-
-
 def _sequence_shapes(op: Op) -> Sequence[Shape]:
     state = op.shape(1)
     return [(*state[:2], op.shape(0)[1], state[2]), state, state]
@@ -161,7 +143,7 @@ def _detections(op: Op) -> Sequence[Shape]:
 
 _CONVOLUTION, _OLD_CONVOLUTION = ops.Convolution(_window()), _old_convolution(False)
 _REST = range(1, 8)
-_EXPAND = ops.Expand(operand(1), settings=[0])
+_EXPAND = ops.Expand(operand(1))
 _ARITHMETIC = {
     "Add": "add", "Subtract": "subtract", "Multiply": "multiply", "Maximum": "maximum",
     "Minimum": "minimum", "FloorMod Mod": "remainder", "Negative": "negate", "Abs": "abs",
@@ -272,8 +254,7 @@ TABLE = ops.OpTable(
         "Range": ops.Range(operand(0), operand(1), operand(2)),
         "RandomUniform": ops.Fill(operand(0), settings=_REST),
         "If": ops.Branch(),
-        "Loop": ops.Loop(_trips),
-        "TensorIterator": ops.Loop(_slices),
+        "Loop TensorIterator": LOOP,
         "ReadValue Memory": ops.Other(settings=[0]),
         "Assign": ops.SameShape(category=Category.OTHER),
         "DetectionOutput": ops.Other(shapes=_detections, settings=_REST),

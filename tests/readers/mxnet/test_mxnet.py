@@ -56,6 +56,7 @@ RULES = [
     ("pick", {"axis": 1}, [(2, 4), (2,)], [(2,)], []),
     ("gather_nd", {}, [IMAGE, (2, 5)], [(5, 7, 9)], []),
     ("topk", {"k": 2}, [IMAGE], [(2, 4, 7, 2)], []),
+    ("_contrib_box_decode", {}, [(2, 5, 4), (1, 5, 4)], [(2, 5, 4)], []),
     ("_contrib_interleaved_matmul_selfatt_qk", {"heads": 2}, [(5, 3, 12)], [(6, 5, 5)], []),
 ]  # fmt: skip
 
@@ -80,6 +81,16 @@ def test_a_fused_rnn_sizes_its_weights_and_states(tmp_path):
     assert shapes(node.outputs[0] for node in graph.inputs[1:]) == [[4, 2, 3]] * 2
     matrices, found = 2 * 12 * (4 + 3) + 2 * 12 * (6 + 3), figures(graph)
     assert (found["parameters"], found["macs"]) == (matrices + 8 * 12, 10 * matrices)
+
+
+def test_an_lstm_may_project_its_state(tmp_path):
+    settings = {"mode": "lstm", "state_size": 5, "num_layers": 2, "projection_size": 3}
+    path = saved(tmp_path, json.dumps(mxnet.symbol(("RNN", "it", "x w h c", settings))))
+    graph = read(path, (7, 2, 4))
+    assert shapes(node.outputs[0] for node in graph.inputs[1:]) == [[2, 2, 3], [2, 2, 5]]
+    assert results(graph) == {"it_output": [7, 2, 3]}
+    matrices, found = 20 * (4 + 3) + 20 * (3 + 3) + 2 * 5 * 3, figures(graph)
+    assert (found["parameters"], found["macs"]) == (matrices + 4 * 20, 14 * matrices)
 
 
 def test_gluon_names_are_scopes_and_a_loop_counts_each_step(tmp_path):

@@ -78,6 +78,13 @@ def test_statistics_and_tables_are_buffers():
     assert found["macs"] == LAYERED_MACS
 
 
+def test_the_first_state_of_a_recurrence_is_no_parameter():
+    model = parse('net (float[7, 1, 3] x) => (y) { y = GRU <hidden_size=2> (x, w, r, "", "", h) }')
+    for name, shape in {"w": (1, 6, 3), "r": (1, 6, 2), "h": (1, 1, 2)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(shape, "f"), name))
+    assert figures(model)["parameters"] == 18 + 12
+
+
 def examples():
     batches = iter([{"x": np.ones((1, 3, 8, 8), "float32")}])
     return SimpleNamespace(get_next=lambda: next(batches, None))

@@ -15,6 +15,23 @@ def test_a_loop_counts_each_step_and_a_compressed_weight_once(tmp_path):
     assert "cell/weight" in [node.path for node in exporter.read(path).walk()]
 
 
+@pytest.mark.parametrize("slicing", [{}, {"start": -1, "end": 0, "stride": -1}])
+def test_given_sizes_reach_the_slices_of_a_loop(tmp_path, slicing):
+    (path := tmp_path / "m.xml").write_bytes(as_xml(loop(-1, -1, **slicing)))
+    graph = exporter.read(path, {"x": (3, 7, 4)})
+    assert graph.outputs[0].inputs[0].shape == (3, 7, 4)
+    assert exporter.summary(graph, strict=True).macs == 3 * 7 * 16
+
+
+def test_a_token_that_is_repeated_for_the_batch_is_a_parameter(tmp_path):
+    net = Net()
+    target = net("Parameter", "target", (), (3,), precision="I64")
+    token = net("Const", "token", (), (1, 1, 8))
+    net("Result", "y", [net("Broadcast", "tokens", [token, target], (2, 1, 8))])
+    (path := tmp_path / "m.xml").write_bytes(as_xml(net.element()))
+    assert figures(path)["parameters"] == 8
+
+
 def test_given_sizes_pass_through_the_constants_of_the_bin_file(tmp_path):
     net = Net()
     x = net("Parameter", "x", (), (-1, 6))
