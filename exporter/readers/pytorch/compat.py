@@ -205,7 +205,15 @@ def copy_layout(wrapper: torch.Tensor, like: torch.Tensor) -> None:
 def convolution_backend(data: torch.Tensor, weight: torch.Tensor, settings: list[Any]) -> str:
     """Return the name of the kernel that PyTorch picks. A transposed one of oneDNN has none."""
     with without_dispatch_modes():
-        backend = torch._C._select_conv_backend(data, weight, None, *settings)
+        # It copies a one-dimensional input, which a tensor without memory does not survive.
+        if rows := [1] * (data.dim() == 3):
+            more = (1, 0, 1, None, 0, None)
+            settings = [x if y is None else [y, *x] for x, y in zip(settings, more, strict=True)]
+        blanks = (
+            torch.empty((), dtype=x.dtype, device="cpu").expand(*x.shape[:2], *rows, *x.shape[2:])
+            for x in (data, weight)
+        )
+        backend = torch._C._select_conv_backend(*blanks, None, *settings)
     return "Mkldnn" if backend.name in ("???", "MkldnnTranspose") else str(backend.name)
 
 

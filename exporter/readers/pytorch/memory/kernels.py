@@ -1,6 +1,6 @@
 """Where the CPU's kernels take other memory than their meta functions say.
 
-The sizes of scratch memory were read off PyTorch's profiler, on an x86 processor with AVX2.
+The sizes of scratch memory were read off PyTorch's profiler, on x86 with AVX2 and AVX-512.
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ from torch import Tensor
 from exporter.readers.pytorch import compat
 
 _Arguments = tuple[Any, ...]
-_CHANNEL_BLOCK = 8
+_CHANNEL_BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+_WIDEST_DEPTHWISE = 3
+_PATCHES = _CHANNEL_BLOCK**2
+"""For a wider one, the weight's gradient is a product of matrices, over so many patches at once."""
 _SMALL_IMAGE = 128
 """Its height plus its width."""
 
@@ -75,6 +78,32 @@ def _product(args: _Arguments, results: list[Tensor]) -> int:
     return _bytes(*results, *copied)
 
 
+def _dense_copies(*tensors: Tensor) -> int:
+    return _bytes(*(each for each in tensors if not each.is_contiguous()))
+
+
+def _on_dense(args: _Arguments, results: list[Tensor]) -> int:
+    """Add the copies of operands that the kernel takes only in their natural order."""
+    return _bytes(*results) + _dense_copies(*(x for x in args[:2] if isinstance(x, Tensor)))
+
+
+def _on_images(args: _Arguments, results: list[Tensor]) -> int:
+    """Do the same for a kernel that takes channels last as well."""
+    images = (x for x in args[:2] if isinstance(x, Tensor) and not _is_channels_last(x))
+    return _bytes(*results) + _dense_copies(*images)
+
+
+def _promoting(args: _Arguments, results: list[Tensor]) -> int:
+    """Add the operands that are first cast to the result's dtype."""
+    cast = (x for x in args[:2] if isinstance(x, Tensor) and x.dtype != results[0].dtype)
+    return _bytes(*results) + sum(each.numel() for each in cast) * results[0].element_size()
+
+
+def _unreduced(copies: int) -> Callable[[_Arguments, list[Tensor]], int]:
+    """Count a kernel that works on all the elements before it reduces them."""
+    return lambda args, results: _bytes(*results) + copies * _bytes(args[0])
+
+
 def _indexing(args: _Arguments, results: list[Tensor]) -> int:
     """Add the indices that a mask is turned into."""
     indices = args[1]
@@ -94,7 +123,7 @@ def _blocked(tensor: Tensor, unless_under: int = 0) -> int:
 
 
 def _is_channels_last(*tensors: Tensor) -> bool:
-    return any(each.stride(1) == 1 and not each.is_contiguous() for each in tensors)
+    return any(x.dim() > 3 and x.stride(1) == 1 and not x.is_contiguous() for x in tensors)
 
 
 def _channels_first(*tensors: Tensor) -> list[Tensor]:
@@ -118,27 +147,42 @@ def _columns(backend: str, weight: Tensor, output: Tensor) -> int:
 def _convolution(args: _Arguments, results: list[Tensor]) -> int:
     data, weight, _, *settings = args
     output, backend = results[0], compat.convolution_backend(data, weight, settings)
+    is_last = _is_channels_last(data, weight)
+    copies = _bytes(*_channels_first(data)) if is_last else _dense_copies(data)
     if backend != "Mkldnn":
-        return _bytes(output) + _columns(backend, weight, output)
-    if _is_channels_last(data, weight):
-        return _bytes(output, weight, weight, *_channels_first(data))
-    is_transposed = settings[3]
+        return copies + _bytes(output) + _columns(backend, weight, output)
+    if is_last:
+        return copies + _bytes(output, weight, weight)
+    if settings[3] and max(settings[0]) > 1:
+        return copies + _spreading(data, weight, output)
     running = _blocked(data, unless_under=_CHANNEL_BLOCK) + _bytes(weight)
-    return _blocked(output) + max(running, _bytes(output) * (2 if is_transposed else 1))
+    return copies + _blocked(output) + max(running, _bytes(output))
+
+
+def _spreading(small: Tensor, weight: Tensor, large: Tensor) -> int:
+    """Count a strided convolution that runs backwards. It has channels last, and no blocks."""
+    return _bytes(large) + max(_bytes(small, weight), _bytes(large, large))
 
 
 def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
     gradient, data, weight, _, *settings, (for_data, for_weight, _) = args
     backend = compat.convolution_backend(data, weight, settings)
+    is_last, is_transposed, groups = _is_channels_last(data, weight), settings[3], settings[5]
+    copies = _bytes(*_channels_first(gradient, data)) if is_last else _dense_copies(gradient, data)
     if backend != "Mkldnn":
-        return _bytes(*results) + (_columns(backend, weight, gradient) if for_weight else 0)
-    if _is_channels_last(data, weight):
-        return _bytes(*results, weight, weight, *_channels_first(gradient, data))
-    is_strided = max(settings[0]) > 1 and not settings[3]
-    both = _blocked(gradient) + _bytes(weight)
-    first = max(both + _blocked(data), _blocked(data) + _bytes(data) * (1 + is_strided))
-    second = max(both + _blocked(data, unless_under=4), _bytes(weight, weight))
-    return int(max(first * for_data, (_bytes(data) * for_data + second) * for_weight))
+        return copies + _bytes(*results) + _columns(backend, weight, gradient) * for_weight
+    is_unfolded = groups == data.shape[1] > 1 and weight.shape[-1] > _WIDEST_DEPTHWISE
+    if is_last:
+        patches = _bytes(weight) * min(_PATCHES, math.prod(gradient.shape[2:]))
+        return copies + _bytes(*results, weight, weight) + patches * (is_unfolded and for_weight)
+    incoming = _blocked(gradient, unless_under=4 * is_transposed) + _bytes(weight)
+    if max(settings[0]) > 1 and not is_transposed:
+        first = _spreading(gradient, weight, data)
+    else:
+        first = _blocked(data) + max(incoming, _bytes(data))
+    second = incoming + _blocked(data, unless_under=4)
+    second = max(second * (not is_unfolded), _bytes(weight, weight))
+    return int(copies + max(first * for_data, (_bytes(data) * for_data + second) * for_weight))
 
 
 def _padded_row(length: int) -> int:
@@ -160,6 +204,15 @@ def _lstm_workspace(args: _Arguments) -> int:
 
 def _lstm(args: _Arguments, results: list[Tensor]) -> int:
     return _bytes(*results, args[1], args[2]) + _lstm_gates(args)
+
+
+def _lstm_forward(args: _Arguments, results: list[Tensor]) -> int:
+    """Count the states of all steps, which in training are part of the results."""
+    if torch.is_grad_enabled():
+        return _lstm(args, results)
+    (steps, batch, features), hidden = args[0].shape, args[2].shape[1]
+    states = 2 * (steps + 1) * (_padded_row(max(features, hidden)) + hidden)
+    return _bytes(*results, args[1], args[2]) + int(batch * (states + _padded_row(4 * hidden)) * 4)
 
 
 def _attention(data: Tensor, heads: int, is_masked: bool) -> int:
@@ -184,11 +237,19 @@ _PEAKS: dict[str, Callable[[_Arguments, list[Tensor]], int]] = {
     "mm": _product,
     "addmm": _product,
     "index": _indexing,
+    **dict.fromkeys(("add", "sub", "mul", "div", "sum", "mean", "cumsum"), _promoting),
+    **dict.fromkeys(("native_layer_norm", "native_layer_norm_backward"), _on_dense),
+    **dict.fromkeys(("_softmax", "_safe_softmax", "_softmax_backward_data"), _on_dense),
+    **dict.fromkeys(("_log_softmax", "_log_softmax_backward_data"), _on_dense),
+    **dict.fromkeys(("max_pool2d_with_indices", "max_pool2d_with_indices_backward"), _on_images),
+    **dict.fromkeys(("avg_pool2d", "_adaptive_avg_pool2d"), _on_images),
+    **dict.fromkeys(("mse_loss", "binary_cross_entropy_with_logits"), _unreduced(2)),
+    "logsumexp": _unreduced(1),
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     "upsample_nearest2d": _upsampling,
     "upsample_bilinear2d": _upsampling,
-    "mkldnn_rnn_layer": _lstm,
+    "mkldnn_rnn_layer": _lstm_forward,
     "mkldnn_rnn_layer_backward": _lstm,
     "_native_multi_head_attention": _multi_head,
     "_transformer_encoder_layer_fwd": _encoder_layer,

@@ -24,6 +24,7 @@ from exporter.readers.pytorch.tracing.scopes import CallStack
 from exporter.readers.pytorch.tracing.snapshots import Snapshot
 
 _PACKED = "Some weights are left out: PyTorch has packed them."
+_SCATTERS = ("scatter", "scatter_add", "index_add", "index_put", "masked_scatter")
 
 
 class Tracker(compat.TorchDispatchMode):
@@ -64,7 +65,7 @@ class Tracker(compat.TorchDispatchMode):
             compat.DISPATCH_MODES.remove(self)
             self._stack.stop()
             self._live.clear()
-            # Under any mode, autograd adds gradients out of place. Alone, it reuses the first.
+            # Under any mode, autograd adds and scatters out of place. Alone, it reuses the first.
             for first, total in self._sums:
                 if first.end == total.start + 1:
                     first.end = total.start
@@ -220,6 +221,9 @@ class Tracker(compat.TorchDispatchMode):
         if self.timeline.device == "cpu" and (size := scratch_bytes(kernel.name, args, results)):
             scratch = Allocation(size, Part.TEMPORARIES, moment, start=now, end=now + 1)
             self.timeline.allocations.append(scratch)
-        is_sum = kernel.name == "add" and moment.phase is Phase.BACKWARD and not is_recomputed
-        if is_sum and read[0].bytes == made[0].bytes and not compat.is_view(args[0]):
-            self._sums.append((read[0], made[0]))
+        if moment.phase is Phase.BACKWARD and not is_recomputed and read:
+            is_sum = kernel.name == "add" or (
+                kernel.name in _SCATTERS and read[0].origin.op.endswith("zeros")
+            )
+            if is_sum and read[0].bytes == made[0].bytes and not compat.is_view(args[0]):
+                self._sums.append((read[0], made[0]))
