@@ -172,6 +172,8 @@ def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple
     if sizes[0] != sizes[1] and sum(sizes[0]) == sum(sizes[1]):
         yield from _packed(learned[0], learned[1], tolerance)
         return
+    if len({sum(len(x.tensor.shape) > 1 for x in each) for each in learned} - {0}) > 1:
+        return  # One op holds the weights of several layers, and sizes do not tell which is which.
     for x in own:
         if y := next((y for y in theirs if _is_counterpart(x, y)), None):
             theirs.remove(y)
@@ -282,18 +284,25 @@ def _reordered(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Step, 
     def is_reordered(a: Step, b: Step) -> bool:
         return is_reordering(pairing.a.read(a), pairing.b.read(b), tolerance)
 
+    def is_other_layout(a: Step, b: Step) -> bool:
+        """Where the sizes are equal, the shapes do not tell NCHW from NHWC."""
+        moves = any(x.node.category is Category.MOVEMENT for x in (a, b))
+        return not moves and pairing.distance(a, b).relative <= tolerance
+
     def reordered_operands(a: Step, b: Step) -> tuple[Step, Step] | None:
         operands = ([x for x in step.operands if x.is_activation] for step in (a, b))
         alike = (x for x in zip(*operands, strict=False) if x[0].tensor.shape == x[1].tensor.shape)
         return next((pair for pair in alike if is_reordered(*pair)), None)
 
     readers = fault.a[0], fault.b[0]
-    found = reordered_operands(*readers)
-    while found and (earlier := reordered_operands(*found)):
-        readers, found = found, earlier
-    if found is None or all(step.node.kind is NodeKind.INPUT for step in found):
+    trail = [readers]
+    while earlier := reordered_operands(*trail[-1]):
+        trail.append(earlier)
+    while trail[1:] and is_other_layout(*trail[-1]):
+        trail.pop()
+    if not trail[1:]:
         return readers if is_reordered(fault.a[-1], fault.b[-1]) else None
-    a, b = found
+    readers, (a, b) = trail[-2:]
     if a.is_copy == b.is_copy:
         return a, b
     # The side that moved nothing is shown at the op that reads the tensor.

@@ -110,4 +110,5 @@ def _layers(layers: Sequence[LayerError]) -> Iterator[str]:
         yield "The layers of A that add the most relative error:"
         yield f"  {'adds':>8}  {'before':>8}  {'after':>8}"
     for each in layers[:_MOST_ROWS]:
-        yield f"  {each.added:8.2g}  {each.before:8.2g}  {each.after:8.2g}  {each.path_a}"
+        name = each.path_a if each.path_a == each.path_b else f"{each.path_a} (B: {each.path_b})"
+        yield f"  {each.added:8.2g}  {each.before:8.2g}  {each.after:8.2g}  {name}"

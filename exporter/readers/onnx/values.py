@@ -17,6 +17,7 @@ from exporter.ir.tensors import element_bits, element_count
 from exporter.readers.onnx import runtime
 from exporter.readers.onnx.ordering import in_order, reads
 from exporter.readers.onnx.protos import text
+from exporter.readers.onnx.quantised import Dequantiser
 from exporter.readers.onnx.weight_values import initializer_array
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.values.feeds import observable
@@ -39,17 +40,18 @@ def observe_run(
     """Show the inputs, the weights and the results of ops. External data lies beside `file`."""
     values = {x.name: x for node in graph.nodes for x in node.outputs if x.name}
     stored = {each.name: each for each in model.graph.initializer if each.name not in feeds}
+    nodes = list(in_order(model.graph.node))
+    dequantiser = Dequantiser(nodes)
 
     def show(name: str, array: Any) -> None:
         value = values.get(text(name))
         if value and isinstance(array, np.ndarray) and array.dtype.kind not in "OSU":
-            observe(value, observable(array))
+            observe(value, dequantiser.real(name, observable(array)))
 
     for name, array in feeds.items():
         show(name, array)
     for name, tensor in stored.items():
         show(name, initializer_array(tensor, file))
-    nodes = list(in_order(model.graph.node))
     last_read = {name: index for index, node in enumerate(nodes) for name in reads(node)}
     held, done = dict(feeds), 0
     for stretch in _stretches(nodes, values, last_read):

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,15 +165,22 @@ def test_tolerances_follow_the_dtypes(model, dtype):
     assert not exporter.compare(model, copy.deepcopy(model).to(dtype), X, rtol=1e-5).close
 
 
-def test_the_layer_that_quantises_worst_comes_first(model, tmp_path):
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+def test_the_layer_that_quantises_worst_comes_first(model, form, tmp_path):
     quantization = require("onnxruntime.quantization")
     model[0].weight.data[0] = model[0].bias.data[0] = 0
     model[1] = nn.Identity()
     model[4].weight.data[0, 0] = 10  # It reads only zeros, but coarsens the layer's scale.
-    file = exported(model, tmp_path)
-    quantization.quantize_dynamic(
-        file, tmp_path / "int8.onnx", weight_type=quantization.QuantType.QUInt8
+    files, uint8 = (
+        (exported(model, tmp_path), tmp_path / "int8.onnx"),
+        quantization.QuantType.QUInt8,
     )
+    if form == "dynamic":
+        quantization.quantize_dynamic(*files, weight_type=uint8)
+    else:
+        batches = [None, {exporter.read(files[0]).inputs[0].name: X.numpy()}]
+        reader, form = SimpleNamespace(get_next=batches.pop), quantization.QuantFormat[form]
+        quantization.quantize_static(*files, reader, form, activation_type=uint8, weight_type=uint8)
     result = exporter.compare(model, tmp_path / "int8.onnx", X)
     assert result.layers[0].path_a == "4/linear"
     assert result.to_dict()["tolerance"]["dtype"] == "uint8"
@@ -196,3 +204,18 @@ class Two(nn.Module):
 def test_inputs_serve_both_sides_by_position_or_name(inputs, tmp_path):
     file = sweep.export(Two(), (X, X), tmp_path / "m.onnx", dynamo=False)
     assert exporter.compare(file, Two(), inputs).close
+
+
+def test_unrelated_weights_of_a_fused_op_are_not_held_against_each_other():
+    torch.manual_seed(0)
+    fused = nn.MultiheadAttention(16, 1)
+    query, key, value = fused.in_proj_weight.detach().chunk(3)
+    split = nn.ModuleList(nn.Linear(16, 16, bias=False) for _ in range(4))
+    for layer, weight in zip(split, (query, key, value, fused.out_proj.weight.T), strict=True):
+        layer.weight.data = weight.detach().clone()
+    split.forward = lambda x, y, z: split[3](
+        (split[0](x) @ split[1](y).T / 4).softmax(1) @ split[2](z)
+    )
+    first = exporter.compare(fused, split, (X, X + 1, X + 2)).first
+    assert first.path_a == "multi_head_attention_forward"
+    assert [cause.text for cause in first.causes if "deviation" in cause.text] == []

@@ -89,3 +89,18 @@ def test_a_conversion_with_fused_ops_is_close(original, tmp_path):
     file = in_tflite(model, tmp_path)
     for source in (model, original, in_jax(original)):
         assert exporter.compare(source, file, NHWC).close
+
+
+def test_flattening_in_the_other_layout_is_blamed_though_all_sizes_are_equal():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.Tanh(), nn.Flatten(), nn.Linear(512, 40))
+    layers = keras.layers.Conv2D(8, 1, activation="tanh"), keras.layers.Flatten()
+    port = keras.Sequential([keras.Input((8, 8, 3)), *layers, keras.layers.Dense(40)])
+    dense = model[3].weight.detach().numpy().T, model[3].bias.detach().numpy()
+    port.set_weights([*weights_of(model[0]), *dense])
+    first = exporter.compare(model, port, X).first
+    assert (first.path_a, first.node_b.op, first.causes[0].kind) == (
+        "2/flatten",
+        "Flatten",
+        "order",
+    )
