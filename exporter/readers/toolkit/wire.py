@@ -132,8 +132,6 @@ class _Slimmer:
         while position < end:
             number, wire_type, content, stop = _field_at(self._buffer, position)
             repeats[number] += 1
-            if repeats[number] > limits.NODES.most and number not in payload:
-                limits.NODES.check(repeats[number])
             if stop > end:
                 raise DecodeError(f"a field runs {stop - end:,} bytes past the end")
             if number in payload:
@@ -144,10 +142,8 @@ class _Slimmer:
                 if data_size <= LARGEST_PAYLOAD:
                     data += self._buffer[position:stop]
             elif stop - content <= LARGEST_PAYLOAD:
-                if wire_type == BYTES and (tag := self._buffer[position]) < 0x80:
-                    stop, more = self._end_of_short_fields(tag, stop, end)
-                    repeats[number] += more
-                    limits.NODES.check(repeats[number])
+                stop, more = self._end_of_short_fields(self._buffer[position], stop, end)
+                repeats[number] += more
                 kept += self._buffer[position:stop]
             elif declared := descriptor.fields_by_number.get(number):
                 if declared.type == FieldDescriptor.TYPE_MESSAGE:
@@ -155,6 +151,8 @@ class _Slimmer:
                     kept += _varint(number << 3 | BYTES) + _varint(len(inner)) + inner
                 else:
                     kept += self._buffer[position:stop]
+            if repeats[number] > limits.NODES.most and number not in payload:
+                limits.NODES.check(repeats[number])
             position = stop
             if position - self._released > _RESIDENT_BYTES:
                 self._release(position)
@@ -171,6 +169,8 @@ class _Slimmer:
 
     def _end_of_short_fields(self, tag: int, position: int, end: int) -> tuple[int, int]:
         """Skip and count the repeats of a field that are under 128 bytes, as most nodes are."""
+        if tag >= 0x80 or tag & 7 != BYTES:
+            return position, 0
         buffer, last = self._buffer, min(end, position + _RESIDENT_BYTES)
         count = 0
         while position + 1 < last and buffer[position] == tag:

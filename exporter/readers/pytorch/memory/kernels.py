@@ -96,7 +96,7 @@ def _on_images(args: _Arguments, results: list[Tensor]) -> int:
 def _promoting(args: _Arguments, results: list[Tensor]) -> int:
     """Add the operands that are first cast to the result's dtype."""
     cast = (x for x in args[:2] if isinstance(x, Tensor) and x.dtype != results[0].dtype)
-    return _bytes(*results) + sum(each.numel() for each in cast) * results[0].element_size()
+    return _bytes(*results) + int(sum(each.numel() for each in cast) * results[0].element_size())
 
 
 def _unreduced(copies: int) -> Callable[[_Arguments, list[Tensor]], int]:
@@ -170,11 +170,12 @@ def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
     is_last, is_transposed, groups = _is_channels_last(data, weight), settings[3], settings[5]
     copies = _bytes(*_channels_first(gradient, data)) if is_last else _dense_copies(gradient, data)
     if backend != "Mkldnn":
-        return copies + _bytes(*results) + _columns(backend, weight, gradient) * for_weight
+        columns = _columns(backend, weight, gradient) if for_weight else 0
+        return copies + _bytes(*results) + columns
     is_unfolded = groups == data.shape[1] > 1 and weight.shape[-1] > _WIDEST_DEPTHWISE
     if is_last:
         patches = _bytes(weight) * min(_PATCHES, math.prod(gradient.shape[2:]))
-        return copies + _bytes(*results, weight, weight) + patches * (is_unfolded and for_weight)
+        return copies + _bytes(*results, weight, weight) + int(patches * is_unfolded * for_weight)
     incoming = _blocked(gradient, unless_under=4 * is_transposed) + _bytes(weight)
     if max(settings[0]) > 1 and not is_transposed:
         first = _spreading(gradient, weight, data)
