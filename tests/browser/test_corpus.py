@@ -11,7 +11,7 @@ import exporter
 from tests.support.contract import children
 from tests.support.needs import SHARED, shared, shared_module
 
-NOT_MODELS = ("*.truth.json", "manifest.json", "*.md", "LICENSE*")
+NOT_MODELS = ("*.truth.json", "manifest.json", "*.md", "LICENSE*", "*.bin")
 REFUSED = ("refuse_*", "weights_only.h5", "*.tar.gz", "*.scalars")
 MODELS = [
     f"corpus/{path.parent.name}/{path.name}"

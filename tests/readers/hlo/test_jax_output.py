@@ -22,6 +22,7 @@ NAMED = {
 }
 LOWERED = {"short": _mlir, "hlo": lambda each: each.as_text("hlo"), **NAMED}
 ALL = {"compiled": lambda each: each.compile().as_text(), **LOWERED}
+nameless = pytest.mark.filterwarnings("ignore:Parameters leave out")
 
 
 @pytest.fixture
@@ -35,6 +36,7 @@ def graphs(tmp_path):
     return graphs
 
 
+@nameless
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolutions_and_their_gradients(graphs, name):
     layer, image, kernel, expected = CONVOLUTIONS[name]
@@ -42,6 +44,7 @@ def test_convolutions_and_their_gradients(graphs, name):
     assert set(map(macs, found)) == {3 * expected}
 
 
+@nameless
 @pytest.mark.parametrize("name", FLOWS)
 def test_loops_and_branches(graphs, name):
     function, runs = FLOWS[name]
@@ -88,6 +91,7 @@ def test_many_ops_have_the_shapes_that_jax_gives(graphs):
         assert ([(each.dtype, each.shape) for each in values], macs(graph)) == (expected, 0)
 
 
+@nameless
 def test_the_symbols_of_an_export_can_be_bound(tmp_path):
     layer, _, kernel, _ = CONVOLUTIONS["strided"]
 

@@ -115,11 +115,11 @@ def _indexing(args: _Arguments, results: list[Tensor]) -> int:
 # oneDNN copies a convolution's tensors to and from a layout with the channels in blocks.
 
 
-def _blocked(tensor: Tensor, unless_under: int = 0) -> int:
+def _blocked(tensor: Tensor, unless_under: int = 0, block: int = _CHANNEL_BLOCK) -> int:
     channels = tensor.shape[1]
     if channels < max(unless_under, 1):
         return 0
-    return int(_bytes(tensor) // channels * (channels + -channels % _CHANNEL_BLOCK))
+    return int(_bytes(tensor) // channels * (channels + -channels % block))
 
 
 def _is_channels_last(*tensors: Tensor) -> bool:
@@ -181,7 +181,8 @@ def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
         first = _spreading(gradient, weight, data)
     else:
         first = _blocked(data) + max(incoming, _bytes(data))
-    second = incoming + _blocked(data, unless_under=4)
+    block = 8 if data.shape[1] <= 8 else _CHANNEL_BLOCK  # So few take the kernel for AVX2.
+    second = incoming + _blocked(data, unless_under=4, block=block)
     second = max(second * (not is_unfolded), _bytes(weight, weight))
     return int(copies + max(first * for_data, (_bytes(data) * for_data + second) * for_weight))
 

@@ -12,16 +12,13 @@ from tests.readers.pytorch.tracing.test_zoo import CASES
 from tests.support.memory import decoder, real_peak, tokens
 from tests.support.needs import require, shared_module
 
-_SCRATCH = 40_000
-"""oneDNN's fixed scratch memory, which is more than 5% of the zoo's smallest convolutions."""
 
-
-def check(model, args=(), kwargs=None, optimizer=None, spare=0, **settings):
+def check(model, args=(), kwargs=None, optimizer=None, **settings):
     ours = exporter.memory(
         model, args, kwargs=kwargs, training=bool(optimizer), optimizer=optimizer, **settings
     )
     real = real_peak(model, args, kwargs, optimizer, **settings)
-    assert ours.peak_bytes == pytest.approx(real, rel=0.05, abs=spare)
+    assert ours.peak_bytes == pytest.approx(real, rel=0.05)
     return ours
 
 
@@ -36,8 +33,10 @@ def on_meta(model):
 def test_the_zoo(name):
     require("transformers")
     model, args, kwargs = shared_module("zoo.py").ZOO[name]()
+    if name == "resnet":  # On two images, oneDNN's fixed scratch memory is a sixth of the peak.
+        args = (args[0].repeat(32, 1, 1, 1),)
     for optimizer in (None, torch.optim.Adam):
-        check(model, args, kwargs, optimizer, spare=_SCRATCH * (name == "resnet"))
+        check(model, args, kwargs, optimizer)
 
 
 class LowRank(nn.Module):
