@@ -138,7 +138,8 @@ def _commands() -> Iterator[str]:
         yield f"{inspect.cleandoc(command.help or '')} {command.epilog or ''}".strip()
         yield _table("Flag", flags.pop(""))
         links = (f"[{each.lower()}](#{each.lower().replace(' ', '-')})" for each in flags)
-        yield f"It also takes the flags for: {', '.join(links)}."
+        if flags:
+            yield f"It also takes the flags for: {', '.join(links)}."
         for heading, rows in flags.items():
             groups.setdefault(heading, {}).update(dict.fromkeys(rows))
     for heading, shared in groups.items():
