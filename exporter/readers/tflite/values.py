@@ -14,6 +14,7 @@ from exporter.errors import MissingDependencyError, ModelRunError, UsageError
 from exporter.ir import Graph, Value
 from exporter.ir.tensors import format_shape, shape_of
 from exporter.ir.text import printable
+from exporter.readers.tflite.compat import tensor_details
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
@@ -38,10 +39,9 @@ def observe_run(
     signature, subgraph = entry
     inputs = {node.name: node.outputs[0] for node in graph.inputs}
     given = inputs_by_name(request, inputs)
-    place = (subgraph,) if subgraph else ()  # Older runtimes know only the first.
     try:
         interpreter = _interpreter(file)
-        details = {each["index"]: each for each in interpreter.get_tensor_details(*place)}
+        details = tensor_details(interpreter, subgraph, indices.values())
         feeds = {
             name: _feed(name, given.get(name), details[indices[value]])
             for name, value in inputs.items()
@@ -56,7 +56,7 @@ def observe_run(
         raise ModelRunError(f"TFLite could not run the model: {cause} Check the inputs.") from error
     for value in (value for node in graph.nodes for value in node.outputs):
         try:
-            array = np.asarray(interpreter.get_tensor(indices[value], *place))
+            array = np.asarray(interpreter.get_tensor(indices[value], subgraph))
         except ValueError:  # It is empty, or a handle, or of a type that NumPy lacks.
             continue
         if array.dtype.kind not in "OSU" and indices[value] in details:

@@ -51,7 +51,8 @@ def test_every_zoo_model_that_exports_is_close(dynamo, tmp_path):
             continue
         result = exporter.compare(model, file, args, kwargs=kwargs)
         print(name, result.close, result.to_dict()["tensors"])
-        if result.close == ((name, dynamo) == ("view_writes", False)):  # That export is wrong.
+        # The older exporter drops a write, and traces GPT-2's `logits_to_keep=0` as an index.
+        if result.close == (name in ("view_writes", "gpt2") and not dynamo):
             wrong[name] = result
     assert not wrong, "\n".join(map(str, wrong.items()))
 

@@ -110,9 +110,8 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_what_a_layer_runs_is_counted(keras, name, monkeypatch):
-    if (name, keras.__name__) == ("spectral", "tf_keras") and is_keras_3(
-        require("tensorflow").keras
-    ):
+    is_spectral = (name, keras.__name__) == ("spectral", "tf_keras")
+    if is_spectral and require("tensorflow").keras.layers.InputSpec is not keras.layers.InputSpec:
         pytest.skip("tf_keras builds this layer only where it is tf.keras")
     build, expected = LAYERS[name]
     monkeypatch.setitem(keras.utils.get_custom_objects(), "Cell", type(cell(keras)))
