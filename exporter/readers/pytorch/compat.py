@@ -202,6 +202,11 @@ def copy_layout(wrapper: torch.Tensor, like: torch.Tensor) -> None:
         wrapper.data = wrapper_tensor(type(wrapper), like, wrapper.device)
 
 
+def memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    """Return the order that kernels take a tensor to have. Strides settle a size of one."""
+    return torch._prims_common.suggest_memory_format(tensor)
+
+
 def convolution_backend(data: torch.Tensor, weight: torch.Tensor, settings: list[Any]) -> str:
     """Return the name of the kernel that PyTorch picks. A transposed one of oneDNN has none."""
     with without_dispatch_modes():

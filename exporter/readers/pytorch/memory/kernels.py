@@ -17,8 +17,7 @@ from exporter.readers.pytorch import compat
 _Arguments = tuple[Any, ...]
 _CHANNEL_BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 _WIDEST_DEPTHWISE = 3
-_PATCHES = _CHANNEL_BLOCK**2
-"""For a wider one, the weight's gradient is a product of matrices, over so many patches at once."""
+"""A wider one is taken for groups of one channel. With channels last, each is padded to a block."""
 _SMALL_IMAGE = 128
 """Its height plus its width."""
 
@@ -123,7 +122,7 @@ def _blocked(tensor: Tensor, unless_under: int = 0, block: int = _CHANNEL_BLOCK)
 
 
 def _is_channels_last(*tensors: Tensor) -> bool:
-    return any(x.dim() > 3 and x.stride(1) == 1 and not x.is_contiguous() for x in tensors)
+    return any(compat.memory_format(each) != torch.contiguous_format for each in tensors)
 
 
 def _channels_first(*tensors: Tensor) -> list[Tensor]:
@@ -152,7 +151,7 @@ def _convolution(args: _Arguments, results: list[Tensor]) -> int:
     if backend != "Mkldnn":
         return copies + _bytes(output) + _columns(backend, weight, output)
     if is_last:
-        return copies + _bytes(output, weight, weight)
+        return copies + _bytes(output, weight, *_channels_first(weight))
     if settings[3] and max(settings[0]) > 1:
         return copies + _spreading(data, weight, output)
     running = _blocked(data, unless_under=_CHANNEL_BLOCK) + _bytes(weight)
@@ -174,8 +173,8 @@ def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
         return copies + _bytes(*results) + columns
     is_unfolded = groups == data.shape[1] > 1 and weight.shape[-1] > _WIDEST_DEPTHWISE
     if is_last:
-        patches = _bytes(weight) * min(_PATCHES, math.prod(gradient.shape[2:]))
-        return copies + _bytes(*results, weight, weight) + int(patches * is_unfolded * for_weight)
+        padded = _bytes(weight) * _CHANNEL_BLOCK**2 if is_unfolded and for_weight else 0
+        return copies + _bytes(*results, weight, weight, *_channels_first(weight)) + padded
     incoming = _blocked(gradient, unless_under=4 * is_transposed) + _bytes(weight)
     if max(settings[0]) > 1 and not is_transposed:
         first = _spreading(gradient, weight, data)

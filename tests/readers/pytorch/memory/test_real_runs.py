@@ -113,6 +113,13 @@ def convolutions():
             (8, 3, 64, 64),
             id="channels last",
         ),
+        pytest.param(
+            lambda: nn.Conv2d(64, 64, 7, padding=3, groups=64).to(
+                memory_format=torch.channels_last
+            ),
+            (4, 64, 7, 7),
+            id="depthwise",
+        ),
         pytest.param(lambda: nn.Conv1d(8, 32, 5), (8, 8, 500), id="one dimension"),
         pytest.param(
             lambda: nn.Sequential(nn.Conv2d(8, 32, 1), nn.Upsample(scale_factor=2.0)),
