@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -13,7 +13,13 @@ from exporter.api.reading import as_graph
 from exporter.callbacks.graph_log import GraphLog, fellow_callbacks, is_first_process
 from exporter.errors import ExportError
 from exporter.ir import Graph
-from exporter.readers.keras.compat import PACKAGES, Keras, Keras2Callback, keras_of
+from exporter.readers.keras.compat import (
+    PACKAGES,
+    Keras,
+    Keras2Callback,
+    first_batch_of_jax,
+    keras_of,
+)
 from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import Warn
 
@@ -68,8 +74,8 @@ class GraphCallback(Keras2Callback, keras.callbacks.Callback):
         def train_once(*args: Any) -> Any:
             model.train_function = train
             *state, data = args
-            if own.backend == "jax":  # The step itself begins by taking this batch.
-                first = next(data)
+            if own.backend == "jax" and isinstance(data, Iterator):
+                first = next(data)  # The step itself begins by taking this batch.
                 self._note(lambda: _first_of_jax(own, first, model.steps_per_execution))
                 data = itertools.chain([first], data)
             else:
@@ -111,15 +117,13 @@ def _is_chief(model: Any) -> bool:
 
 
 def _first_of(own: Keras, data: Any) -> Any:
-    """Describe a batch of PyTorch's list or of TensorFlow's iterator, without taking one."""
+    """Describe a batch of a list or of TensorFlow's iterator, without taking one."""
     return _described(own, data[0] if isinstance(data, list) else data.element_spec)
 
 
 def _first_of_jax(own: Keras, data: Any, steps: int) -> Any:
-    """Describe a batch. For several steps at once, Keras stacks the batches or else lists them."""
-    if type(data).__name__ == "PartialBatchList":
-        return _described(own, data[0])
-    return _described(own, data, axes_to_skip=int(steps > 1))
+    batch, is_stacked = first_batch_of_jax(own, data, steps)
+    return _described(own, batch, axes_to_skip=int(is_stacked))
 
 
 def _described(own: Keras, batch: Any, axes_to_skip: int = 0) -> Any:

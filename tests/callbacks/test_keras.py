@@ -50,7 +50,8 @@ def stream():
 
 def fit(make, callbacks, steps_per_execution=1, batch_size=5):
     keras.backend.clear_session()
-    keras.utils.set_random_seed(0)
+    for _ in range(2):  # The first may import a JAX that draws from NumPy.
+        keras.utils.set_random_seed(0)
     model = make()
     model.compile("sgd", "mse", steps_per_execution=steps_per_execution)
     options = {"epochs": 2, "verbose": 0, "callbacks": callbacks}
@@ -69,6 +70,8 @@ def inputs_of(graph):
 
 @pytest.mark.parametrize("steps_per_execution", [1, 2])
 def test_a_subclassed_model_is_logged_without_taking_a_batch(tmp_path, steps_per_execution):
+    if steps_per_execution > 1 and BACKEND == "torch":
+        pytest.importorskip("keras", minversion="3.12", reason="PyTorch takes one step at a time")
     callback = GraphCallback(tmp_path, strict=True)
     assert fit(Tagger, [callback], steps_per_execution) == fit(Tagger, [], steps_per_execution)
     graph = graph_in(tmp_path)

@@ -426,6 +426,15 @@ def graph_tests(keras: Keras) -> list[Target]:
     return [(keras._source("utils.backend_utils"), "in_tf_graph")] if is_new else []
 
 
+def first_batch_of_jax(keras: Keras, data: Any, steps: int) -> tuple[Any, bool]:
+    """Return the batch that JAX's step is given, and whether it is a stack of several steps'."""
+    adapters = keras._source("trainers.data_adapters.data_adapter_utils")
+    listed = getattr(adapters, "PartialBatchList", None)  # It came with stacking.
+    if listed and isinstance(data, listed):
+        return data[0], False
+    return data, bool(listed) and steps > 1
+
+
 def jax_trace_state() -> Any:
     """Return something that differs inside each body or transform that JAX traces."""
     import jax.extend.core

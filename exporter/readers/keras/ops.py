@@ -194,7 +194,7 @@ _LAYERS: dict[str, Entry] = {
         _conv_lstm_macs, category=Category.RECURRENT, shapes=_conv_lstm_outputs
     ),
     "TimeDistributed": _time_distributed,
-    "MultiHeadAttention GroupQueryAttention GroupedQueryAttention": ops.Attention(
+    "MultiHeadAttention GroupedQueryAttention": ops.Attention(
         key_axes=attr("attention_axes", lambda op: range(1, len(op.shape(1)) - 1)),
         projections=rules.projections,
         queries=lambda op: f"in0[:-1] * {rules.heads(op).queries * rules.heads(op).key_size}",

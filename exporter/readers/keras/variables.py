@@ -183,7 +183,7 @@ _BY_NAMES: dict[str, Callable[[Op], Shapes]] = {
     "Normalization": lambda op: _by_kind(op, "mean", "variance") | {"count": ()},
     "PReLU": _prelu,
     "EinsumDense": _einsum_dense,
-    "MultiHeadAttention GroupQueryAttention GroupedQueryAttention": _multi_head_attention,
+    "MultiHeadAttention GroupedQueryAttention": _multi_head_attention,
     "Attention AdditiveAttention": _attention,
     "LocallyConnected STFTSpectrogram": _unknown,
 }

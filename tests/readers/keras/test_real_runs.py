@@ -85,7 +85,9 @@ def test_a_lookup_gives_no_floats(given, form):
 
 @needs_keras((3, 0), "keras.ops")
 @everywhere
-def test_operations_at_the_end(given):
+def test_operations_at_the_end(given, form):
+    if form == "h5":
+        pytest.importorskip("keras", minversion="3.11", reason="HDF5 does not tell operations")
     x = tensor(4, 6)
     results = [
         (1 - x) / 255.0,

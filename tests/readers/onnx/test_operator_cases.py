@@ -13,7 +13,7 @@ from exporter.passes.inline import inline
 from exporter.readers import Request
 from exporter.readers.onnx.model import read_model
 from exporter.readers.onnx.ops import TABLE
-from tests.support.onnx_models import contradicts
+from tests.support.onnx_models import contradicts, has_onnx
 
 NEWEST_OPSET = 29
 
@@ -91,7 +91,10 @@ def test_shapes_follow_from_constant_inputs(cases):
     verdicts = []
     for case in cases:
         model = undeclared(case)
-        for info, array in tensors(model.graph.input, case.data_sets[0][0]):
+        given = list(tensors(model.graph.input, case.data_sets[0][0]))
+        if not has_onnx("1.19") and any(np.asarray(x).dtype.names for _, x in given):
+            continue  # It has no true dtypes of under a byte, and cannot pack them all.
+        for info, array in given:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), info.name))
         model.ir_version = 3  # In which an initializer cannot be overridden.
         verdicts += judge(case, read(model))

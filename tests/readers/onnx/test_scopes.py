@@ -120,6 +120,8 @@ def exported(tmp_path_factory):
 
     def export(**settings):
         path = tmp_path_factory.mktemp("torch") / "net.onnx"
+        if settings.get("dynamo"):
+            require("onnxscript")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.onnx.export(Net().eval(), (torch.ones(2, 3, 8),), path, **settings)
@@ -177,6 +179,7 @@ def test_calls_that_follow_one_another_are_told_apart(tmp_path):
                 x = self.block(x)
             return self.cube(self.act(self.act(x)))
 
+    require("onnxscript")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(Net().eval(), (torch.ones(2, 4),), tmp_path / "a.onnx", dynamo=True)

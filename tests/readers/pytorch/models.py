@@ -16,6 +16,7 @@ def needs_torch(version, feature):
 
 
 OLD_GRADIENT_SHAPES = pytest.mark.filterwarnings("ignore:On torch 2.4.*They need torch 2.5")
+OLD_EXPERTS = pytest.mark.filterwarnings("ignore:The model branches.*block_sparse_moe")
 
 
 def model_of(forward, **attributes):

@@ -115,6 +115,7 @@ def test_ops_agree_with_torch_live_and_exported(name):
     model, args = OPS[name]()
     expected = counted_by_torch(model, *args)
     assert macs(model, args) == expected
+    torch.compiler.reset()  # An older export counts each of these as a recompilation.
     assert macs(torch.export.export(model, args)) == expected
 
 

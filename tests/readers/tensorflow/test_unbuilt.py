@@ -58,7 +58,9 @@ def test_a_function_that_closes_over_a_module_or_a_layer():
     assert weights(tf.function(lambda x: lazy(x))) == {"lazy/w": (4, 2)}
     assert lazy.w is None
     if isinstance(layer, tf.__internal__.tracking.Trackable):  # Keras is on TensorFlow.
-        assert weights(lambda x: layer(x)) == {"dense/kernel": (4, 3), "dense/bias": (3,)}
+        # An older Keras opens the layer's name scope twice, so TensorFlow numbers it.
+        found = {k.replace("_1/", "/"): v for k, v in weights(lambda x: layer(x)).items()}
+        assert found == {"dense/kernel": (4, 3), "dense/bias": (3,)}
         assert not layer.built
 
 

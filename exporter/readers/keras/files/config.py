@@ -13,7 +13,7 @@ from exporter import limits
 from exporter.ir import Tensor
 from exporter.ir.tensors import is_small
 from exporter.readers.keras.arguments import leaves
-from exporter.readers.keras.files.legacy import modernise
+from exporter.readers.keras.files.legacy import CLASSES, modernise
 from exporter.readers.keras.files.signatures import LAYERS, OPERATIONS, name_arguments
 from exporter.readers.keras.ops import CUSTOM, TABLE, layer_key, operation_key, tensorflow_key
 from exporter.readers.keras.settings import TF_OP_LAYERS
@@ -117,7 +117,7 @@ def parse_layer(entry: dict[str, Any], depth: int = 0) -> Layer:
         config = {"layers": config}
     config = checked(config, dict, f"the config of a {op}")
     layer = Layer(
-        op=op or "Layer",
+        op=CLASSES.get(op, op) or "Layer",
         name=member(entry, "name", str, "") or member(config, "name", str, "") or op.lower(),
         config={},
         module=member(entry, "module", str, "") if "module" in entry else None,

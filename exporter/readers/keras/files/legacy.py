@@ -6,6 +6,8 @@ from typing import Any
 
 from exporter.readers.toolkit.parsed import member
 
+CLASSES = {"GroupQueryAttention": "GroupedQueryAttention"}
+"""The class behind a public name that was stored in its place."""
 _RENAMED = {
     "batch_input_shape": "batch_shape",
     "nb_filter": "filters",

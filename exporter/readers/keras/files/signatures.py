@@ -19,7 +19,7 @@ LAYERS = _table(
         ),
         "SimpleRNNCell": "sequence states",
         "GRUCell LSTMCell StackedRNNCells": "inputs states",
-        "MultiHeadAttention GroupQueryAttention GroupedQueryAttention": (
+        "MultiHeadAttention GroupedQueryAttention": (
             "query value key query_mask value_mask key_mask attention_mask"
         ),
         "Attention AdditiveAttention GlobalAveragePooling1D Softmax Lambda": "inputs mask",

@@ -11,6 +11,8 @@ _NEEDS_VALUES = re.compile(
     r"|no attribute '?(numpy|item|tolist)\b|[sS]ymbolic (tf\.)?[tT]ensor|not 'SymbolicTensor'"
     r"|meta tensor|traced array|[aA]bstract tracer|concrete value|must be concrete"
 )
+_IN_PLACE_OF_CAUSE = re.compile("Could not automatically infer|no attribute '_error_repr'")
+"""The second is how an older Keras fails to add its advice to one of JAX's errors."""
 _AFTER_STACK = re.compile(r"in user code:.*\n\n +(\w+): (.*)", re.DOTALL)
 
 
@@ -38,7 +40,7 @@ def needs_values(error: Exception) -> bool:
 
 def _described(error: Exception) -> str:
     """Return the cause alone: Keras 3 sets it in bold amid advice, and AutoGraph after a stack."""
-    if "Could not automatically infer" in str(error) and isinstance(error.__context__, Exception):
+    if _IN_PLACE_OF_CAUSE.search(str(error)) and isinstance(error.__context__, Exception):
         return _described(error.__context__)
     text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
     text = text.partition("Call arguments received by")[0]

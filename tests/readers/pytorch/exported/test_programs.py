@@ -1,6 +1,7 @@
 """`ExportedProgram`s and `.pt2` files."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -77,6 +78,33 @@ def test_writes_through_views(exported):
     assert layers_behind(graph) == ["abc", "ab"]
 
 
+@needs_torch("2.7", "exports that keep writes in place")
+@pytest.mark.parametrize(
+    ("view", "layers"),
+    [
+        (lambda y: y[0], "a"),
+        (lambda y: y[-1], "ab"),
+        (lambda y: y[1:].T[:, 0], "a"),
+        (lambda y: y.chunk(3)[2], "ab"),
+    ],
+)
+def test_views_are_told_apart_in_a_file_that_stores_no_offsets(view, layers, tmp_path):
+    def forward(self, x):
+        y = self.a(x)
+        seen = view(y)
+        y[2:].mul_(self.b(x[0]))
+        return seen * 1
+
+    def without_offsets(data):
+        return re.sub(rb'("storage_offset": \{"as_int": )\d+', rb"\g<1>0", data)
+
+    program = torch.export.export(
+        model_of(forward, **linears("a", "b")).requires_grad_(False), (X,)
+    )
+    torch.export.save(program, saved := tmp_path / "saved.pt2")
+    assert layers_behind(read(rewritten(saved, tmp_path / "old.pt2", without_offsets))) == [layers]
+
+
 @needs_torch("2.6", "exports that return None and name their arguments")
 def test_structures_symbols_and_tied_weights(exported):
     def forward(self, batch, scale):
@@ -141,7 +169,7 @@ def test_a_value_of_the_wrong_type_anywhere_is_read_or_called_damage(tmp_path):
 
     model = model_of(lambda self, x: (x.to("cpu", torch.half) * 0.5)[:, 1:] + self.w)
     model.w = nn.Parameter(torch.ones(3))
-    program = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("n")},))
+    program = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("n", max=99)},))
     torch.export.save(program, saved := tmp_path / "saved.pt2")
     found = []
     rewritten(saved, tmp_path / "bad.pt2", lambda data: found.append(json.loads(data)))

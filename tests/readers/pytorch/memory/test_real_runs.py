@@ -24,6 +24,11 @@ def check(model, args=(), kwargs=None, optimizer=None, **settings):
 
 def on_meta(model):
     twin = copy.deepcopy(model).to("meta")
+    for (
+        module
+    ) in twin.modules():  # An older transformers keeps its buffer in a plain attribute too.
+        if "original_inv_freq" in vars(module):
+            module.original_inv_freq = module.inv_freq
     if hasattr(twin, "tie_weights"):
         twin.tie_weights()
     return twin

@@ -6,6 +6,7 @@ from exporter.errors import ExportWarning
 from exporter.ir import Mark
 from tests.readers.pytorch.models import (
     NET_SCOPES,
+    OLD_EXPERTS,
     OLD_GRADIENT_SHAPES,
     Net,
     linears,
@@ -171,6 +172,7 @@ def test_a_module_named_gradients_keeps_its_scope():
     assert only(with_op(graph, "OutputGrad")).scope == ("gradients_",)
 
 
+@OLD_EXPERTS
 @pytest.mark.parametrize(
     "name", ["resnet", "packed_lstm", "llama", "mixtral", "t5", "scripted_and_custom", "compiled"]
 )

@@ -6,7 +6,7 @@ import pytest
 
 from exporter.errors import DataDependentWarning
 from exporter.ir import NodeKind
-from tests.readers.pytorch.models import paths, torch
+from tests.readers.pytorch.models import OLD_EXPERTS, paths, torch
 from tests.readers.pytorch.oracle import judge, tensors
 from tests.support.graphs import read
 from tests.support.needs import require, shared_module
@@ -30,6 +30,7 @@ def test_every_case_is_listed(zoo):
     assert sorted(CASES) == sorted(zoo.ZOO)
 
 
+@OLD_EXPERTS
 @pytest.mark.parametrize("name", CASES)
 def test_edges_types_and_state(zoo, name):
     model, args, kwargs = zoo.ZOO[name]()
@@ -53,8 +54,9 @@ def test_llama_folds_its_cache_and_names_its_helpers(zoo):
         "input_ids",
         "past_key_values",
     }
-    is_tuple = isinstance(kwargs["past_key_values"], tuple)  # As older transformers have it.
-    keys = "1/0" if is_tuple else "layers/1/keys"
+    cache = kwargs["past_key_values"]
+    older = "1/0" if isinstance(cache, tuple) else "key_cache/1"
+    keys = "layers/1/keys" if hasattr(cache, "layers") else older
     assert f"past_key_values/{keys}" in paths(graph.inputs)
     assert "logits" in paths(graph.outputs)
     assert not {node.scope[0] for node in graph.outputs if node.scope} & {"past_key_values"}

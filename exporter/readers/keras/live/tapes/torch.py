@@ -42,7 +42,8 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         name = getattr(function, "__name__", "op")
         if name == "empty_like" and sys._getframe(1).f_code.co_name == "convert_to_tensor":
             # This is how Keras converts a meta tensor. On any other device it is a cast.
-            name, function, kwargs = "to", torch.Tensor.to, {"dtype": kwargs["dtype"]}
+            dtype = kwargs.get("dtype") or args[0].dtype
+            name, function, kwargs = "to", torch.Tensor.to, {"dtype": dtype}
         given = tree_map(self._unwrapped, (args, kwargs or {}))
         tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
         if name == "__get__" and not isinstance(result := function(*given[0]), torch.Tensor):
