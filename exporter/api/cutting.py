@@ -64,7 +64,7 @@ def subgraph(
         )
     with many_objects():
         if scope is None and around is None:
-            return _cut_for_execution(graph, feeds, fetches, targets, device)
+            return _cut_for_execution(graph, feeds, fetches, targets, device, graph is not model)
         inlined = inline_with_origins(graph)
         flat, lookup = inlined.graph, Lookup(inlined, _dashboard_names)
         if scope is not None:
@@ -76,7 +76,12 @@ def subgraph(
 
 
 def _cut_for_execution(
-    graph: Graph, feeds: list[str], fetches: list[str], targets: list[str], device: str | None
+    graph: Graph,
+    feeds: list[str],
+    fetches: list[str],
+    targets: list[str],
+    device: str | None,
+    is_ours: bool,
 ) -> Graph:
     inlined = inline_with_origins(graph)
     flat, origins, _ = inlined
@@ -95,7 +100,7 @@ def _cut_for_execution(
         fed, fetched = ([origins[v.producer].outputs[v.port] for v in vs] for vs in (fed, fetched))
         run = [origins[node] for node in run]
         flat, names = graph, {origins[n]: name for n, name in names.items() if n in origins}
-    return rewrite(flat, needed_part(flat, fed, fetched, run), names, device)
+    return rewrite(flat, needed_part(flat, fed, fetched, run), names, device, reuse=is_ours)
 
 
 def _names(names: Names) -> list[str]:

@@ -82,8 +82,10 @@ class OpTable:
                     node.work = kind.work(op)
                 except MISFITS:
                     node.work = _MISFIT.work(op)
-                if any(value.shape and None in value.shape for value in node.outputs):
-                    node.work = _with_unnamed_axis(node.work, kind, op)
+                for value in node.outputs:
+                    if value.shape and None in value.shape:
+                        node.work = _with_unnamed_axis(node.work, kind, op)
+                        break
                 if kind is UNLISTED and self._implies_weights and not node.input_names:
                     reason = f"the weights of {node.op} are unknown"
                     node.work = replace(node.work or Work(), hidden_weights=reason)

@@ -21,8 +21,13 @@ class Part:
     """Nodes whose control edges start at the `_Recv` of one of their values instead."""
 
 
-def rewrite(graph: Graph, part: Part, names: dict[Node, str], device: str | None) -> Graph:
-    """Return a new graph of the part. `names` are given to nodes that have none."""
+def rewrite(
+    graph: Graph, part: Part, names: dict[Node, str], device: str | None, *, reuse: bool = False
+) -> Graph:
+    """Return a new graph of the part. `names` are given to nodes that have none.
+
+    With `reuse`, it takes over the nodes, and the whole graph must not be used again.
+    """
     result = Graph(graph.name, format=graph.format, native=graph.native, dims=graph.dims)
 
     def terminal(op: str, kind: NodeKind, value: Value) -> Node:
@@ -43,8 +48,9 @@ def rewrite(graph: Graph, part: Part, names: dict[Node, str], device: str | None
 
     kept = [node for node in graph.nodes if node in part.nodes]
     graphs = {each: replace(each) for each in Graph(nodes=kept).graphs()[1:]}
-    copies = {node: copy_node(node) for each in (kept, *(g.nodes for g in graphs)) for node in each}
-    result.nodes += (copies[node] for node in kept)
+    every = (node for each in (kept, *(g.nodes for g in graphs)) for node in each)
+    copies = {node: node if reuse else copy_node(node) for node in every}
+    result.nodes += map(copies.__getitem__, kept)
     for original, copy in graphs.items():
         copy.nodes = [copies[node] for node in original.nodes]
     controls = copies | {node: received[v].producer for node, v in part.received_controls.items()}
@@ -54,7 +60,8 @@ def rewrite(graph: Graph, part: Part, names: dict[Node, str], device: str | None
 
     for node, twin in copies.items():
         twin.name = node.name or names.get(node, "")
-        twin.inputs = [value and translate(value) for value in node.inputs]
+        if received or not reuse:
+            twin.inputs = [value and translate(value) for value in node.inputs]
         if node.control_inputs:
             twin.control_inputs = tuple(controls[n] for n in node.control_inputs if n in controls)
         if node.bodies:

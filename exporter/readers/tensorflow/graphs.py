@@ -96,11 +96,13 @@ class _Converter:
                 )
             named[name] = self._reader.add(builder, proto, prefix)
             references.append(proto.input[:])
+        may_call = bool(self._library) or self._reader.names_functions
         for (name, node), inputs in zip(named.items(), references, strict=True):
             self._connect(node, inputs, named, formals)
             if builder.graph.name and node.kind is NodeKind.INPUT:
                 node.kind = NodeKind.OP  # A function's inputs are its arguments alone.
-            self._queue_functions(node, name)
+            if may_call:
+                self._queue_functions(node, name)
         return named
 
     def _connect(

@@ -64,11 +64,13 @@ class NodeReader:
         self._templates: dict[tuple[Any, ...], _Template] = {}
         self._attrs: dict[bytes, Attr] = {}
         self._extra_ports = 0
+        self.names_functions = False
+        """Whether an attribute of any node so far does."""
 
     def add(self, builder: GraphBuilder, proto: Any, prefix: Scope) -> Node:
         """Add a node. A name that starts with `prefix` loses it."""
         op, full_name, stored = proto.op, proto.name, proto.attr
-        key = (op, *sorted([(name, stored[name].SerializeToString()) for name in stored]))
+        key = (op, *[(name, stored[name].SerializeToString()) for name in sorted(stored)])
         template = self._templates.get(key)
         if template is None:
             template = self._template(
@@ -104,6 +106,7 @@ class NodeReader:
         if serialized in self._attrs:
             return self._attrs[serialized]
         attr = read_attr(stored[name])
+        self.names_functions |= stored[name].HasField("func") or bool(stored[name].list.func)
         if not isinstance(attr, Tensor):
             self._attrs[serialized] = attr
         return attr
