@@ -71,7 +71,7 @@ def inputs_of(graph):
 @pytest.mark.parametrize("steps_per_execution", [1, 2])
 def test_a_subclassed_model_is_logged_without_taking_a_batch(tmp_path, steps_per_execution):
     if steps_per_execution > 1 and BACKEND == "torch":
-        pytest.importorskip("keras", minversion="3.12", reason="PyTorch takes one step at a time")
+        pytest.importorskip("keras", minversion="3.14", reason="PyTorch takes one step at a time")
     callback = GraphCallback(tmp_path, strict=True)
     assert fit(Tagger, [callback], steps_per_execution) == fit(Tagger, [], steps_per_execution)
     graph = graph_in(tmp_path)

@@ -68,7 +68,7 @@ def serialize(model, form):
 def parse(text, opset=17):
     imports = f'"" : {opset}, "local" : 1, "custom" : 1, "com.microsoft" : 1'
     text = f"<ir_version: 9, opset_import: [{imports}]>\n{text}"
-    return onnx.parser.parse_model(text) if has_onnx("1.19") else _parse_without_quotes(text)
+    return onnx.parser.parse_model(text) if has_onnx("1.22") else _parse_without_quotes(text)
 
 
 def has_onnx(version):

@@ -32,6 +32,8 @@ class Network(NamedTuple):
     inputs: Any
     outputs: Any
     nodes_by_depth: dict[int, list[Any]]
+    is_chain: bool = False
+    """Whether Keras made the calls, for a Sequential. Some releases then record defaults."""
 
 
 class Call(NamedTuple):
@@ -219,7 +221,9 @@ class _Keras3(Keras):
         found = model if is_function else getattr(model, "_functional", None)
         if found is None:
             return None
-        return Network(found._inputs_struct, found._outputs_struct, found._nodes_by_depth)
+        return Network(
+            found._inputs_struct, found._outputs_struct, found._nodes_by_depth, not is_function
+        )
 
     def call_of(self, node: Any) -> Call:
         return Call(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)

@@ -6,7 +6,16 @@ from functools import cache
 from typing import Any
 
 import onnx
-from onnx import NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import (
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    external_data_helper,
+    helper,
+    numpy_helper,
+)
 
 from exporter.readers.toolkit.versions import require_version
 
@@ -42,6 +51,13 @@ def elements(proto: TensorProto) -> tuple[Any, ...] | None:
     """Return a tensor's elements, unless `onnx` gives only their bits, as 1.17 does of bfloat16."""
     array = numpy_helper.to_array(proto)
     return None if array.dtype.names else tuple(array.ravel().tolist())
+
+
+def external_locations(model: ModelProto) -> set[str]:
+    """Return the paths of the files that hold a model's tensors."""
+    sparse = (x for each in model.graph.sparse_initializer for x in (each.values, each.indices))
+    tensors = (*external_data_helper._get_all_tensors(model), *sparse)
+    return {x.value for each in tensors for x in each.external_data if x.key == "location"}
 
 
 def upgrade_advice(opset: int) -> str | None:

@@ -15,6 +15,7 @@ from exporter.errors import ExportWarning, MissingDependencyError, ModelRunError
 from exporter.ir import Tensor
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
+from exporter.readers.onnx.compat import external_locations
 from exporter.readers.onnx.inputs import Inputs
 from exporter.readers.onnx.types import DTYPE_CODES
 from exporter.readers.toolkit.calls import InputSpec
@@ -84,8 +85,14 @@ def run(model: ModelProto, file: ModelFile | None, feeds: dict[str, Any]) -> lis
 def session(model: ModelProto, file: ModelFile | None, is_profiled: bool) -> Iterator[Any]:
     """Yield a session that runs each node as it is. Keep all but its runs out of the block.
 
-    External data lies beside `file`. onnxruntime refuses paths that lead out of that folder.
+    External data lies beside `file`. An older onnxruntime would follow a path out of that folder.
     """
+    for location in sorted(external_locations(model)):
+        if not (file and file.beside(location)):
+            raise ModelRunError(
+                f"We could not run the model: its external data {location!r} is not beside its "
+                "file, or below it. Put it there, and pass the model's path."
+            )
     try:
         import onnxruntime
     except ImportError as error:
@@ -114,7 +121,7 @@ def session(model: ModelProto, file: ModelFile | None, is_profiled: bool) -> Ite
         except Exception as error:  # onnxruntime's errors have no common base.
             cause = printable(" ".join(str(error).split()))
             raise ModelRunError(
-                f"onnxruntime could not run the model: {cause} Check the inputs, and "
-                "that external data lies beside a local model file, which needs onnxruntime 1.21."
+                f"onnxruntime could not run the model: {cause} Check the inputs. "
+                "External data needs a local model file, and onnxruntime 1.21."
                 + (" Or export without profiling." if is_profiled else "")
             ) from error

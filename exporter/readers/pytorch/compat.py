@@ -48,6 +48,14 @@ parse_schema = torch._C.parse_schema
 # Operators and tensors
 
 
+def as_plain_call(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """See through the wrapper with which attention masks are indexed under `vmap`."""
+    is_wrapped = isinstance(function, HigherOrderOperator) and len(args) == 3
+    if is_wrapped and getattr(args[0], "__name__", None) == "ModIndex":
+        return torch.Tensor.__getitem__, (args[1], tuple(args[2]))
+    return function, args
+
+
 def schemas_of(function: Any, name: str) -> tuple[str, list[Any]]:
     """Return the qualified name of the operator behind a function, and its overloads' schemas."""
     if isinstance(function, torch._ops.OpOverload):

@@ -39,6 +39,5 @@ def test_a_model_is_the_same_as_its_file(name, tmp_path):
     assert differences(keras.Model(inputs, CALLS[name](*inputs)), tmp_path) == ""
 
 
-@needs_keras((3, 11), "Sequential that leaves `training` unset")
 def test_a_sequential_model_is_the_same_as_its_file(tmp_path):
     assert differences(keras.Sequential([keras.Input((5, 3)), layers.LSTM(4)]), tmp_path) == ""

@@ -119,6 +119,17 @@ def test_ops_agree_with_torch_live_and_exported(name):
     assert macs(torch.export.export(model, args)) == expected
 
 
+@needs_torch("2.6", "this way to index masks")
+def test_indexing_a_mask_under_vmap_leaves_no_cost_unknown():
+    wrapped = require("torch._dynamo._trace_wrapped_higher_order_op")
+
+    def forward(mask, rows):
+        with wrapped.TransformGetItemToIndex():
+            return torch.vmap(lambda row: mask[row])(rows)
+
+    assert macs(Call(forward), (torch.ones(4, 3), torch.arange(2))) == 0
+
+
 def test_an_einsum_that_torch_does_not_reorder_counts_from_left_to_right():
     model, args = OPS["einsum chain"]()
     with require("torch.backends.opt_einsum").flags(enabled=False):

@@ -207,6 +207,11 @@ def _in_order(keras: Keras, network: Network) -> list[Call]:
     depths = sorted(network.nodes_by_depth, reverse=True)
     nodes = (node for depth in depths for node in network.nodes_by_depth[depth])
     calls = {node: keras.call_of(node) for node in nodes if not node.is_input}
+    if network.is_chain:
+        for node, call in calls.items():
+            calls[node] = call._replace(
+                kwargs={k: v for k, v in call.kwargs.items() if k != "training"}
+            )
     makers = {
         id(x): node
         for node, call in calls.items()

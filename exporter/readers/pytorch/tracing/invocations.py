@@ -26,6 +26,7 @@ class Invocation:
     __slots__ = ("arguments", "op", "operator", "tensors", "written")
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        function, args = compat.as_plain_call(function, args)
         self.operator = operator_for(function, tuple(map(type, args)), tuple(kwargs))
         self.op = self.operator.op
         self.arguments = arguments = self.operator.bind(args, kwargs)
