@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cache
 from typing import Any
 
@@ -17,7 +18,7 @@ from onnx import (
     numpy_helper,
 )
 
-from exporter.readers.toolkit.versions import require_version
+from exporter.readers.toolkit.versions import is_older, require_version
 
 require_version("onnx", onnx.__version__, "1.16", for_files=True)
 
@@ -58,6 +59,14 @@ def external_locations(model: ModelProto) -> set[str]:
     sparse = (x for each in model.graph.sparse_initializer for x in (each.values, each.indices))
     tensors = (*external_data_helper._get_all_tensors(model), *sparse)
     return {x.value for each in tensors for x in each.external_data if x.key == "location"}
+
+
+def for_runtime(model: ModelProto, folder: str | None, runtime_version: str) -> bytes:
+    """Serialise a model. Before 1.21, onnxruntime cannot be told where external data lies."""
+    if folder and is_older(runtime_version, "1.21") and external_locations(model):
+        model = copy.deepcopy(model)
+        onnx.load_external_data_for_model(model, folder)
+    return model.SerializeToString()
 
 
 def upgrade_advice(opset: int) -> str | None:

@@ -15,7 +15,7 @@ from exporter.errors import ExportWarning, MissingDependencyError, ModelRunError
 from exporter.ir import Tensor
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
-from exporter.readers.onnx.compat import external_locations
+from exporter.readers.onnx.compat import external_locations, for_runtime
 from exporter.readers.onnx.inputs import Inputs
 from exporter.readers.onnx.types import DTYPE_CODES
 from exporter.readers.toolkit.calls import InputSpec
@@ -116,12 +116,14 @@ def session(model: ModelProto, file: ModelFile | None, is_profiled: bool) -> Ite
         )
         try:
             yield onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+                for_runtime(model, folder, onnxruntime.__version__),
+                options,
+                providers=["CPUExecutionProvider"],
             )
         except Exception as error:  # onnxruntime's errors have no common base.
             cause = printable(" ".join(str(error).split()))
             raise ModelRunError(
                 f"onnxruntime could not run the model: {cause} Check the inputs. "
-                "External data needs a local model file, and onnxruntime 1.21."
+                "External data needs a local model file, and past 2 GB onnxruntime 1.21."
                 + (" Or export without profiling." if is_profiled else "")
             ) from error

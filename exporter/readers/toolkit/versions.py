@@ -14,12 +14,17 @@ def require_version(
 
     So does a build from source that has no number, or calls itself 0.0.0.
     """
-    if any(release := _release(installed)) and release < _release(floor):
+    if is_older(installed, floor):
         otherwise = "" if for_files else ", or save the model to a file and export that"
         raise MissingDependencyError(
             f"{package_name} {installed} is installed, and tbexport needs {package_name} {floor} "
             f"or later. Upgrade {package_name}{otherwise}."
         )
+
+
+def is_older(installed: str, floor: str) -> bool:
+    """Tell whether a version is known to come before another."""
+    return any(release := _release(installed)) and release < _release(floor)
 
 
 def _release(version: str) -> tuple[int, ...]:

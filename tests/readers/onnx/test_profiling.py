@@ -48,7 +48,7 @@ def test_made_up_sizes_are_said():
 
 
 def test_a_file_with_external_data_is_logged_scope_by_scope(tmp_path):
-    pytest.importorskip("onnxruntime", minversion="1.21")
+    pytest.importorskip("onnxruntime", minversion="1.18", reason="the model has IR version 10")
     path, image = tmp_path / "model.onnx", np.ones((2, 3, 32, 32))
     onnx.save(resnet(), path, save_as_external_data=True, location="weights")
     exporter.export_to_tensorboard(path, tmp_path / "run", image, profile=True)

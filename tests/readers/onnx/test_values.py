@@ -48,7 +48,6 @@ def test_every_tensor_is_shown_however_the_run_is_cut(stretch, monkeypatch):
 
 
 def test_weights_in_external_data_are_measured(tmp_path):
-    pytest.importorskip("onnxruntime", minversion="1.21")
     onnx.save(model_of("y = MatMul(x, w)"), tmp_path / "m.onnx", save_as_external_data=True)
     _, arrays, _ = observed(tmp_path / "m.onnx", {"x": X})
     np.testing.assert_array_equal(of_op(arrays, "Parameter")[0], W)
