@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping
 
 import onnx
 from google.protobuf import json_format, text_format
@@ -49,10 +48,10 @@ _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
 
 def read_file(file: ModelFile, request: Request) -> Graph:
     """Read an ONNX file. Its external data is opened only to run it."""
-    return graph_of(_parse(file, _PAYLOADS), request, lambda: _parse(file, payloads={}), file)
+    return graph_of(_parse(file), request, lambda: _parse(file, with_weights=True), file)
 
 
-def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.ModelProto:
+def _parse(file: ModelFile, with_weights: bool = False) -> onnx.ModelProto:
     try:
         match encoding_of(file):
             case "syntax":
@@ -61,8 +60,11 @@ def _parse(file: ModelFile, payloads: Mapping[str, Collection[str]]) -> onnx.Mod
                 return parse_text_message(file.text(), onnx.ModelProto())
             case "json":
                 return _parse_json(file.text())
+            case _ if with_weights:
+                file.stream.seek(0)  # Read and not mapped, so that the bytes are freed.
+                return onnx.ModelProto.FromString(file.stream.read())
             case _:
-                return wire.parse_without_weights(onnx.ModelProto, file.data, payloads)
+                return wire.parse_without_weights(onnx.ModelProto, file.data, _PAYLOADS)
     except _PARSE_ERRORS as error:
         if "DecodeOptions_MaxDepth" in str(error):
             limits.PROTOBUF_NESTING.check(limits.PROTOBUF_NESTING.most + 1, str(file))
