@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from exporter.analysis.diff.contexts import Contexts
+from exporter.analysis.diff.contexts import LOOKAHEAD, Contexts
 from exporter.analysis.diff.sides import (
     DOWN,
     UNMATCHED,
@@ -26,7 +26,6 @@ from exporter.analysis.diff.sides import (
 
 Key = Callable[[int], Hashable]
 
-_LOOKAHEAD = 3
 _GAP = 32
 """How many unmatched nodes we look past, for where the graphs agree again."""
 _PATIENCE = 20_000
@@ -66,18 +65,18 @@ def _rules(sides: Sides, direction: int) -> tuple[list[_Rule], list[_Rule]]:
 
     # Among repeated layers, a replaced op looks just like an inserted one. Each direction bets on
     # one of the two, and the caller keeps the better result.
-    replaced, inserted = _Rule(kind, _LOOKAHEAD), _Rule(setup, _LOOKAHEAD, skips=True)
+    replaced, inserted = _Rule(kind, LOOKAHEAD), _Rule(setup, LOOKAHEAD, skips=True)
     safe = [
         _Rule(exact),
-        _Rule(setup, _LOOKAHEAD),
-        _Rule(op, _LOOKAHEAD),
+        _Rule(setup, LOOKAHEAD),
+        _Rule(op, LOOKAHEAD),
         *((replaced, inserted) if direction == DOWN else (inserted, replaced)),
     ]
     bold = [
         _Rule(setup, 1),
         _Rule(setup),
-        _Rule(lambda node: (op(node), named(node)), _LOOKAHEAD),
-        _Rule(exact, _LOOKAHEAD, guesses=True),
+        _Rule(lambda node: (op(node), named(node)), LOOKAHEAD),
+        _Rule(exact, LOOKAHEAD, guesses=True),
         _Rule(exact, skips=True),
         _Rule(exact, moves=True),
         _Rule(op),
@@ -105,7 +104,7 @@ class _Alignment:
             self._match(*pair)
         safe, bold = _rules(sides, self._direction)
         exact = list(self._chained(safe[:1]))
-        islands = self._anywhere(lambda node: contexts.around(node, _LOOKAHEAD))
+        islands = self._anywhere(lambda node: contexts.around(node, LOOKAHEAD))
         surest = [*exact, islands]
         sources = [
             *exact,
@@ -113,7 +112,7 @@ class _Alignment:
             islands,
             *self._chained(bold),
             self._anywhere(lambda node: (sides.exact[node], sides.name(node))),
-            self._anywhere(lambda node: contexts.around(node, _LOOKAHEAD), guesses=True),
+            self._anywhere(lambda node: contexts.around(node, LOOKAHEAD), guesses=True),
             self._anywhere(lambda node: (sides.op[node], sides.name(node))),
             self._anywhere(lambda node: contexts.around(node, 1)),
         ]
