@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
@@ -25,6 +25,7 @@ from exporter.errors import (
     UsageError,
 )
 from exporter.ir import Graph, Node, Shape, Value
+from exporter.ir.algorithms import reached_from
 from exporter.ir.tensors import format_shape
 from exporter.readers.registry import read_model, reader_of
 from exporter.readers.toolkit.calls import InputSpec
@@ -55,6 +56,8 @@ class _Model:
     options: Mapping[str, Any]
     inputs: list[Node] | None
     """What a file declares. `None` for a live model."""
+    unread: Collection[str] = ()
+    """Those of them that no output depends on."""
 
 
 def run_both(
@@ -72,14 +75,16 @@ def run_both(
     runs: dict[int, Run] = {}
     moved = []
     arrays = dict(_named_arrays(call))
+    unread: set[str] = set()
     # A live model goes first, since it tells which tensors its arguments hold, and their names.
     for side in sorted((0, 1), key=lambda side: models[side].inputs is not None):
         model = models[side]
         if model.inputs is None:
             runs[side], used = _first_that_runs(model, call, files[side], warn)
             arrays = _fed(runs[side], model, call) if not used.moves_channels else arrays
+            unread = _unread_inputs(runs[side].graph)
         else:
-            used = _file_call(model, arrays)
+            used = _file_call(model, arrays, unread)
             runs[side] = _run(model, used, files[side], warn)
         moved.append(used.moves_channels)
     return runs[0], runs[1], moved[0] != moved[1]
@@ -104,8 +109,8 @@ def _model(source: Any, call: Call, signature: str | None) -> _Model:
     if reader.format not in _RUN_BY_RUNTIME:
         return _Model(source, [reader.format], {}, None)
     options = {"signature": signature} if signature and reader.format == "tflite" else {}
-    declared = read_model(source, replace(quiet, options=options)).inputs
-    return _Model(source, [reader.format], options, declared)
+    declared = read_model(source, replace(quiet, options=options))
+    return _Model(source, [reader.format], options, declared.inputs, _unread_inputs(declared))
 
 
 def _frameworks_for_function(call: Call) -> list[str]:
@@ -293,10 +298,20 @@ def _fed(run: Run, model: _Model, call: Call) -> dict[str, Any]:
     return arrays | {name: each for name, each in numbers.items() if name not in arrays}
 
 
-def _file_call(model: _Model, arrays: Mapping[str, Any]) -> Call:
-    """Give each input of a file the array of its name, or else the next that fits it."""
+def _unread_inputs(graph: Graph) -> set[str]:
+    read = reached_from(graph.outputs, Node.producers)
+    return {node.name for node in set(graph.inputs).difference(read)}
+
+
+def _file_call(model: _Model, arrays: Mapping[str, Any], unread: set[str]) -> Call:
+    """Give each input of a file the array of its name, or else the next that fits it.
+
+    An exporter may drop the inputs that the live model leaves `unread`. So those come last, unless
+    the file has kept such inputs.
+    """
     assert model.inputs is not None
-    left = {_plain(name): array for name, array in arrays.items()}
+    names = sorted(arrays, key=lambda name: name in unread and not model.unread)
+    left = {_plain(name): arrays[name] for name in names}
     named = {x: left.pop(_plain(x.name)) for x in model.inputs if _plain(x.name) in left}
     feeds, moves_channels = {}, False
     for node in model.inputs:

@@ -19,6 +19,8 @@ from exporter.analysis.compare.flow import Run, Step
 from exporter.analysis.compare.precision import Tolerance
 from exporter.analysis.compare.recording import sample_of
 
+_CONVERTED = ("onnx", "tflite")
+
 
 @dataclass(frozen=True, slots=True)
 class OutputPair:
@@ -34,11 +36,17 @@ class OutputPair:
 
 
 def pair_outputs(a: Run, b: Run, tolerance: Tolerance, moves_channels: bool) -> list[OutputPair]:
-    """Pair the most alike first, since converters reorder outputs, and the rest by position."""
+    """Pair by name, then the most alike, since converters reorder outputs, and then by position.
+
+    A name that ends in a number was made up, and binds only where no converter came between.
+    """
+    names_a, names_b = ([name for name, _ in run.outputs] for run in (a, b))
+    is_direct = a.graph.format == b.graph.format not in _CONVERTED and names_a == names_b
+    binding = {name for name in names_a if is_direct or not name[-1:].isdigit()} - {"output"}
     candidates = sorted(
-        (_gap(x, y), abs(i - j), i, j)
-        for i, (_, x) in enumerate(a.outputs)
-        for j, (_, y) in enumerate(b.outputs)
+        (not (name_a == name_b and name_a in binding), _gap(x, y), abs(i - j), i, j)
+        for i, (name_a, x) in enumerate(a.outputs)
+        for j, (name_b, y) in enumerate(b.outputs)
     )
     partners: dict[int, int] = {}
     for *_, i, j in candidates:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from exporter.analysis.compare.causes import spell
 from exporter.analysis.compare.distance import Distance
 from exporter.analysis.compare.flow import Run
@@ -52,9 +54,18 @@ def notes(a: Run, b: Run, outputs: Sequence[OutputPair], moves_channels: bool) -
         yield "One model got the inputs with their channels moved, as from NCHW to NHWC."
     paired = [x.name_a for x in outputs], [x.name_b for x in outputs]
     for side, run, names in zip("AB", (a, b), paired, strict=True):
-        if rest := [node.name for node in run.graph.outputs if node.name not in names]:
-            listed = ", ".join(rest[:3]) + (f" and {len(rest) - 3} more" if rest[3:] else "")
-            yield f"Not compared, for want of a counterpart: {listed} of {side}."
+        tensors = dict(run.outputs)
+        left = [node.name for node in run.graph.outputs if node.name not in names]
+        for why, rest in (
+            ("for want of a counterpart", [x for x in left if x in tensors]),
+            ("as only dense tensors of numbers are", [x for x in left if x not in tensors]),
+        ):
+            if rest:
+                listed = ", ".join(rest[:3]) + (f" and {len(rest) - 3} more" if rest[3:] else "")
+                yield f"Not compared, {why}: {listed} of {side}."
+    for pair in outputs:
+        if pair.close and pair.a.is_float and np.isnan(a.read(pair.a)).any():
+            yield f"Both models have NaN in {pair.name_a}, in the same places."
     if paired[1] != [name for name, _ in b.outputs if name in paired[1]]:
         yield "B returns its outputs in another order."
 

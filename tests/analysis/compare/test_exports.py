@@ -7,6 +7,7 @@ import runpy
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import exporter
@@ -220,3 +221,45 @@ def test_unrelated_weights_of_a_fused_op_are_not_held_against_each_other():
     first = exporter.compare(fused, split, (X, X + 1, X + 2)).first
     assert first.path_a == "multi_head_attention_forward"
     assert [cause.text for cause in first.causes if "deviation" in cause.text] == []
+
+
+class Second(nn.Module):
+    def forward(self, ignored, x):
+        return x.exp()
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_an_unread_input_is_passed_over_whether_the_export_keeps_it_or_not(dynamo, tmp_path):
+    file = onnx.load(sweep.export(Second(), (X, -X), tmp_path / "m.onnx", dynamo))
+    renamed = {each.name: f"in{place}" for place, each in enumerate(file.graph.input)}
+    for each in file.graph.input:
+        each.name = renamed[each.name]
+    for node in file.graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+    assert exporter.compare(Second(), file, (X, -X)).close
+
+
+class Heads(nn.Module):
+    def forward(self, x):
+        return {"mean": x.sin(), "scale": x.exp()}
+
+
+@pytest.mark.parametrize("names", [["mean", "scale"], ["scale", "mean"], ["output_1", "output_0"]])
+def test_an_output_under_the_name_of_another_differs(names, tmp_path):
+    torch.onnx.export(Heads(), (X,), str(tmp_path / "m.onnx"), output_names=names, dynamo=False)
+    assert exporter.compare(Heads(), tmp_path / "m.onnx", X).close == (names[0] != "scale")
+
+
+def test_live_outputs_are_not_excused_by_another_that_has_their_values():
+    assert not exporter.compare(lambda x: (x.sin(), x.exp()), lambda x: (x.exp(), x.sin()), X).close
+    result = exporter.compare(lambda x: {"y": x.sin()}, lambda x: {"y": x.cos(), "z": x.sin()}, X)
+    assert not result.close
+
+
+def test_notes_name_the_outputs_of_which_close_says_little():
+    def function(x):
+        return {"logs": x.log(), "sparse": x.to_sparse()}
+
+    notes = exporter.compare(function, function, X).to_dict()["notes"]
+    assert "Both models have NaN in logs, in the same places." in notes
+    assert "Not compared, as only dense tensors of numbers are: sparse of A." in notes
