@@ -12,6 +12,7 @@ from exporter.errors import UsageError
 from exporter.ir import Graph
 from exporter.ir.allocation import many_objects
 from exporter.readers.registry import weights_of
+from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
@@ -69,9 +70,13 @@ def diff_of(
 ) -> Diff:
     """Compare two models, calling `read(0)` and `read(1)` for their graphs if both have one."""
     from exporter.analysis.diff.result import Diff
+    from exporter.readers.weights.live import unsaved_buffers
 
     with ExitStack() as files:
         found = [weights_of(model, format, files) for model in models] if weights else []
+        if found and all(is_instance(model, "torch", "Module") for model in models):
+            for model, (own, _) in zip(models, found, strict=True):  # No checkpoint has these.
+                own.update(unsaved_buffers(model))
         has_graphs = all(has_graph for _, has_graph in found)
         if layers and not has_graphs:
             raise UsageError("Weights alone have no layers to compare. Leave out layers.")

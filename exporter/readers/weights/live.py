@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from exporter import limits
+from exporter.errors import UnsupportedModelError
 from exporter.ir.weights import Weight, Weights
 from exporter.readers.toolkit.objects import is_instance
 
@@ -40,6 +41,15 @@ def live_weights(model: Any) -> Weights | None:
     }
 
 
+def unsaved_buffers(model: Any) -> Weights:
+    """Return the buffers that a PyTorch module leaves out of its state dict."""
+    from exporter.readers.toolkit.weight_values import live_weight
+
+    saved = model.state_dict()
+    buffers = ((name, each) for name, each in model.named_buffers() if name not in saved)
+    return {_plain(name): live_weight(name, each) for name, each in buffers}
+
+
 def _plain(name: str) -> str:
     for spelled, plain in _SPELLINGS.items():
         name = name.replace(spelled, plain)
@@ -61,6 +71,8 @@ def _identity(array: Any) -> Hashable:
 
 
 def _is_array(item: Any) -> bool:
+    if is_instance(item, "torch", "UninitializedTensorMixin"):
+        raise UnsupportedModelError("A lazy module has no weights to compare yet. Call it once.")
     return hasattr(item, "shape") and hasattr(item, "dtype") and "key<" not in str(item.dtype)
 
 

@@ -190,3 +190,20 @@ def test_flax_weights_have_the_names_of_their_nodes():
         assert [each.name for each in result.weights.changed] == [name]
         assert "1 of 2 weights changed" in str(result)
         assert [node.name for node in result.graph.nodes if node.mark] == ["kernel"]
+
+
+def test_buffers_outside_the_state_dict_count_between_modules_only():
+    torch = require("torch")
+    before = torch.nn.Linear(2, 2)
+    before.register_buffer("frequencies", torch.ones(4), persistent=False)
+    after = copy.deepcopy(before)
+    assert not diff(before, after, torch.ones(2), weights=True)
+    after.frequencies *= 1.5
+    assert "frequencies: 50% of the norm" in str(diff(before, after, torch.ones(2), weights=True))
+    assert not diff(before, after.state_dict(), weights=True)
+
+
+def test_a_lazy_module_is_refused():
+    state = require("torch").nn.LazyLinear(2).state_dict()
+    with pytest.raises(errors.UnsupportedModelError, match="Call it once"):
+        diff(state, state, weights=True)
