@@ -94,13 +94,15 @@ class Monitor:
         self._flush()
 
     def give_up(self) -> None:
-        """Cancel, and say so if the model was never called."""
-        is_missed = self._arm and not self._was_called and self._last_sampled is None
+        """Cancel, and say so if the model was never called, or never in a way that serves."""
+        is_missed = self._arm and self._last_sampled is None
         self.cancel()
         if is_missed and is_first_process():
             self._fail(
                 ExportError(
-                    "The model was not called as model(...), or only from inside a compiled "
+                    "The model was only called under no_grad. Leave out gradients to log that."
+                    if self._was_called
+                    else "The model was not called as model(...), or only from inside a compiled "
                     "function. Call export_to_tensorboard(model, logdir, inputs) instead."
                 )
             )
@@ -111,7 +113,8 @@ class Monitor:
         last, every = self._last_sampled, self._sampling.every
         if not is_first_process():
             self._arm = None
-        if not self._arm or not (takes_gradients or last is None):  # An evaluation is no step.
+        any_call_serves = last is None and Wanted.GRADIENTS not in self._sampling.wanted
+        if not self._arm or not (takes_gradients or any_call_serves):  # An evaluation is no step.
             return None
         self._is_sampling = last is None or bool(every and self.step // every != last // every)
         if self._is_sampling:

@@ -161,3 +161,41 @@ def test_a_logdir_that_cannot_be_written_warns_once(tmp_path):
 def test_a_wrong_interval_is_refused_at_once(tmp_path, every):
     with pytest.raises(ExportError, match="every must be"):
         log_next_call(Net(), tmp_path, every=every)
+
+
+def test_an_evaluation_before_the_first_step_is_not_searched_for_gradients(tmp_path):
+    model = nn.Linear(2, 2)
+    log_next_call(model, tmp_path, values=True, gradients=True, strict=True)
+    with torch.no_grad():
+        model(torch.ones(2))
+    model(torch.randn(2)).square().sum().backward()
+    assert_figures(at(graph_in(tmp_path), "weight").outputs[0].gradient, model.weight.grad)
+    assert not marks_in(tmp_path)
+
+
+@pytest.mark.parametrize("has_output", [False, True])
+def test_a_gradient_penalty_is_not_taken_for_the_backward_pass(tmp_path, has_output):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+    log_next_call(model, tmp_path, values=True, gradients=True, strict=True)
+    y = model(x := torch.randn(3, 4, requires_grad=True))
+    (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    (slope.square().sum() + (y.square().sum() if has_output else 0)).backward()
+    graph = graph_in(tmp_path)
+    assert_figures(at(graph, "0/weight").outputs[0].gradient, model[0].weight.grad)
+    if has_output:
+        assert_figures(at(graph, "2/linear").outputs[0].gradient, 2 * y)
+    else:
+        assert at(graph, "2/linear").outputs[0].gradient is None
+
+
+@pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
+@pytest.mark.parametrize("options", [{"find_nan": True}, {"every": 2, "gradients": True}])
+def test_a_model_under_vmap_goes_on_training(tmp_path, options):
+    model, x = nn.Linear(4, 2), torch.randn(3, 4)
+    slopes = torch.vmap(torch.func.grad(lambda row: model(row).square().sum()))
+    expected = torch.vmap(model)(x), slopes(x)
+    handle = log_next_call(model, tmp_path, **options)
+    for _ in range(2):
+        assert torch.equal(torch.vmap(model)(x), expected[0])
+        assert torch.equal(slopes(x), expected[1])
+    handle.cancel()

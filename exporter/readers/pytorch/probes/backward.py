@@ -51,6 +51,17 @@ class MeasuredGradients(Gradients):
         """Tell whether a backward pass has been seen."""
         return bool(self._taken or self._of_leaves)
 
+    def weights_in_waiting(self) -> list[torch.Tensor]:
+        """Return the trainable weights, if none of them has had a gradient yet."""
+        leaves = (x for v, x in self._leaves.items() if v.producer.kind is NodeKind.PARAMETER)
+        weights = [each for each in leaves if each.requires_grad]
+        return [] if any(id(each) in self._of_leaves for each in weights) else weights
+
+    def forget(self) -> None:
+        """Drop what has been measured, and go on watching."""
+        for each in (self._taken, self._given, self._of_leaves):
+            each.clear()
+
     def _add_function(self, builder: GraphBuilder, function: Any, *more: Any) -> None:
         super()._add_function(builder, function, *more)
         self._nodes[function] = builder.graph.nodes[-1]

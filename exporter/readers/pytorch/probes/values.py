@@ -104,6 +104,8 @@ def _histogram(pieces: Sequence[torch.Tensor], found: Statistics) -> list[int]:
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     """Return a plain tensor with the same elements, unless that takes other processes or code."""
+    while compat.is_functorch_wrapper(tensor):
+        tensor = compat.functorch_unwrapped(tensor)
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or compat.has_own_dispatch(tensor):
         return None
     if tensor.layout is not torch.strided or tensor.is_nested:

@@ -122,7 +122,12 @@ class RealCall:
     def when_ready(self, notice: Callable[[], None]) -> None:
         """Call `notice` once all that is wanted is known: now, or after the backward pass."""
 
-        def after_backward() -> None:
+        def after_backward(creates_graph: bool) -> None:
+            backward = self._backward
+            if creates_graph and backward and (weights := backward.weights_in_waiting()):
+                backward.forget()  # It was part of the loss, as a gradient penalty is.
+                results.after_backward_from(weights, after_backward)
+                return
             self._awaits_backward = False
             notice()
 

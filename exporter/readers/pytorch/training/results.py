@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,12 +45,15 @@ def on_spoilt_gradient(tensor: torch.Tensor, notice: Callable[[], None]) -> None
     tensor.register_hook(check)
 
 
-def after_backward_from(tensors: list[torch.Tensor], notice: Callable[[], None]) -> None:
-    """Call `notice` at the end of the first backward pass that goes through any of some tensors."""
+def after_backward_from(tensors: list[torch.Tensor], notice: Callable[[bool], None]) -> None:
+    """Call `notice` at the end of the first backward pass that goes through any of some tensors.
+
+    It is told whether that pass had `create_graph`.
+    """
 
     def begin(_: Any) -> None:
         for handle in handles:
             handle.remove()
-        compat.after_backward(notice)
+        compat.after_backward(partial(notice, torch.is_grad_enabled()))
 
     handles = [each.register_hook(begin) for each in tensors]
