@@ -18,6 +18,7 @@ from exporter.readers.jax.conversion import Converted, is_wrapper
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.values.feeds import as_array, observable
+from exporter.readers.toolkit.values.measuring import record
 
 _Observer = Callable[[Value, Any], None]
 
@@ -32,7 +33,8 @@ def observe_run(closed: Any, converted: Converted, given: Sequence[Any], request
         pairs = zip(converted.inputs, arrays, strict=True)
         seen = [look(value, x) if value.producer in shown else x for value, x in pairs]
         is_backward = arrays is not operands
-        interpreter = _Interpreter(converted.nodes, look, is_backward)
+        is_pooled = request.observe is record and not is_backward
+        interpreter = _Interpreter(converted.nodes, look, is_backward, is_pooled)
         return interpreter.run(closed, seen, converted.graph)
 
     run(partial(_shown, request.observe), operands)
@@ -77,6 +79,11 @@ def _is_real(array: Any) -> bool:
     return hasattr(array, "dtype") and bool(jax.dtypes.issubdtype(array.dtype, jnp.floating))
 
 
+def _is_spoilt(array: Any) -> bool:
+    is_real = isinstance(array, jax.Array | np.ndarray) and _is_real(array)
+    return is_real and not (np.asarray(array) < np.inf).all()
+
+
 def _shown(observe: _Observer, value: Value, array: Any) -> Any:
     """Show an array of numbers. A random key, a token or a mutable array is none."""
     is_array = isinstance(array, jax.Array | np.ndarray | np.generic | int | float)
@@ -103,7 +110,10 @@ class _Interpreter:
         nodes: Mapping[tuple[Graph, int], Node],
         look: Callable[[Value, Any], Any],
         is_backward: bool,
+        is_pooled: bool = False,
     ) -> None:
+        self._is_pooled = is_pooled
+        """Whether the trips of a loop are all measured as one."""
         self._nodes, self._look, self._is_backward = nodes, look, is_backward
         self._constants: set[Value] = set()
 
@@ -145,7 +155,8 @@ class _Interpreter:
         """Run a call, loop or branch by its bodies, unless only JAX can run it."""
         name, params = equation.primitive.name, equation.params
         bodies = [
-            partial(self._body, *each) for each in zip(nested(equation), node.bodies, strict=True)
+            partial(self._body, *each, operands)
+            for each in zip(nested(equation), node.bodies, strict=True)
         ]
         if node.bodies[0].kind is BodyKind.CALL:
             has_own_gradient = self._is_backward and name.startswith("custom_")
@@ -162,7 +173,14 @@ class _Interpreter:
             return _scan(bodies[0], operands, params)
         return None
 
-    def _body(self, source: Any, body: Any, operands: Sequence[Any]) -> list[Any]:
+    def _body(
+        self, source: Any, body: Any, first: Sequence[Any], operands: Sequence[Any]
+    ) -> list[Any]:
+        carried = (x.operand for x in source.bindings if x.feedback is not None)
+        if self._is_pooled and any(_is_spoilt(operands[x]) > _is_spoilt(first[x]) for x in carried):
+            # Every op would get the NaN of an earlier trip, which would hide the one that made it.
+            unseen = _Interpreter({}, lambda _, array: array, is_backward=False)
+            return unseen._body(source, body, first, operands)
         arrays = []
         for formal, binding in zip(body.graph.inputs, source.bindings, strict=True):
             array, varies = (

@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 import exporter
 from exporter.errors import UsageError
+from exporter.ir import Mark
 from tests.support.needs import require
 from tests.support.observing import observed, of_op
 
@@ -81,3 +84,36 @@ def test_a_linen_module_needs_its_variables():
     bound = layer.bind(layer.init(jax.random.key(0), X))
     value = exporter.read(bound, X, values=True).outputs[0].inputs[0]
     assert value.statistics.mean == pytest.approx(float(bound(X).mean()), abs=1e-6)
+
+
+def marks_of(function, inputs, **options):
+    with pytest.warns(exporter.ExportWarning):
+        graph = exporter.read(function, inputs, values=True, **options)
+    return {node.op: node.mark for node in graph.walk() if node.mark}
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        lambda step, x: jax.lax.scan(lambda c, _: (step(c), c), x, length=6),
+        lambda step, x: jax.lax.while_loop(
+            lambda c: c[0] < 6, lambda c: (c[0] + 1, step(c[1])), (0, x)
+        ),
+    ],
+)
+def test_a_nan_in_a_later_trip_is_blamed_on_its_op(loop):
+    def run(x):  # From 9, the roots are those of 7, of 0.65 and of -1.2.
+        return loop(lambda c: jnp.sqrt(c - 2), x)
+
+    assert marks_of(run, jnp.full(3, 9.0)) == {"sqrt": Mark.NOT_FINITE}
+
+
+def test_where_is_dead_only_if_its_mask_comes_from_its_signal():
+    def run(params, x, mask=None):
+        h = x @ params["w"] - 50
+        return jnp.where(h > 0 if mask is None else mask(), h, 0)
+
+    assert list(marks_of(run, (PARAMS, X)).values()) == [Mark.DEAD]
+    padded = partial(run, mask=lambda: jnp.zeros(X.shape, bool))
+    graph = exporter.read(padded, (PARAMS, X), values=True)
+    assert not any(node.mark for node in graph.walk())

@@ -3,6 +3,7 @@ import pytest
 
 import exporter
 from exporter.errors import MissingInputsError
+from exporter.ir import Mark
 from tests.support.keras_versions import needs_keras
 from tests.support.needs import require
 from tests.support.observing import observed, of_op
@@ -73,3 +74,14 @@ def test_training_mode_changes_no_variable():
 def test_it_needs_inputs():
     with pytest.raises(MissingInputsError):
         exporter.read(keras.Sequential([keras.Input((3,)), layers.ReLU()]), values=True)
+
+
+@pytest.mark.parametrize(("kernel", "bias"), [("ones", -50), ("zeros", 0)])
+def test_a_layer_is_dead_if_its_own_activation_stops_a_signal(kernel, bias, recwarn):
+    options = {"kernel_initializer": kernel, "bias_initializer": keras.initializers.Constant(bias)}
+    first = layers.Dense(32, "relu", name="first", **options)
+    model = keras.Sequential([keras.Input((3,)), first, layers.Dense(32, "relu")])
+    graph = exporter.read(model, X, values=True)
+    marks = {node.path: node.mark for node in graph.nodes if node.mark}
+    assert marks == ({"first/Dense": Mark.DEAD} if bias else {})
+    assert any("relu gets nothing above zero" in str(x.message) for x in recwarn) == bool(bias)

@@ -3,6 +3,7 @@ import pytest
 
 import exporter
 from exporter.errors import UsageError
+from exporter.ir import Mark
 from tests.support.needs import require
 from tests.support.observing import observed, of_op
 
@@ -20,6 +21,10 @@ class Layer(tf.Module):
     @tf.function(input_signature=[tf.TensorSpec((None, 3))])
     def wave(self, x):
         return tf.sin(x) + x
+
+    @tf.function(input_signature=[tf.TensorSpec((None, 3))])
+    def dead(self, x):
+        return tf.nn.relu(x @ np.tile(W, 4) + np.full(16, -50, np.float32))
 
 
 def saved(path, names=("run",), quantised=False):
@@ -51,3 +56,9 @@ def test_one_of_several_signatures_must_be_chosen(tmp_path):
     np.testing.assert_allclose(of_op(arrays, "SIN"), [np.sin(X)], atol=1e-6)
     with pytest.raises(UsageError, match=r"is \?x3, but what is given for it is 1x5"):
         observed(path, np.ones((1, 5), np.float32), signature="run")
+
+
+def test_a_fused_activation_can_be_dead(tmp_path):
+    with pytest.warns(exporter.ExportWarning, match="nothing but zeros"):
+        graph = exporter.read(saved(tmp_path / "m.tflite", ("dead",)), X, values=True)
+    assert {x.op: x.mark for x in graph.nodes if x.mark} == {"FULLY_CONNECTED": Mark.DEAD}

@@ -16,14 +16,18 @@ _VANISHED = 1e-6
 _TOO_MANY_FOR_CHANCE = 32
 """Fewer units than this may all be off for one example, in a healthy layer."""
 
+_LONGEST_MASK = 5
+"""How many nodes may lie between a signal and the mask that is made from it."""
+
+_RECTIFIERS = ("relu", "relu6", "gelu", "hard_silu", "hard_swish", "hard_sigmoid")
 _LAYERS = MULTIPLYING | {Category.NORMALIZATION}
 _NEVER_DEAD = (Category.MOVEMENT, Category.REDUCTION, Category.SHAPE, Category.POOLING)
 
 
 def dead_layers(flow: Flow) -> list[Finding]:
     """Return the activations that turn a signal into nothing but zeros."""
-    layers = (node for node in flow.forward if node.category in _LAYERS or _weights(flow, node))
-    learned = flow.after(layers)
+    layers = [node for node in flow.forward if node.category in _LAYERS or _weights(flow, node)]
+    learned = flow.after(layers) | {node for node in layers if _fused_rectifier(node)}
     return [
         Finding(node, Mark.DEAD, f"{flow.name(node)} gives nothing but zeros. {text}")
         for node in flow.forward
@@ -37,7 +41,14 @@ def _why_dead(flow: Flow, node: Node) -> str | None:
     if result is None or not _is_zero(result) or node.category in _NEVER_DEAD:
         return None
     operands = [x for x in flow.reads[node] if not _is_scalar(x)]
-    given = _floats(operands[0]) if len(operands) == 1 else None
+    if fused := _fused_rectifier(node):  # What that gets is not seen.
+        factors = [x.statistics for x in operands if len(x.shape or ()) > 1]
+        has_signal = factors and all(each and each.magnitude for each in factors)
+        if has_signal and result.elements >= _TOO_MANY_FOR_CHANCE:
+            return f"Its {fused} gets nothing above zero."
+        return None
+    signal = next((x for x in operands if _is_only_signal(flow, x, operands)), None)
+    given = _floats(signal) if signal else None
     if given is None or given.elements != result.elements or not given.magnitude:
         return None
     is_gate = node.category is Category.ACTIVATION or "dropout" in node.op.lower()
@@ -46,6 +57,32 @@ def _why_dead(flow: Flow, node: Node) -> str | None:
     if (is_gate or is_rectifier) and is_sure:
         return f"Its input runs from {given.minimum:.3g} to {given.maximum:.3g}."
     return None
+
+
+def _fused_rectifier(node: Node) -> str | None:
+    """Return the activation that a layer ends in, if that can give exact zeros."""
+    name = str(node.attrs.get("activation") or node.attrs.get("fused_activation_function")).lower()
+    is_fused = node.category is not Category.ACTIVATION and name in _RECTIFIERS
+    return name if is_fused else None
+
+
+def _is_only_signal(flow: Flow, signal: Value, operands: list[Value]) -> bool:
+    """Tell whether the other operands only spell out a rectifier, as in `x * (x > 0)`."""
+    source = signal
+    while not flow.computes(source.producer) and len(flow.reads[source.producer]) == 1:
+        (source,) = flow.reads[source.producer]
+
+    def roots(value: Value, steps: int) -> set[Value]:
+        reads = flow.reads[value.producer]
+        if value is source or not (steps and reads):
+            return set() if _is_literal(value) else {value}
+        return set().union(*(roots(each, steps - 1) for each in reads))
+
+    others = list(operands)
+    others.remove(signal)
+    if not all(x.statistics and x.statistics.minimum == x.statistics.maximum for x in others):
+        return False
+    return not others or set().union(*(roots(x, _LONGEST_MASK) for x in others)) == {source}
 
 
 def explosions(flow: Flow) -> list[Finding]:
@@ -106,13 +143,17 @@ def vanishing_gradients(flow: Flow) -> list[Finding]:
     best: dict[Node, float] = {}
     """The largest gradient of all that a node depends on."""
     learning: set[Node] = set()
+    inputs = [node for node in flow.forward if node.kind is NodeKind.INPUT and not flow.reads[node]]
+    fed = flow.after(inputs).union(inputs)
     for node in flow.forward if 0 < largest < math.inf else ():
         reads = flow.reads[node]
         best[node] = max((max(best.get(x.producer, 0.0), _norm(x)) for x in reads), default=0.0)
         is_trained = any(x.gradient and len(x.shape or ()) > 1 for x in _weights(flow, node))
         if is_trained or any(value.producer in learning for value in reads):
             learning.add(node)
-        arriving = max(map(_norm, node.outputs), default=0.0)
+        # A weight's gradient sums over the batch, so it may be the first that is above the floor.
+        weights = (x for x in reads if x.producer not in fed and node in fed)
+        arriving = max(map(_norm, (*node.outputs, *weights)), default=0.0)
         if not floor <= arriving < math.inf or not flow.computes(node):
             continue
         for value in reads:

@@ -215,3 +215,38 @@ def test_statistics_are_stored_in_the_log(tmp_path):
 def test_the_meta_device_is_refused():
     with pytest.raises(UsageError, match="'values' has nothing to measure"):
         read(stack().to("meta"), torch.randn(8, 16, device="meta"), values=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "rectifier"),
+    [
+        ("mul", lambda x: x * (x > 0)),
+        ("mul", lambda x: (x > 0).float() * x),
+        ("where", lambda x: torch.where(x > 0, x, 0)),
+        ("maximum", lambda x: torch.maximum(torch.zeros_like(x), x)),
+        ("masked_fill", lambda x: x.masked_fill(x < 0, 0)),
+    ],
+)
+def test_a_rectifier_that_is_spelled_out_can_be_dead(op, rectifier):
+    model = stack(activation=lambda: Apply(rectifier))
+    nn.init.constant_(model[2].bias, -50)
+    assert verdict(model, values=True)[0] == {f"3/{op}": Mark.DEAD}
+
+
+def test_negative_values_that_padding_masks_or_that_cancel_are_not_dead():
+    layer = nn.Linear(16, 16)
+
+    def loss(x, ids):
+        scores = layer(x).log_softmax(-1)
+        return scores * (ids > 0), scores - scores.detach()
+
+    graph = read(loss, (torch.randn(8, 16), torch.zeros(8, 16, dtype=torch.int64)), values=True)
+    assert not any(node.mark for node in graph.nodes)
+
+
+@pytest.mark.filterwarnings("ignore::exporter.errors.UnknownShapeWarning")
+@pytest.mark.parametrize("batch", [1, 512])
+def test_a_gradient_vanishes_though_those_of_weights_are_larger_than_those_of_results(batch):
+    model = nn.Sequential(stack(activation=nn.Sigmoid, depth=16), Apply(torch.sum))
+    marks, _ = verdict(model, torch.randn(batch, 16))
+    assert list(marks.values()) == [Mark.VANISHING]
