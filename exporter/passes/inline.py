@@ -213,6 +213,8 @@ class _Inliner:
             if frame.parent and node.kind is NodeKind.INPUT:
                 continue
             copy.inputs = [self._resolve(frame, value) for value in node.inputs]
+            if copy.kind is NodeKind.OUTPUT and None in copy.inputs:
+                copy.kind = NodeKind.OP  # A call hands back an operand that the file has lost.
             controls = self._resolve_controls(frame, node.control_inputs)
             for child in frame.opened.get(node, ()):
                 results = [self._resolve(child, result.inputs[0]) for result in child.results]

@@ -25,6 +25,13 @@ def call(builder, function, *inputs, name="f"):
     return result
 
 
+def test_a_lost_operand_that_a_call_hands_back_leaves_the_output_without_an_edge():
+    main, function = GraphBuilder(), GraphBuilder()
+    function.output("r", function.input("p"))
+    main.output("y", call(main, function, None))
+    assert wiring(main.graph) == {"y": []}
+
+
 def test_nested_calls_resolve_to_real_producers_in_operand_order():
     main, outer, inner = GraphBuilder(), GraphBuilder(), GraphBuilder()
     inner.output("r", op(inner, "Sub", inner.input("p"), inner.input("q")))

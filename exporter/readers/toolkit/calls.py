@@ -66,7 +66,7 @@ def missing_inputs(model_name: str, function: Callable[..., Any]) -> MissingInpu
     names = required_arguments(function) or argument_names(function, 1)
     example = names[0] if len(names) == 1 else f"({', '.join(names)})"
     return MissingInputsError(
-        f"{model_name} needs example inputs. Call export_to_tensorboard(model, logdir, "
+        f"{model_name} needs example inputs. Pass them as in export_to_tensorboard(model, logdir, "
         f"inputs={example}), or give the command one --input for each, such as "
         "--input 1x3x224x224:float32."
     )

@@ -48,7 +48,7 @@ def live_weight(name: str, array: Any) -> Weight:
         if not is_torch:
             return piece
         is_narrow = piece.is_floating_point() and piece.element_size() < 4
-        return (piece.float() if is_narrow else piece).cpu().numpy()
+        return (piece.float() if is_narrow else piece).numpy(force=True)
 
     return Weight(dtype, tuple(array.shape), read)
 

@@ -207,3 +207,10 @@ def test_a_lazy_module_is_refused():
     state = require("torch").nn.LazyLinear(2).state_dict()
     with pytest.raises(errors.UnsupportedModelError, match="Call it once"):
         diff(state, state, weights=True)
+
+
+def test_a_conjugated_view_is_compared_by_its_values():
+    torch = require("torch")
+    weight = torch.tensor([1 + 2j, 3 - 1j])
+    assert not diff({"w": weight.conj()}, {"w": weight.conj().clone()}, weights=True)
+    assert diff({"w": weight.conj()}, {"w": weight}, weights=True)
