@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from exporter.ir import Category, Dim, Shape, dims
@@ -105,6 +105,47 @@ def _joined(op: Op) -> list[Shape]:
     return [concatenated([each for each in shapes if each != (0,)] or shapes, op.whole(_DIM))]
 
 
+def _piled(axis: int) -> Movement:
+    """Return `hstack`, `vstack` or `dstack`, which first give small tensors more axes."""
+
+    def shapes(op: Op) -> list[Shape]:
+        given = [op.shape(each) or (1,) for each in ports(op, "tensors")]
+        if axis == 1:
+            return [concatenated(given, min(1, len(given[0]) - 1))]
+        given = [(1, *each) if len(each) == 1 else each for each in given]
+        return [concatenated([(*each, *[1] * (axis + 1 - len(each))) for each in given], axis)]
+
+    return Movement(shapes=shapes, dtype=promoted)
+
+
+def _rotated(op: Op) -> list[Shape]:
+    shape = list(op.shape(0))
+    first, second = op.axes(arg("dims", (0, 1)), len(shape))
+    if op.whole(arg("k", 1)) % 2:
+        shape[first], shape[second] = shape[second], shape[first]
+    return [tuple(shape)]
+
+
+def _kronecker(op: Op) -> list[Shape]:
+    pairs = zip_longest(op.shape(0)[::-1], op.shape(1)[::-1], fillvalue=1)
+    return [tuple(dims.multiply(*each) for each in pairs)[::-1]]
+
+
+def _on_diagonal(op: Op) -> list[Shape]:
+    """Return the shape of matrices that have these vectors on a diagonal."""
+    *shape, length = op.shape(0)
+    side = dims.add(length, abs(op.whole(arg("offset diagonal", 0))))
+    rank = len(shape) + 2
+    for axis in sorted((op.axis(arg("dim1", -2), rank), op.axis(arg("dim2", -1), rank))):
+        shape.insert(axis, side)
+    return [tuple(shape)]
+
+
+def _unpooled(op: Op) -> list[Shape]:
+    space = op.sizes(arg("output_size"))
+    return [(*op.shape(0)[: -len(space)], *space)]
+
+
 def _indexed(op: Op) -> list[Shape]:
     """Index with tensors. The attribute has a `None` for each axis that is passed over."""
     shape, tensors = op.shape(0), ports(op, "indices")
@@ -196,7 +237,7 @@ def _picked_along(op: Op) -> list[Shape]:
 
 
 def _diagonal(op: Op) -> list[Shape]:
-    shape, offset = op.shape(0), op.whole(arg("offset", 0))
+    shape, offset = op.shape(0), op.whole(arg("offset diagonal", 0))
     first, second = op.axis(arg("dim1", 0), len(shape)), op.axis(arg("dim2", 1), len(shape))
     lengths = dims.add(shape[first], min(offset, 0)), dims.subtract(shape[second], max(offset, 0))
     rest = [size for axis, size in enumerate(shape) if axis not in (first, second)]
@@ -285,7 +326,10 @@ LAYOUT: dict[str, Entry] = {
         swaps=lambda op: (op.whole(arg("dim0 axis0")), op.whole(arg("dim1 axis1")))
     ),
     "movedim moveaxis": Transpose(_moved),
-    "flip fliplr flipud roll channel_shuffle": Rearrangement(shapes=lambda op: [op.shape(0)]),
+    "flip fliplr flipud roll channel_shuffle fft_fftshift fft_ifftshift": Rearrangement(
+        shapes=lambda op: [op.shape(0)]
+    ),
+    "rot90": Rearrangement(shapes=_rotated),
     "view_as_real": Movement(
         shapes=lambda op: [(*op.shape(0), 2)],
         dtype=lambda op: {"complex64": "float32", "complex128": "float64"}[known(promoted(op))],
@@ -349,7 +393,17 @@ LAYOUT: dict[str, Entry] = {
     "masked_scatter": Movement(shapes=lambda op: [broadcast([op.shape(0), op.shape(1)])]),
     "diff": OpKind(shapes=_differences, dtype=promoted),
     "bucketize": SameShape(dtype=lambda op: "int32" if op.flag(arg("out_int32", 0)) else "int64"),
-    "getitem hstack vstack from_numpy": Other(category=Category.MOVEMENT),
+    "diag_embed": Movement(shapes=_on_diagonal),
+    "diag": Movement(shapes=lambda op: _on_diagonal(op) if op.rank(0) == 1 else _diagonal(op)),
+    "vstack row_stack": _piled(0),
+    "hstack": _piled(1),
+    "dstack": _piled(2),
+    "kron": OpKind(shapes=_kronecker, dtype=promoted),
+    "max_unpool2d max_unpool3d": Movement(shapes=_unpooled),
+    "multinomial": OpKind(
+        shapes=lambda op: [(*op.shape(0)[:-1], op.size(arg("num_samples")))], dtype="int64"
+    ),
+    "getitem from_numpy": Other(category=Category.MOVEMENT),
     **_poolings(1),
     **_poolings(2),
     **_poolings(3),

@@ -175,6 +175,48 @@ def _spectrogram_dtype(op: Op) -> str:
     return pairs[dtype] if op.flag(arg("return_complex")) or dtype not in pairs else dtype
 
 
+def _signal(op: Op) -> list[Shape]:
+    """Undo `_spectrogram`."""
+    *batch, _, hops = op.shape(0)
+    if is_given(op, "length"):
+        return [(*batch, op.size(arg("length")))]
+    size = op.whole(arg("n_fft"))
+    steps = dims.multiply(dims.subtract(hops, 1), op.whole(arg("hop_length", size // 4)))
+    return [(*batch, dims.add(steps, size % 2 if op.flag(arg("center", True)) else size))]
+
+
+def _fourier(name: str) -> OpKind:
+    """Return a transform of `torch.fft`. A real signal has half a spectrum along its last axis."""
+    is_from_real, is_to_real = name.startswith(("r", "ih")), name.startswith(("ir", "h"))
+
+    def shapes(op: Op) -> list[Shape]:
+        shape, given = list(op.shape(0)), op.sizes(arg("n s", ()))
+        count = {"t": 1, "2": 2, "n": len(given) or len(shape)}[name[-1]]
+        axes = op.axes(arg("dim", tuple(range(-count, 0))), len(shape))
+        if is_to_real:
+            shape[axes[-1]] = dims.multiply(dims.subtract(shape[axes[-1]], 1), 2)
+        for axis, size in zip(axes, given, strict=False):
+            shape[axis] = op.shape(0)[axis] if size == -1 else size
+        if is_to_real and given[-1:] == (-1,):
+            shape[axes[-1]] = None
+        if is_from_real:
+            shape[axes[-1]] = dims.add(dims.floor_divide(shape[axes[-1]], 2), 1)
+        return [tuple(shape)]
+
+    return Uncounted(shapes=shapes, dtype=lambda op: _fourier_dtype(op, not is_to_real))
+
+
+def _fourier_dtype(op: Op, is_complex: bool) -> str:
+    single, double = ("float32", "complex64"), ("float64", "complex128")
+    pairs = dict.fromkeys(single, single) | dict.fromkeys(double, double)
+    return pairs[known(op.tensor(0).dtype)][is_complex]
+
+
+def _sampling_grid(op: Op) -> list[Shape]:
+    batch, _, *space = op.sizes(arg("size"))
+    return [(batch, *space, len(space))]
+
+
 def _same_shape(op: Op) -> list[Shape]:
     return [op.shape(0)]
 
@@ -208,9 +250,8 @@ PRODUCTS: dict[str, Entry] = {
             (*broadcast([op.shape(0)[:-2], op.shape(1)[:-2]]), op.shape(0)[-2], op.shape(1)[-2])
         ],
     ),
-    "pdist pdist_forward affine_grid affine_grid_generator cudnn_affine_grid_generator": Product(
-        "out0 * in0[-1]"
-    ),
+    "pdist pdist_forward cudnn_affine_grid_generator": Product("out0 * in0[-1]"),
+    "affine_grid affine_grid_generator": Product("out0 * in0[-1]", shapes=_sampling_grid),
     "cov corrcoef": Product("in0 * in0[:-1]"),
     "compute_linear_combination": Product("out0 * in0[0]"),
     "grouped_mm scaled_grouped_mm scaled_grouped_mm_v2 transformers::grouped_mm_fallback": Product(
@@ -304,6 +345,14 @@ PRODUCTS: dict[str, Entry] = {
     "grad backward dist_backward": Uncounted("the backward pass that gives it is not in the graph"),
     "unpack_dual": Uncounted("the products that give its tangent are not in the graph"),
     "stft": Uncounted(shapes=_spectrogram, dtype=_spectrogram_dtype),
+    "istft": Uncounted(
+        shapes=_signal, dtype=lambda op: _fourier_dtype(op, op.flag(arg("return_complex", False)))
+    ),
+    **{
+        f"fft_{name}{axes}": _fourier(name + axes)
+        for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+        for axes in ("", "2", "n")
+    },
     "inverse linalg_inv cholesky linalg_cholesky": Uncounted(
         shapes=_same_shape, dtype=lambda op: op.tensor(0).dtype
     ),
@@ -317,9 +366,7 @@ PRODUCTS: dict[str, Entry] = {
     nuclear_norm orgqr ormqr orthogonal pca_lowrank pinverse qr slogdet solve spsolve svd
     svd_lowrank symeig triangular_solve trilinear prims::svd cslt_sparse_mm cslt_sparse_mm_search
     sparse_semi_structured_addmm sparse_semi_structured_linear sparse_semi_structured_mm foreach_mm
-    flash_attention_forward_no_dropout_inplace istft fft_c2c fft_c2r fft_r2c fft_fft fft_fft2
-    fft_fftn fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn fft_ihfft fft_ihfft2
-    fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn prims::fft_c2c
+    flash_attention_forward_no_dropout_inplace fft_c2c fft_c2r fft_r2c prims::fft_c2c
     prims::fft_c2r prims::fft_r2c cdist_backward pdist_backward conv_tbc_backward
     convolution_backward convolution_backward_overrideable convolution_double_backward
     mps_convolution_backward mps_convolution_transpose_backward slow_conv2d_backward

@@ -199,3 +199,40 @@ def test_a_mobile_file(tmp_path):
         compiled = require("torch.utils.mobile_optimizer").optimize_for_mobile(compiled)
     compiled._save_for_lite_interpreter(str(path := tmp_path / "model.ptl"))
     check(path, model, x, parameters_of(model), counted_by_torch(model, x))
+
+
+CALLS = {
+    "fft": lambda x: (torch.fft.fft(x, 4, 1), torch.fft.ifft2(x), torch.fft.fftn(x, (3, 9))),
+    "rfft": lambda x: (torch.fft.rfft(x), torch.fft.rfftn(x, dim=(2, 1)), torch.fft.ihfft(x, 9)),
+    "irfft": lambda x: (
+        torch.fft.irfft2(torch.fft.fftshift(torch.fft.rfft2(x))),
+        torch.fft.irfftn(torch.fft.rfftn(x.double()), x.shape[-2:]),
+        torch.fft.hfft(x, dim=0),
+    ),
+    "istft": lambda x: (
+        torch.istft(torch.fft.fft(x), 8, window=torch.ones(8)),
+        torch.istft(torch.fft.fft(x), 9, 3, window=torch.ones(9), center=False),
+        torch.istft(torch.fft.fft(x), 8, window=torch.ones(8), length=10),
+    ),
+    "stacks": lambda x: tuple(
+        stack([each, each])
+        for stack in (torch.hstack, torch.vstack, torch.dstack)
+        for each in (x, x[0], x[0, 0], x[0, 0, 0])
+    ),
+    "turns": lambda x: (x.rot90(), x.rot90(2), x.rot90(-1, (2, 1)), torch.kron(x, x[0, 0])),
+    "diagonals": lambda x: (x[0].diag(4), x[0, 0].diag(-1), x.diag_embed(), x.diag_embed(1, 2, 0)),
+    "unpooling": lambda x: torch._C._nn.max_unpool2d(x, x.long(), (10, 14)),
+    "sampling": lambda x: x[0].multinomial(3),
+    "affine_grid": lambda x: F.affine_grid(x[:, :2, :3], [2, 1, 4, 6], align_corners=False),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_shapes_of_less_usual_ops(name, saved):
+    x = torch.ones(2, 5, 7)
+    results = CALLS[name](x)
+    graph = exporter.read(saved(torch.jit.trace(CALLS[name], x, check_trace=False)), x)
+    assert [(node.inputs[0].dtype, node.inputs[0].shape) for node in graph.outputs] == [
+        (str(each.dtype).removeprefix("torch."), tuple(each.shape))
+        for each in (results if isinstance(results, tuple) else [results])
+    ]
