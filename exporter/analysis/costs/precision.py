@@ -22,14 +22,17 @@ def macs_by_dtype(costs: Costs) -> dict[str, int]:
 
 
 def _dtype(node: Node) -> str | None:
-    """Go by the result, which autocast sets. Quantised factors have a wider result, so by them."""
+    """Go by the result, which autocast sets. Narrow factors may have a wider one, so by them."""
     factors = [each for each in node.inputs if each][:2]
     if factors and _is_quantised(factors[0]):
         return _plain(factors[0].dtype)
     restored = list(map(_before_dequantising, factors))
     if len(restored) == 2 and restored[0] and restored[1]:
         return _plain(restored[0].dtype)
-    return node.outputs[0].dtype if node.outputs else None
+    result = node.outputs[0].dtype if node.outputs else None
+    if result == "float32" and {each.dtype for each in factors} in ({"bfloat16"}, {"float16"}):
+        return factors[0].dtype
+    return result
 
 
 def _is_quantised(value: Value) -> bool:

@@ -51,6 +51,15 @@ def test_loops_and_branches(graphs, name):
     assert set(map(macs, graphs(ALL, function, X, W))) == {runs * STEP}
 
 
+@nameless
+def test_a_product_of_halves_is_not_float32_for_its_sum(graphs):
+    def product(x):
+        return jnp.dot(x, x, preferred_element_type="float32")
+
+    for graph in graphs(LOWERED, product, jnp.ones((4, 4), "bfloat16")):
+        assert exporter.summary(graph).to_dict()["macs_by_dtype"] == {"bfloat16": 64}
+
+
 def test_a_flax_model_has_its_layers_and_weights(graphs):
     linen = require("flax.linen")
     model = linen.Sequential([linen.Dense(6), linen.BatchNorm(True), linen.relu, linen.Dense(3)])
