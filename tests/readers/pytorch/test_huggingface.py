@@ -114,6 +114,15 @@ def test_a_token_meets_only_its_own_experts(tmp_path):
     assert routed["macs"] - dense["macs"] == 2 * 128 * (3 * 16 * 24 + 16 * 4)
 
 
+@pytest.mark.parametrize("measure", [exporter.summary, exporter.memory])
+def test_a_text_past_the_table_of_positions_is_warned_of(measure, tmp_path):
+    measure(folder(tmp_path, max_position_embeddings=8), dims={"seq": 9}, strict=True)  # Rotary.
+    transformers.GPT2Config(n_positions=8, n_embd=8, n_head=2, n_layer=1).save_pretrained(tmp_path)
+    measure(tmp_path, dims={"seq": 8}, strict=True)
+    with pytest.warns(errors.ExportWarning, match="for 8 positions, so a real run on 9 fails"):
+        measure(tmp_path, dims={"seq": 9})
+
+
 def test_code_in_the_folder_never_runs(tmp_path):
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     own = {"auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from exporter.errors import IncompleteGraphWarning, MissingInputsError
+from exporter.errors import ExportWarning, IncompleteGraphWarning, MissingInputsError
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.reporting import Warn
 
 _TOKENS, _IMAGE_SIDE, _SAMPLES, _AUDIO_FRAMES = 128, 224, 16_000, 256
 _PARTS = ("text_config", "vision_config", "audio_config", "encoder", "decoder")
 _PLACEHOLDER_TOKENS = ("image_token_id", "image_token_index", "audio_token_id", "audio_token_index")
+_POSITIONS = ("max_position_embeddings", "max_target_positions")
 _MEDIA = ("pixel_values", "pixel_values_videos", "input_values", "input_features")
 _ALIASES = {"batch": "batch_size", "seq": "sequence_length"}
 
@@ -45,7 +47,7 @@ def made_up_inputs(model: Any, sizes: Sizes, warn: Warn) -> dict[str, InputSpec]
         warn(IncompleteGraphWarning(message))
         media = []
     batch, inputs = sizes.get("batch", 1), {}
-    tokens = min(_TOKENS, config.number(_TOKENS, "max_position_embeddings", "max_target_positions"))
+    tokens = min(_TOKENS, config.number(_TOKENS, *_POSITIONS))
     if has_text:
         choices = [sizes.get("choices", 2)] if name.endswith("MultipleChoice") else []
         inputs["input_ids"] = InputSpec((batch, *choices, sizes.get("seq", tokens)), "int64")
@@ -60,7 +62,19 @@ def made_up_inputs(model: Any, sizes: Sizes, warn: Warn) -> dict[str, InputSpec]
     if is_seq2seq:
         length = sizes.get("decoder_seq", tokens) if has_text else sizes.get("seq", tokens)
         inputs["decoder_input_ids"] = InputSpec((batch, length), "int64")
+    longest = max(sizes.used.get(each, 0) for each in ("seq", "sequence_length", "decoder_seq"))
+    if longest > (most := config.number(longest, *_POSITIONS)) and _looks_up_positions(model, most):
+        message = f"{name} has embeddings for {most} positions, so a real run on {longest} fails."
+        warn(ExportWarning(message))
     return inputs
+
+
+def _looks_up_positions(model: Any, count: int) -> bool:
+    """Tell a table of positions, whose bounds nothing checks without weights. Some pad it by 2."""
+    return any(
+        re.search(r"position|wpe$", name) and getattr(each, "num_embeddings", 0) - count in (0, 2)
+        for name, each in model.named_modules()
+    )
 
 
 class _Config:
