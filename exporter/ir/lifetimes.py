@@ -74,6 +74,8 @@ class Allocation:
     start: int = 0
     end: int = FOREVER
     """It is held during `moments[start:end]`."""
+    window: int | None = None
+    """For a layer of a cache that drops old tokens, how many it attends to."""
 
 
 @dataclass(slots=True, eq=False)

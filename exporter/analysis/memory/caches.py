@@ -19,6 +19,13 @@ class Cache(NamedTuple):
     bytes: int
     bytes_per_token: int | None
     """What one more token of one sequence adds, if the layout is known."""
+    sliding_window: int | None = None
+    """The length from which layers with a sliding window stop growing."""
+    bytes_per_token_past_window: int | None = None
+
+    def to_dict(self) -> dict[str, int | None]:
+        """Return the figures, with those of a sliding window only if there is one."""
+        return dict(list(self._asdict().items())[: None if self.sliding_window else 2])
 
 
 def mark_cache(timeline: Timeline) -> Cache | None:
@@ -34,7 +41,14 @@ def mark_cache(timeline: Timeline) -> Cache | None:
         return None
     growing = [each for each in left if each.shape and not _OF_ENCODER.search(each.name)]
     shares = [_per_token(each) for each in growing if len(each.shape or ()) > 1]
-    return Cache(sum(each.bytes for each in left), sum(shares) if shares and all(shares) else None)
+    held, windows = sum(each.bytes for each in left), [x.window for x in growing if x.window]
+    if not (shares and all(shares)):
+        return Cache(held, None)
+    if not windows:
+        return Cache(held, sum(shares))
+    return Cache(
+        held, sum(shares), max(windows), sum(_per_token(x) for x in growing if not x.window)
+    )
 
 
 def _per_token(allocation: Allocation) -> int:

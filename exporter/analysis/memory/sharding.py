@@ -25,15 +25,16 @@ class Sharding(NamedTuple):
 
 def shard(timeline: Timeline, sharding: Sharding) -> None:
     """Make a timeline that of one rank. Each numbered block is taken to be sharded as a unit."""
+    if sharding.ranks == 1:
+        return
     parts, moments = SHARDED[sharding.method], timeline.moments
     phases = [each.phase for each in moments]
     backward, end = phases.count(Phase.FORWARD), len(phases) - phases.count(Phase.OPTIMIZER)
     gathered = []
     if Part.WEIGHTS in parts:  # The block that runs, the next one, and all outside the blocks.
-        outside, block = _units(timeline, Part.WEIGHTS)
-        gathered.append(("whole weights", outside + 2 * block, 0))
+        gathered.append(("whole weights", _whole(timeline, Part.WEIGHTS, blocks=2), 0))
     if Part.GRADIENTS in parts:
-        gathered.append(("whole gradients", sum(_units(timeline, Part.GRADIENTS)), backward))
+        gathered.append(("whole gradients", _whole(timeline, Part.GRADIENTS, blocks=1), backward))
     for allocation in timeline.allocations:
         if allocation.part in parts or allocation.origin.phase is Phase.OPTIMIZER:
             allocation.bytes = -(-allocation.bytes // sharding.ranks)
@@ -44,12 +45,12 @@ def shard(timeline: Timeline, sharding: Sharding) -> None:
     )
 
 
-def _units(timeline: Timeline, part: Part) -> tuple[int, int]:
-    """Return the bytes outside all blocks, and those of the largest block."""
+def _whole(timeline: Timeline, part: Part, blocks: int) -> int:
+    """Return the bytes outside all blocks, plus those of so many of the largest blocks."""
     sizes: Counter[Scope] = Counter()
     for allocation in timeline.allocations:
         if allocation.part is part:
             scope = allocation.origin.scope
             depth = next((at + 1 for at, name in enumerate(scope) if name.isdigit()), 0)
             sizes[scope[:depth]] += allocation.bytes
-    return sizes.pop((), 0), max(sizes.values(), default=0)
+    return sizes.pop((), 0) + sum(size for _, size in sizes.most_common(blocks))

@@ -136,7 +136,12 @@ def _cache(usage: Usage) -> list[str]:
         return []
     each = cache.bytes_per_token
     growth = f"{each:,} bytes per token of each sequence" if each else "an unknown amount per token"
-    return [f"Key-value cache: {size(cache.bytes)} after the call, growing by {growth}."]
+    lines = [f"Key-value cache: {size(cache.bytes)} after the call, growing by {growth}."]
+    if window := cache.sliding_window:
+        rest = cache.bytes_per_token_past_window
+        then = f"grows by only {rest:,} bytes per token" if rest else "stops growing"
+        lines.append(f"Past its sliding window of {window:,} tokens, it {then}.")
+    return lines
 
 
 def _remedy(usage: Usage) -> list[str]:

@@ -61,7 +61,7 @@ class Memory:
             "peak": {"phase": str(phase), "scope": "/".join(scope), "op": op, "source": source},
             "parts": {str(part): each[usage.peak_index] for part, each in usage.series.items()},
             "parts_at_most": {str(part): max(each) for part, each in usage.series.items()},
-            "kv_cache": usage.cache and usage.cache._asdict(),
+            "kv_cache": usage.cache and usage.cache.to_dict(),
             "scopes": [
                 {
                     "name": "/".join(scope),

@@ -121,6 +121,10 @@ class StepRunner:
         for path, tensor in self._inputs():  # A cache that was passed in has grown in place.
             for allocation in self._tracker.find(tensor):
                 allocation.name = allocation.name or "/".join(path)
+        for _, layer in find([result, self._args, self._kwargs], _has_sliding_window):
+            for _, tensor in find(layer, is_tensor):
+                for allocation in self._tracker.find(tensor):
+                    allocation.window = layer.sliding_window
 
     def _name_lazy_weights(self) -> None:
         """Count those that the call has made as there from the start, as in any later step."""
@@ -231,6 +235,12 @@ _MADE = (Part.TEMPORARIES, Part.OUTPUTS)
 
 def _has_rows(tensor: torch.Tensor) -> bool:
     return is_plain(tensor) and tensor.dim() > 0 and len(tensor) > 0
+
+
+def _has_sliding_window(item: Any) -> bool:
+    """Tell a layer of a cache of transformers that drops old tokens."""
+    is_named_so = "SlidingWindow" in type(item).__name__
+    return is_named_so and isinstance(getattr(item, "sliding_window", None), int)
 
 
 def _stand_in(weight: torch.Tensor) -> StandIn:

@@ -110,6 +110,28 @@ def test_the_cache_grows_by_its_keys_and_values():
     assert found["parts"]["kv_cache"] == 20 * per_token
 
 
+@pytest.mark.parametrize("kind", ["mistral", "gemma2"])
+@pytest.mark.parametrize("length", [4, 20])
+def test_a_sliding_window_limits_the_growth_of_the_cache(kind, length):
+    transformers = require("transformers")
+    if not hasattr(transformers.cache_utils, "DynamicSlidingWindowLayer"):
+        pytest.skip("This version's cache keeps every token.")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "head_dim": 4, "vocab_size": 9}
+    counts = {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.AutoConfig.for_model(kind, sliding_window=8, **sizes, **counts)
+    model = transformers.AutoModel.from_config(config).eval()
+
+    def kept(count):
+        cache = model(torch.ones(1, count, dtype=torch.long)).past_key_values
+        return sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+
+    result = exporter.memory(model, torch.ones(1, length, dtype=torch.long))
+    found = result.to_dict()["kv_cache"]
+    assert found["bytes_per_token"] == kept(5) - kept(4)
+    assert found["bytes_per_token_past_window"] == kept(21) - kept(20)
+    assert "Past its sliding window of 8 tokens" in str(result)
+
+
 def test_the_largest_batch_is_the_last_that_fits():
     model, settings = decoder(), {"training": True, "optimizer": "adam"}
     found = exporter.memory(model, tokens(labels=True), fits="30 MB", **settings)
@@ -151,6 +173,12 @@ def test_one_rank_has_its_shards(sharding, divided):
         assert found[part] == (100_000 if part in divided else 400_000)
     assert found.get("gathered", 0) == {"zero1": 0, "zero2": 40_000, "fsdp": 120_000}[sharding]
     assert "(estimate)" in str(result)
+
+
+def test_a_rank_gathers_each_block_once_and_a_lone_rank_none():
+    model = nn.Sequential(*(nn.Linear(a, b, bias=False) for a, b in [(2, 5), (5, 10), (10, 100)]))
+    assert parts(model, torch.ones(1, 2), ranks=4)["gathered"] == (1000 + 50) * 4
+    assert parts(model, torch.ones(1, 2), ranks=1) == parts(model, torch.ones(1, 2))
 
 
 def test_a_folder_trains_with_labels_like_the_live_model(tmp_path):
