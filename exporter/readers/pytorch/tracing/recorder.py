@@ -179,7 +179,8 @@ class Recorder:
         for probe in self._probes:
             run = functools.partial(probe.run, call, run)
         try:
-            result = False if is_guess else run()
+            # A test without values is false, unless it is an assertion.
+            result = frame.f_code.co_name == "_check_tensor_all_with" if is_guess else run()
         except Exception as error:
             tensors = [each for each in call.operands(self._dependence) if is_tensor(each[1])]
             self._last_failed_op = Failure(error, place._replace(user=place.source), call, tensors)
@@ -211,7 +212,8 @@ class Recorder:
                 self._read(tensor, place)
 
     def _must_guess(self, call: Invocation, place: Place) -> bool:
-        if call.op not in TESTS or not any(tensor.is_meta for tensor in call.tensors):
+        reads_flag = call.op == "item" and all(each.dtype is torch.bool for each in call.tensors)
+        if not (call.op in TESTS or reads_flag) or not any(each.is_meta for each in call.tensors):
             return False
         self._guesses[place.source] += 1
         return self._guesses[place.source] <= _MOST_GUESSES

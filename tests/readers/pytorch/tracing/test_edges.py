@@ -251,8 +251,13 @@ def test_flex_attention_reads_what_its_score_function_captures():
     assert only(with_op(graph, "flex_attention")).category is Category.ATTENTION
 
 
-def test_a_meta_model_that_branches_says_which_path_it_shows():
-    model = model_of(lambda self, x: self.a(x) if x.sum() > 0 else self.b(x), **linears("a", "b"))
+@pytest.mark.parametrize("test", [bool, lambda each: each.item()])
+def test_a_meta_model_that_branches_says_which_path_it_shows(test):
+    def forward(self, x):
+        torch._check_tensor_all(x == x)
+        return self.a(x) if test(x.sum() > 0) else self.b(x)
+
+    model = model_of(forward, **linears("a", "b"))
     with pytest.warns(DataDependentWarning, match="path for False"):
         graph = read(model.to("meta"), X)
     assert operands(graph.outputs[0]) == ["b/linear"]
