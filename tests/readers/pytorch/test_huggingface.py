@@ -9,6 +9,7 @@ import exporter
 from examples.resnet import resnet
 from exporter import errors
 from exporter.cli import main
+from exporter.readers.pytorch.huggingface.inputs import Sizes, made_up_inputs
 from exporter.readers.pytorch.huggingface.reader import build_model
 from exporter.readers.toolkit import ModelFile, Request
 from tests.support.costs import figures
@@ -85,6 +86,25 @@ def test_a_config_costs_what_the_real_model_does(name, tmp_path):
     assert found["parameters"] == sum(each.numel() for each in model.parameters())
     assert (found["macs"], found["incomplete"]) == (figures(model, inputs)["macs"], [])
     assert dims.items() <= found["dims"].items()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "inputs"),
+    [
+        ("blip-2", {"image_token_index": 7}, {"pixel_values": (1, 3, 224, 224)}),
+        ("clap", {}, {"input_features": (1, 1, 1001, 64)}),
+        ("dac", {}, {"input_values": (1, 1, 16_000)}),
+        ("sam2", {}, {"pixel_values": (1, 3, 1024, 1024)}),
+    ],
+)
+def test_media_are_laid_out_as_the_models_processor_does(kind, settings, inputs, tmp_path):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip("This version lacks the model.")
+    transformers.AutoConfig.for_model(kind, **settings).save_pretrained(tmp_path)
+    with ModelFile(tmp_path) as file:
+        model = build_model(file, Request(warn=pytest.fail))
+    made = made_up_inputs(model, Sizes({}), pytest.fail)
+    assert {name: made[name].shape for name in inputs} == inputs
 
 
 def test_the_command_says_which_sizes_it_used(tmp_path, capsys):

@@ -12,7 +12,14 @@ from exporter.readers.toolkit.calls import InputSpec
 from exporter.reporting import Warn
 
 _TOKENS, _IMAGE_SIDE, _SAMPLES, _AUDIO_FRAMES = 128, 224, 16_000, 256
-_PARTS = ("text_config", "vision_config", "audio_config", "encoder", "decoder")
+_PARTS = (
+    "text_config",
+    "vision_config",
+    "audio_config",
+    "encoder",
+    "decoder",
+    "prompt_encoder_config",
+)
 _PLACEHOLDER_TOKENS = ("image_token_id", "image_token_index", "audio_token_id", "audio_token_index")
 _POSITIONS = ("max_position_embeddings", "max_target_positions")
 _MEDIA = ("pixel_values", "pixel_values_videos", "input_values", "input_features")
@@ -41,7 +48,8 @@ def made_up_inputs(model: Any, sizes: Sizes, warn: Warn) -> dict[str, InputSpec]
     has_text = "input_ids" in takes and not (
         is_seq2seq and media and model.main_input_name in media
     )
-    if has_text and media and config.has(*_PLACEHOLDER_TOKENS):
+    is_optional = all(takes[each].default is not inspect.Parameter.empty for each in media)
+    if has_text and media and is_optional and config.has(*_PLACEHOLDER_TOKENS):
         # Its code finds the places for media by the values of tokens, and there are none.
         message = f"{name} is shown reading text only. Its other weights count, but not their ops."
         warn(IncompleteGraphWarning(message))
@@ -109,8 +117,11 @@ def _sound(name: str, config: _Config, sizes: Sizes) -> tuple[int, ...]:
         return sizes.get("frames", config.number(1024, "max_length")), config.number(
             128, "num_mel_bins"
         )
-    if name == "input_values":
-        return (*config.numbers("audio_channels"), sizes.get("samples", _SAMPLES))
+    if config.has("spec_size"):  # As in CLAP: ten seconds, laid out as an image.
+        return 1, sizes.get("frames", 1001), config.number(64, "num_mel_bins")
+    if name == "input_values":  # Only a codec's signal has an axis of channels.
+        channels = config.numbers("audio_channels") or [1] * config.has("n_codebooks")
+        return (*channels, sizes.get("samples", _SAMPLES))
     if config.has("num_mel_bins") and config.has("max_source_positions"):  # As in Whisper.
         frames = 2 * config.number(0, "max_source_positions")
         return config.number(0, "num_mel_bins"), sizes.get("frames", frames)
