@@ -9,6 +9,7 @@ import exporter
 from examples.resnet import resnet
 from exporter import errors
 from exporter.cli import main
+from exporter.readers.pytorch.huggingface.inputs import Sizes, made_up_inputs
 from exporter.readers.pytorch.huggingface.reader import build_model
 from exporter.readers.toolkit import ModelFile, Request
 from tests.support.costs import figures
@@ -87,6 +88,25 @@ def test_a_config_costs_what_the_real_model_does(name, tmp_path):
     assert dims.items() <= found["dims"].items()
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings", "inputs"),
+    [
+        ("blip-2", {"image_token_index": 7}, {"pixel_values": (1, 3, 224, 224)}),
+        ("clap", {}, {"input_features": (1, 1, 1001, 64)}),
+        ("dac", {}, {"input_values": (1, 1, 16_000)}),
+        ("sam2", {}, {"pixel_values": (1, 3, 1024, 1024)}),
+    ],
+)
+def test_media_are_laid_out_as_the_models_processor_does(kind, settings, inputs, tmp_path):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip("This version lacks the model.")
+    transformers.AutoConfig.for_model(kind, **settings).save_pretrained(tmp_path)
+    with ModelFile(tmp_path) as file:
+        model = build_model(file, Request(warn=pytest.fail))
+    made = made_up_inputs(model, Sizes({}), pytest.fail)
+    assert {name: made[name].shape for name in inputs} == inputs
+
+
 def test_the_command_says_which_sizes_it_used(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["summary", str(folder(tmp_path)), "--dim", "seq=5", "--scope", "model"])
@@ -112,6 +132,15 @@ def test_a_token_meets_only_its_own_experts(tmp_path):
     mixture |= {"num_local_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 2}
     dense, routed = figures(folder(tmp_path)), figures(folder(tmp_path, **mixture))
     assert routed["macs"] - dense["macs"] == 2 * 128 * (3 * 16 * 24 + 16 * 4)
+
+
+@pytest.mark.parametrize("measure", [exporter.summary, exporter.memory])
+def test_a_text_past_the_table_of_positions_is_warned_of(measure, tmp_path):
+    measure(folder(tmp_path, max_position_embeddings=8), dims={"seq": 9}, strict=True)  # Rotary.
+    transformers.GPT2Config(n_positions=8, n_embd=8, n_head=2, n_layer=1).save_pretrained(tmp_path)
+    measure(tmp_path, dims={"seq": 8}, strict=True)
+    with pytest.warns(errors.ExportWarning, match="for 8 positions, so a real run on 9 fails"):
+        measure(tmp_path, dims={"seq": 9})
 
 
 def test_code_in_the_folder_never_runs(tmp_path):
