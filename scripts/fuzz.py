@@ -44,6 +44,7 @@ def check(path: Path, number: int = 0, format: str | None = None) -> bool:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)  # As Python does for its users.
+        warnings.filterwarnings("ignore", "Bool value .* enum", FutureWarning)  # Protobuf's own.
         try:
             graph = exporter.read(path, format=format)
         except exporter.ExportError as error:

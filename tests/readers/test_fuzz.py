@@ -48,3 +48,16 @@ def test_a_crash_a_hang_and_a_blow_up_are_each_reported_and_survived():
     report = python("-c", FAULTY).stdout
     assert re.findall(r"FAULT seed (\d)", report) == ["1", "2", "3", "4"]
     assert "{'read': 1, 'refused': 1, 'faults': 4}" in report
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        pytest.param("layers_model.json", 1610, id="true as a size"),
+        pytest.param("net.pte", 447, id="an operator without a name"),
+        pytest.param("net.mlir", 150, id="a function without its return"),
+    ],
+)
+def test_rare_damage_is_refused(name, number):
+    done = python("-m", "scripts.fuzz", name, f"--first={number}", "--cases=1")
+    assert "0 read, 1 refused, 0 faults" in done.stdout

@@ -8,6 +8,7 @@ import re
 import struct
 from functools import partial
 
+from flatbuffers.builder import OffsetArithmeticError
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
@@ -20,7 +21,15 @@ _TEXTS += ["\x1b]0;title\x07\x9b2J"]
 _VALUES = [None, True, -1, 0.5, "x", "\ud800", [], [[]], [None], {}, {"a": 1}]
 _WORD = re.compile(rb"[A-Za-z_]+")
 _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|[\w.+-]+|\s+|.', re.DOTALL)
-_UNWRITABLE = (TypeError, ValueError, LookupError, AttributeError, OverflowError, struct.error)
+_UNWRITABLE = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+    struct.error,
+    OffsetArithmeticError,
+)
 
 
 def mutant(name, number):

@@ -198,7 +198,7 @@ class _Converter:
 def _attach(node: Node, op: str, graphs: list[Graph], operands: list[_Defined]) -> None:
     first = graphs[0]
     if op in CALLS:
-        if len(node.outputs) > len(first.outputs) and first.outputs:
+        if len(node.outputs) > len(first.outputs):
             raise MalformedError(f"{node.path!r} has more results than the function that it calls")
         if op != "fusion":
             name = str(node.attrs.get("name") or first.name)

@@ -15,7 +15,7 @@ _WORDS = {dict: "an object", list: "a list", str: "text", int: "a whole number",
 
 def checked(value: object, expected: type[T], what: str) -> T:
     """Return a value if it has the type. `what` names it for the error."""
-    if not isinstance(value, expected):
+    if not isinstance(value, expected) or (expected is int and isinstance(value, bool)):
         raise MalformedError(f"{what} is not {_WORDS.get(expected, expected.__name__)}")
     return value
 

@@ -220,6 +220,8 @@ class _Method:
         return slot.is_tensor and not (slot.is_constant or slot.name or place in self._values)
 
     def _node(self, op: str, ports: list[tuple[str, int]], results: list[int]) -> Node:
+        if not op:
+            raise MalformedError("an operator has no name")
         inputs = [self._value(place) for _, place in ports]
         node = self.builder.node(op, inputs=inputs)
         node.input_names = tuple(name for name, _ in ports)
