@@ -17,6 +17,7 @@ from tests.support.needs import hub_file, require
 
 torch = require("torch")
 transformers = require("transformers")
+IS_OLD = int(transformers.__version__[0]) < 5
 
 SMALL = {
     "hidden_size": 16,
@@ -98,8 +99,8 @@ def test_a_config_costs_what_the_real_model_does(name, tmp_path):
     ],
 )
 def test_media_are_laid_out_as_the_models_processor_does(kind, settings, inputs, tmp_path):
-    if kind not in transformers.CONFIG_MAPPING:
-        pytest.skip("This version lacks the model.")
+    if kind not in transformers.CONFIG_MAPPING or (kind == "clap" and IS_OLD):
+        pytest.skip("This version lacks the model, or cannot build it without weights.")
     transformers.AutoConfig.for_model(kind, **settings).save_pretrained(tmp_path)
     with ModelFile(tmp_path) as file:
         model = build_model(file, Request(warn=pytest.fail))
@@ -126,7 +127,7 @@ def test_the_dtype_is_the_configs_and_random_state_is_kept(tmp_path):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.skipif(int(transformers.__version__[0]) < 5, reason="routing needs tensors' values")
+@pytest.mark.skipif(IS_OLD, reason="routing needs tensors' values")
 def test_a_token_meets_only_its_own_experts(tmp_path):
     mixture = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]}
     mixture |= {"num_local_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 2}
@@ -135,6 +136,7 @@ def test_a_token_meets_only_its_own_experts(tmp_path):
 
 
 @pytest.mark.parametrize("measure", [exporter.summary, exporter.memory])
+@pytest.mark.skipif(IS_OLD, reason="GPT-2's own mask makes the call fail, weights or not")
 def test_a_text_past_the_table_of_positions_is_warned_of(measure, tmp_path):
     measure(folder(tmp_path, max_position_embeddings=8), dims={"seq": 9}, strict=True)  # Rotary.
     transformers.GPT2Config(n_positions=8, n_embd=8, n_head=2, n_layer=1).save_pretrained(tmp_path)
