@@ -191,11 +191,14 @@ class Recurrent(OpKind):
     hidden: Setting[int] | None = None
     layers: Setting[int] = 1
     directions: Setting[int] = 1
+    projection: Setting[int] = 0
+    """The size that each layer projects its state to, if it does."""
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Return the state at each step, with the directions side by side."""
         steps = op.shape(self.data)[: -op.whole(self.feature_axes)]
-        return [(*steps, op.whole(self.hidden) * op.whole(self.directions))]
+        size = op.whole(self.projection) or op.whole(self.hidden)
+        return [(*steps, size * op.whole(self.directions))]
 
     def macs(self, op: Op) -> Formula:
         """Multiply the steps by the elements of the matrices."""
@@ -203,9 +206,12 @@ class Recurrent(OpKind):
         if self.gates is None:
             return f"{data}[:{split}] * ({' + '.join(map(op.term, self._matrices(op)))})"
         hidden, layers, directions = map(op.whole, (self.hidden, self.layers, self.directions))
-        others = layers * hidden + (layers - 1) * directions * hidden
-        rows = directions * op.whole(self.gates) * hidden
-        return f"{data}[:{split}] * {rows} * ({data}[{split}:] + {others})"
+        projection, gates = op.whole(self.projection), op.whole(self.gates)
+        others = (layers + (layers - 1) * directions) * (projection or hidden)
+        rows = directions * gates * hidden
+        macs = f"{data}[:{split}] * {rows} * ({data}[{split}:] + {others})"
+        projecting = layers * directions * hidden * projection
+        return f"{macs} + {data}[:{split}] * {projecting}" if projecting else macs
 
     def _matrices(self, op: Op) -> list[Operand]:
         found: list[Operand]

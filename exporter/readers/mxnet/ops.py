@@ -223,10 +223,6 @@ def _state(op: Op, size: Any) -> Sizes:
     return (op.whole(attr("num_layers")) * _directions(op), op.shape(0)[1], op.whole(size))
 
 
-def _rnn_biases(op: Op) -> int:
-    return 2 * _gates(op) * op.whole(_HIDDEN) * op.whole(attr("num_layers")) * _directions(op)
-
-
 def _rnn_weights(op: Op) -> dict[Operand, Shape]:
     """All layers' matrices and biases are one vector."""
     hidden, output, layers = map(op.whole, (_HIDDEN, _PROJECTED, attr("num_layers")))
@@ -234,15 +230,19 @@ def _rnn_weights(op: Op) -> dict[Operand, Shape]:
     columns = dims.add(op.shape(0)[2], ((layers - 1) * sides + layers) * output)
     gates = dims.multiply(sides * _gates(op) * hidden, columns)
     projections = layers * sides * hidden * op.whole(attr("projection_size", 0))
-    size = dims.add(gates, projections, _rnn_biases(op))
+    biases = 2 * layers * sides * _gates(op) * hidden
+    size = dims.add(gates, projections, biases)
     return {1: (size,), 2: _state(op, _PROJECTED), 3: _state(op, _HIDDEN)}
 
 
 _HIDDEN = attr("state_size")
 _PROJECTED = attr("projection_size", _HIDDEN)
-_RNN = ops.Product(
-    lambda op: f"in0[:2] * (in1 - {_rnn_biases(op)})",
-    category=Category.RECURRENT,
+_RNN = ops.Recurrent(
+    gates=_gates,
+    hidden=_HIDDEN,
+    layers=attr("num_layers"),
+    directions=_directions,
+    projection=attr("projection_size", 0),
     shapes=lambda op: [
         (*op.shape(0)[:2], _directions(op) * op.whole(_PROJECTED)),
         _state(op, _PROJECTED),
