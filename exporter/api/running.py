@@ -15,6 +15,7 @@ import numpy as np
 
 from exporter.analysis.compare.distance import channel_moves
 from exporter.analysis.compare.flow import Run
+from exporter.analysis.compare.outputs import CONVERTED
 from exporter.analysis.compare.recording import STORED, Recording
 from exporter.errors import (
     ExportError,
@@ -35,7 +36,6 @@ from exporter.readers.toolkit.values.feeds import as_array, is_array
 from exporter.readers.toolkit.values.measuring import record
 from exporter.reporting import Warn
 
-_RUN_BY_RUNTIME = ("onnx", "tflite")
 _FUNCTIONS = {"pytorch": "torch", "jax": "jax"}
 """The readers of plain functions, and their frameworks."""
 
@@ -106,7 +106,7 @@ def _model(source: Any, call: Call, signature: str | None) -> _Model:
             f"We cannot run {name}. Compare live PyTorch, Keras or JAX models, or ONNX or TFLite "
             "files. Load any other file with its framework, and pass the model."
         )
-    if reader.format not in _RUN_BY_RUNTIME:
+    if reader.format not in CONVERTED:
         return _Model(source, [reader.format], {}, None)
     options = {"signature": signature} if signature and reader.format == "tflite" else {}
     declared = read_model(source, replace(quiet, options=options))

@@ -19,7 +19,8 @@ from exporter.analysis.compare.flow import Run, Step
 from exporter.analysis.compare.precision import Tolerance
 from exporter.analysis.compare.recording import sample_of
 
-_CONVERTED = ("onnx", "tflite")
+CONVERTED = ("onnx", "tflite")
+"""The formats that a converter writes and a runtime runs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ def pair_outputs(a: Run, b: Run, tolerance: Tolerance, moves_channels: bool) -> 
     A name that ends in a number was made up, and binds only where no converter came between.
     """
     names_a, names_b = ([name for name, _ in run.outputs] for run in (a, b))
-    is_direct = a.graph.format == b.graph.format not in _CONVERTED and names_a == names_b
+    is_direct = a.graph.format == b.graph.format not in CONVERTED and names_a == names_b
     binding = {name for name in names_a if is_direct or not name[-1:].isdigit()} - {"output"}
     candidates = sorted(
         (not (name_a == name_b and name_a in binding), _gap(x, y), abs(i - j), i, j)

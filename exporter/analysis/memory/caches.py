@@ -25,7 +25,9 @@ class Cache(NamedTuple):
 
     def to_dict(self) -> dict[str, int | None]:
         """Return the figures, with those of a sliding window only if there is one."""
-        return dict(list(self._asdict().items())[: None if self.sliding_window else 2])
+        if self.sliding_window:
+            return self._asdict()
+        return {"bytes": self.bytes, "bytes_per_token": self.bytes_per_token}
 
 
 def mark_cache(timeline: Timeline) -> Cache | None:

@@ -169,10 +169,13 @@ def _is_real_signal(op: Op) -> bool:
     return not any("complex" in known(op.tensor(each).dtype) for each in op.given())
 
 
+_COMPLEX = {"float32": "complex64", "float64": "complex128"}
+_REAL = {paired: real for real, paired in _COMPLEX.items()}
+
+
 def _spectrogram_dtype(op: Op) -> str:
     dtype = known(op.tensor(0).dtype)
-    pairs = {"float32": "complex64", "float64": "complex128"}
-    return pairs[dtype] if op.flag(arg("return_complex")) or dtype not in pairs else dtype
+    return _COMPLEX[dtype] if op.flag(arg("return_complex")) or dtype not in _COMPLEX else dtype
 
 
 def _signal(op: Op) -> list[Shape]:
@@ -207,9 +210,9 @@ def _fourier(name: str) -> OpKind:
 
 
 def _fourier_dtype(op: Op, is_complex: bool) -> str:
-    single, double = ("float32", "complex64"), ("float64", "complex128")
-    pairs = dict.fromkeys(single, single) | dict.fromkeys(double, double)
-    return pairs[known(op.tensor(0).dtype)][is_complex]
+    dtype = known(op.tensor(0).dtype)
+    paired = _COMPLEX[_REAL.get(dtype, dtype)]
+    return paired if is_complex else _REAL[paired]
 
 
 def _sampling_grid(op: Op) -> list[Shape]:
