@@ -2,7 +2,6 @@ import random
 
 import numpy as np
 import pytest
-from packaging.version import Version
 
 import exporter
 from exporter.errors import MissingInputsError, ModelRunError, UsageError
@@ -80,8 +79,10 @@ def test_the_table_of_ops_is_current():
     public = [op for op in registered if hasattr(tf.raw_ops, op.name)]
     assert len(public) > 1000
     stale = [op.name for op in public if shipped.get(op.name) != op]
-    # The table is of the newest TensorFlow, where a few ops have gained attributes.
-    assert len(stale) <= (5 if Version(tf.__version__) < Version("2.22") else 0), stale
+    # The table is of the newest TensorFlow, where these ops are defined otherwise.
+    sparse = ["XlaSparseDenseMatmulGradWithCsrInput", "XlaSparseDenseMatmulWithCsrInput"]
+    changed = {"2.15": ["TensorListGetItem"], "2.19": ["TensorListGetItem", *sparse]}
+    assert stale == changed.get(tf.__version__[:4], [])
 
 
 def test_module_function_and_trace_read_alike():

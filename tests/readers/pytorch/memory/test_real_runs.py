@@ -24,9 +24,8 @@ def check(model, args=(), kwargs=None, optimizer=None, **settings):
 
 def on_meta(model):
     twin = copy.deepcopy(model).to("meta")
-    for (
-        module
-    ) in twin.modules():  # An older transformers keeps its buffer in a plain attribute too.
+    # An older transformers keeps its buffer in a plain attribute too.
+    for module in twin.modules():
         if "original_inv_freq" in vars(module):
             module.original_inv_freq = module.inv_freq
     if hasattr(twin, "tie_weights"):
