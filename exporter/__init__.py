@@ -3,30 +3,30 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from exporter.api.checking import compare
-from exporter.api.comparing import diff
-from exporter.api.cutting import subgraph
-from exporter.api.drawing import draw
-from exporter.api.exporting import export_to_tensorboard, to_graph_def
-from exporter.api.measuring import memory
-from exporter.api.reading import read
-from exporter.api.summarising import summary
+from exporter.api.compare import compare
+from exporter.api.diff import diff
+from exporter.api.draw import draw
+from exporter.api.export import export_to_tensorboard, to_graph_def
+from exporter.api.memory import memory
+from exporter.api.read import read
+from exporter.api.subgraph import subgraph
+from exporter.api.summary import summary
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 
 if TYPE_CHECKING:
-    from exporter.analysis.compare.result import Comparison
-    from exporter.analysis.diff.result import Diff
+    from exporter.reports.compare.result import Comparison
+    from exporter.reports.diff.result import Diff
+    from exporter.reports.memory.result import Memory
+    from exporter.reports.summary.result import Summary
     from exporter.writers.drawing import Drawing
-    from exporter.writers.memory.result import Memory
-    from exporter.writers.summary.result import Summary
 else:  # Imported on first use, to keep `import exporter` quick.
     _RESULTS = {
-        "Comparison": "exporter.analysis.compare.result",
-        "Diff": "exporter.analysis.diff.result",
+        "Comparison": "exporter.reports.compare.result",
+        "Diff": "exporter.reports.diff.result",
         "Drawing": "exporter.writers.drawing",
-        "Memory": "exporter.writers.memory.result",
-        "Summary": "exporter.writers.summary.result",
+        "Memory": "exporter.reports.memory.result",
+        "Summary": "exporter.reports.summary.result",
     }
 
     def __getattr__(name: str) -> type:

@@ -38,6 +38,10 @@ class MissingDependencyError(ExportError):
     """The job needs a package or program that is not installed."""
 
 
+class UnsupportedVersionError(MissingDependencyError):
+    """The installed release of a framework lacks something that the job needs."""
+
+
 class ModelRunError(ExportError):
     """The user's model raised. Its exception is the `__cause__`."""
 
@@ -51,6 +55,10 @@ class LimitError(ExportError):
 
 class OutputError(ExportError):
     """The result could not be written or served."""
+
+
+class InternalError(ExportError):
+    """A fault of ours. The exception that it raised is the `__cause__`."""
 
 
 class StrictError(ExportError):

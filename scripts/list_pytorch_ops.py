@@ -1,6 +1,6 @@
 """Write the signatures of the installed PyTorch's ops to the list that its readers ship.
 
-An op in that list counts as free unless `exporter/readers/pytorch/ops/` says otherwise, so read
+An op in that list counts as free unless `exporter/readers/aten/ops/` says otherwise, so read
 the names that a new version adds.
 """
 
@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from exporter.readers.pytorch.ops import signatures
+from exporter.readers.aten.ops import signatures
+from exporter.readers.aten.vocabulary import argument_name, op_type
 from exporter.readers.pytorch.tracing.operators import own_name
-from exporter.readers.pytorch.vocabulary import argument_name, op_type
 
 SHIPPED = Path(signatures.__file__).with_name(signatures.LIST_FILE)
 _LIBRARIES = ("aten", "prims", "quantized", "quantized_decomposed")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from exporter.api.exporting import export_to_tensorboard, log_directory
+from exporter.api.export import export_to_tensorboard, log_directory
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
 from exporter.readers.toolkit.versions import require_version

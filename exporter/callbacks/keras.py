@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from exporter.api.reading import as_graph
+from exporter.api.read import as_graph
 from exporter.callbacks.graph_log import GraphLog, fellow_callbacks, is_first_process
 from exporter.errors import ExportError
 from exporter.ir import Graph

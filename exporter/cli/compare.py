@@ -10,8 +10,9 @@ from typing import Any
 
 import click
 
-from exporter.api import checking, drawing
-from exporter.api.exporting import export_to_tensorboard
+import exporter
+from exporter.api.draw import picture_type
+from exporter.api.export import export_to_tensorboard
 from exporter.cli import models
 from exporter.cli.terminal import say, working
 from exporter.errors import UsageError
@@ -61,7 +62,7 @@ def compare(
     if specs and inputs:
         raise UsageError("Give either --input or --inputs, not both.")
     if output is not None:
-        drawing.picture_type(output)  # Running can be slow, so refuse a wrong extension first.
+        picture_type(output)  # Running can be slow, so refuse a wrong extension first.
     stored = _stored_inputs(inputs) if inputs else None
     flags = models.ReadFlags(specs, format=None, options=(), values=False, strict=strict)
     with (
@@ -71,7 +72,7 @@ def compare(
     ):
         given = first if first.inputs is not None or first.kwargs else second
         arrays, kwargs = stored or (given.inputs, given.kwargs)
-        result = checking.compare(
+        result = exporter.compare(
             first.model,
             second.model,
             arrays,
@@ -83,7 +84,7 @@ def compare(
         )
     if output is not None:
         with working(f"Drawing {output}"):
-            drawing.draw(result.graph, output)
+            exporter.draw(result.graph, output)
     if logdir is not None:
         with working(f"Writing to {logdir}"):
             export_to_tensorboard(result.graph, logdir, strict=strict)

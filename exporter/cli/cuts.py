@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from exporter.api.cutting import subgraph
+from exporter.api.subgraph import subgraph
 from exporter.cli.flags import gathered, under
 from exporter.ir import Graph
 

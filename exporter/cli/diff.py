@@ -6,8 +6,10 @@ import json
 
 import click
 
-from exporter.api import comparing, drawing
-from exporter.api.exporting import export_to_tensorboard
+import exporter
+from exporter.api.diff import diff_of
+from exporter.api.draw import picture_type
+from exporter.api.export import export_to_tensorboard
 from exporter.cli import models
 from exporter.cli.flags import Command
 from exporter.cli.terminal import say, working
@@ -36,7 +38,7 @@ def diff(
 ) -> None:
     """Compare two models. Exit with 0 if they are the same, 1 if they differ, 2 on an error."""
     if output is not None:
-        drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
+        picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     if weights:
         with (
             working("Comparing"),
@@ -44,7 +46,7 @@ def diff(
             models.loaded_argument(after, flags) as new,
         ):
             calls = old, new
-            result = comparing.diff_of(
+            result = diff_of(
                 [call.model for call in calls],
                 lambda side: models.read_call(calls[side], flags),
                 weights,
@@ -54,10 +56,10 @@ def diff(
     else:
         graphs = [models.read_argument(argument, flags) for argument in (before, after)]
         with working("Comparing"):
-            result = comparing.diff(*graphs, layers=layers)
+            result = exporter.diff(*graphs, layers=layers)
     if output is not None:
         with working(f"Drawing {output}"):
-            drawing.draw(result.graph, output)
+            exporter.draw(result.graph, output)
     if logdir is not None:
         with working(f"Writing to {logdir}"):
             export_to_tensorboard(result.graph, logdir, strict=flags.strict)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import click
 
-from exporter.api import drawing
+import exporter
+from exporter.api.draw import picture_type
 from exporter.cli import cuts, dimensions, models
 from exporter.cli.flags import Command, Decorator, under
 from exporter.cli.terminal import say, working
@@ -78,11 +79,11 @@ def draw(
     cut: cuts.CutFlags,
 ) -> None:
     """Draw a model, as a picture or as an interactive page."""
-    drawing.picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
+    picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
     sizes = dimensions.parse(dims)
     graph = cut.apply(models.read_argument(model, flags, sizes, cost))
     with working(f"Drawing {output}"):
-        drawing.draw(
+        exporter.draw(
             graph,
             output,
             depth=depth,

@@ -12,14 +12,14 @@ from pathlib import PurePath
 
 import click
 
-from exporter.api.exporting import export_to_tensorboard
+from exporter.api.export import export_to_tensorboard
 from exporter.cli import cuts, dimensions, models
 from exporter.cli.code import code_reference
 from exporter.cli.flags import Command
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
 from exporter.errors import ModelRunError
-from exporter.writers.files import missing_folders, remove_folders, remove_quietly
+from exporter.files import missing_folders, remove_folders, remove_quietly
 
 
 @click.command(cls=Command, epilog=models.MODEL_HELP)

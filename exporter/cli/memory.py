@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from exporter.api import measuring
+import exporter
 from exporter.api.options import given_options
-from exporter.api.reading import read
+from exporter.api.read import read
 from exporter.cli import dimensions, models
 from exporter.cli.flags import Command, under
 from exporter.cli.terminal import say, working
@@ -47,7 +47,7 @@ def memory(
     **settings: Any,
 ) -> None:
     """Find the peak memory of inference or training, and what fills it."""
-    from exporter.writers.memory.result import plot_type
+    from exporter.reports.memory.result import plot_type
 
     if output is not None:
         plot_type(output)  # Reading can be slow, so refuse a wrong extension first.
@@ -55,9 +55,7 @@ def memory(
     settings |= {"dims": sizes, "format": flags.format, "strict": flags.strict}
     options = given_options(read, flags.parsed_options())
     with working(f"Measuring {model}"), models.loaded_argument(model, flags) as call:
-        result = measuring.memory(
-            call.model, call.inputs, kwargs=call.kwargs, **settings, **options
-        )
+        result = exporter.memory(call.model, call.inputs, kwargs=call.kwargs, **settings, **options)
     if output is not None:
         result.save(output)
     say(json.dumps(result.to_dict(), indent=2) if as_json else str(result))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from exporter.api.options import given_options
-from exporter.api.reading import as_graph, read
+from exporter.api.read import as_graph, read
 from exporter.cli.code import code_reference, loaded
 from exporter.cli.flags import gathered, under
 from exporter.cli.terminal import working

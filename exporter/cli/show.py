@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from exporter.api import drawing
+import exporter
 from exporter.cli import cuts, dimensions, models
 from exporter.cli.flags import Command
 from exporter.cli.terminal import working
@@ -35,5 +35,5 @@ def show(
     dimensions.check_used(sizes, graph)
     graph = cut.apply(graph)
     with working("Drawing"):
-        page = drawing.draw(graph, style="interactive", strict=flags.strict).render("html")
+        page = exporter.draw(graph, style="interactive", strict=flags.strict).render("html")
     serve_page(page, model, port, browser)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from exporter.api import summarising
+import exporter
 from exporter.cli import cuts, dimensions, models
 from exporter.cli.flags import Command
 from exporter.cli.terminal import say, working
@@ -36,6 +36,6 @@ def summary(
     sizes = dimensions.parse(dims)
     graph = cut.apply(models.read_argument(model, flags, sizes))
     with working("Counting"):
-        result = summarising.summary(graph, depth=depth, dims=sizes, strict=flags.strict)
+        result = exporter.summary(graph, depth=depth, dims=sizes, strict=flags.strict)
         text = json.dumps(result.to_dict(), indent=2) if as_json else str(result)
     say(text)

@@ -24,6 +24,10 @@ class NodeKind(StrEnum):
     CONSTANT = "constant"
     """A literal. `attrs["value"]` is a `Tensor` where there is something to show."""
 
+    def __init__(self, name: str) -> None:
+        self.is_weight = name in ("parameter", "buffer")
+        self.is_stored = self.is_weight or name == "constant"
+
 
 class Category(StrEnum):
     """What an op does."""

@@ -18,7 +18,6 @@ from exporter.ops.kind import OpKind
 from exporter.ops.op import MISFITS, UNKNOWN, Op
 from exporter.ops.table import OpTable
 
-_WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 _HANDLES = ("resource", "variant")
 """A value of such a dtype is followed as what it holds: a variable, or a list's elements."""
 _VISITS_PER_NODE, _SPARE_VISITS = 20, 100_000
@@ -79,7 +78,7 @@ def _is_dead_end(node: Node) -> bool:
         node.kind is NodeKind.OP
         and bool(node.outputs)
         and all(value.shape is None for value in node.outputs)
-        and all(v.shape is not None or v.producer.kind in _WEIGHTS for v in node.inputs if v)
+        and all(v.shape is not None or v.producer.kind.is_weight for v in node.inputs if v)
     )
 
 
@@ -87,7 +86,7 @@ def _is_open(value: Value, kind: OpKind) -> bool:
     """Tell a weight that lacks a size. A format's own rule may also size an input, as a label."""
     if value.producer.kind is NodeKind.INPUT:
         return value.shape is None and kind.weights is not None
-    return value.producer.kind in _WEIGHTS and (value.shape is None or None in value.shape)
+    return value.producer.kind.is_weight and (value.shape is None or None in value.shape)
 
 
 def _completed(stated: Shape, inferred: Shape) -> Shape:

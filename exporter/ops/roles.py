@@ -20,7 +20,6 @@ from exporter.ops.op import MISFITS, Op, Operand, Setting
 from exporter.ops.products import Embedding
 from exporter.ops.table import OpTable
 
-_STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 _QUANTISED = re.compile(r"q?u?int[1-8](x\d)?|int16|nf4|float[48](_\w+)?")
 _ACCUMULATED = ("int32", "qint32", "uint32")
 """The dtypes of a product of quantised tensors, and so of its bias."""
@@ -47,7 +46,9 @@ def stored_roles(graph: Graph, table: OpTable) -> dict[Node, set[Role]]:
     graphs = graph.graphs()
     for each in dependency_order(graphs, _bodies) if graphs[1:] else graphs:
         # The roles of a body's inputs are those of the operands that are passed for them.
-        sources = _STORED if each is graph else (*_STORED, NodeKind.INPUT)
+        sources = {kind for kind in NodeKind if kind.is_stored}
+        if each is not graph:
+            sources.add(NodeKind.INPUT)
         for node in each.nodes:
             for position, value in enumerate(node.inputs if node.kind is NodeKind.OP else ()):
                 if value and (source := table.behind(value, prepares).producer).kind in sources:
@@ -102,7 +103,7 @@ def classify_stored(graph: Graph, table: OpTable) -> None:
             sources = () if prepares(kind) else filter(None, node.inputs)
             learned.update(table.behind(value, prepares).producer for value in sources)
     for node in graph.walk():
-        if node.kind in _STORED:
+        if node.kind.is_stored:
             is_lone = element_count(node.outputs[0].shape) == 1 and node not in learned
             node.kind = NodeKind.CONSTANT if is_lone else stored_as(node, roles.get(node, set()))
             if node.kind is not NodeKind.CONSTANT:
@@ -210,7 +211,7 @@ def _awaits_scale(value: Value, table: OpTable, depth: int) -> bool:
     source = _source(value, table)
     node = source.producer
     if node.kind is not NodeKind.OP:
-        return node.kind in _STORED and is_quantised(source.dtype)
+        return node.kind.is_stored and is_quantised(source.dtype)
     kind = table.kind_of(node)
     if isinstance(kind, Gather | Embedding):
         rows = kind.weight if isinstance(kind, Embedding) else kind.data

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError
 
 from exporter import readers
+from exporter.analysis.diagnosis.marking import diagnose
 from exporter.errors import (
     ExportWarning,
     MalformedError,
@@ -24,8 +25,8 @@ from exporter.errors import (
     UsageError,
 )
 from exporter.ir import Graph
-from exporter.ir.allocation import many_objects
-from exporter.ir.lifetimes import Measure
+from exporter.ir.gc_pause import many_objects
+from exporter.ir.memory_timeline import Measure
 from exporter.ir.weights import Weights
 from exporter.readers.hub import fetched
 from exporter.readers.refusals import refuse_file, refuse_object
@@ -33,9 +34,8 @@ from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, Step
 from exporter.readers.toolkit.shapes import UnfitInputsError
-from exporter.readers.toolkit.values.diagnosis import diagnose
-from exporter.readers.toolkit.values.measuring import record, record_gradient
 from exporter.reporting import Warn
+from exporter.running.statistics import record, record_gradient
 
 ENTRY_POINT_GROUP = "exporter.readers"
 

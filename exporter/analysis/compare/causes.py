@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from exporter.analysis.compare.distance import is_reordering
-from exporter.analysis.compare.flow import Run, Step, ancestors, in_order
 from exporter.analysis.compare.locating import Fault
 from exporter.analysis.compare.pairing import Pairing
-from exporter.analysis.compare.recording import STORED
-from exporter.analysis.diff.traits import settings
+from exporter.analysis.compare.run import Run, Step, ancestors, in_order
+from exporter.analysis.diff.compared_fields import settings
 from exporter.ir import Attr, Category, Node, NodeKind, Statistics
 from exporter.ir.attrs import format_attr
 from exporter.ir.statistics import pooled
@@ -154,7 +153,7 @@ def _fixed(stretch: list[Step]) -> list[Step]:
 
 
 def _stored(stretch: list[Step]) -> list[Step]:
-    return [x for x in _fixed(stretch) if x.node.kind in STORED and x.is_float and x.tensor.size]
+    return [x for x in _fixed(stretch) if x.node.kind.is_stored and x.is_float and x.tensor.size]
 
 
 def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple[Step, Step, str]]:
@@ -243,7 +242,7 @@ def _use(weight: Step) -> tuple[str, int]:
 
 
 def _used_like(weight: Step, run: Run) -> list[Step]:
-    others = (x for x in run.steps if x.node.kind in STORED and x is not weight)
+    others = (x for x in run.steps if x.node.kind.is_stored and x is not weight)
     return [each for each in others if _use(each) == _use(weight)]
 
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from exporter.analysis.compare.distance import Distance, channel_moves
-from exporter.analysis.compare.flow import Run, Step, ancestors, in_order
 from exporter.analysis.compare.pairing import Pairing
 from exporter.analysis.compare.precision import Tolerance
+from exporter.analysis.compare.run import Run, Step, ancestors, in_order
 from exporter.ir import Category, NodeKind
 from exporter.ir.work import MULTIPLYING
 

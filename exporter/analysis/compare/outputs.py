@@ -15,9 +15,9 @@ from exporter.analysis.compare.distance import (
     distance,
     nearest,
 )
-from exporter.analysis.compare.flow import Run, Step
 from exporter.analysis.compare.precision import Tolerance
 from exporter.analysis.compare.recording import sample_of
+from exporter.analysis.compare.run import Run, Step
 
 CONVERTED = ("onnx", "tflite")
 """The formats that a converter writes and a runtime runs."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exporter.analysis.compare.distance import Distance, distance, nearest, transpositions
-from exporter.analysis.compare.flow import Run, Step
+from exporter.analysis.compare.run import Run, Step
 
 _UNRELATED = 0.5
 """Tensors are no pair if their difference is more than this share of their spread."""

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.analysis.compare.flow import Run, Step, ancestors
 from exporter.analysis.compare.pairing import Pairing
+from exporter.analysis.compare.run import Run, Step, ancestors
 from exporter.ir import Node, NodeKind
 
 _EPSILONS = {

@@ -10,9 +10,8 @@ from typing import IO, Any
 import numpy as np
 
 from exporter.errors import OutputError
-from exporter.ir import NodeKind, Value
+from exporter.ir import Value
 
-STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 MASKED = -9e3
 """Attention masks add -10,000 or less, which would drown every other element's error."""
 
@@ -53,7 +52,7 @@ class Recording:
         array = np.asarray(array)
         if array.dtype.kind not in "biufc":
             return
-        is_weight = value.producer.kind in STORED
+        is_weight = value.producer.kind.is_stored
         sample = sample_of(array)
         other = sample_of(array.T) if is_weight else _diagonal_sample(array)
         is_kept = not is_weight or array.size <= _LARGEST_KEPT_WEIGHT

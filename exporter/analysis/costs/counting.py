@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from exporter.analysis.costs.figures import MEASURES, Cost, total
-from exporter.analysis.costs.nodes import NOTHING, WEIGHTS, NodeCounter, lacking, stored_kind
+from exporter.analysis.costs.nodes import NOTHING, NodeCounter, lacking, stored_kind
 from exporter.analysis.costs.sizes import Sizes, check_names
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind
 from exporter.ir.dims import LARGEST
@@ -63,7 +63,7 @@ def count_costs(graph: Graph, dims: Mapping[str, int], flat: Graph | None = None
 
 def _depends_on_runs(node: Node) -> bool:
     kind = stored_kind(node)
-    return kind in WEIGHTS or bool(kind is NodeKind.OP and node.work and node.work.macs)
+    return kind.is_weight or bool(kind is NodeKind.OP and node.work and node.work.macs)
 
 
 class _Runs:
@@ -90,7 +90,7 @@ class _Runs:
                 copy = next(self._copies)
                 if node in self._weights:
                     self._costs.of[copy] = NOTHING
-                elif stored_kind(node) in WEIGHTS:
+                elif stored_kind(node).is_weight:
                     self._weights.add(node)
                 elif self._costs.of[copy].macs:
                     multiplying.append(copy)

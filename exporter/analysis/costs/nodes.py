@@ -9,7 +9,6 @@ from exporter.analysis.costs.sizes import Sizes
 from exporter.ir import Category, Node, NodeKind, Work
 from exporter.ir.work import MULTIPLYING
 
-WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 NOTHING = Cost()
 
 # Looking up a member of an enum costs as much as the rest of a node's count.
@@ -47,7 +46,7 @@ class NodeCounter:
         if node.kind in _ENDS:
             return NOTHING
         self._stored.add(node)
-        return self._weight(node) if stored_kind(node) in WEIGHTS else NOTHING
+        return self._weight(node) if stored_kind(node).is_weight else NOTHING
 
     def why_unknown(self, node: Node, measure: str) -> str:
         """Say why one of a node's figures is unknown."""

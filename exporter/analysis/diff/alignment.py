@@ -12,8 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from exporter.analysis.diff.contexts import LOOKAHEAD, Contexts
-from exporter.analysis.diff.sides import (
+from exporter.analysis.diff.indexed_graphs import (
     DOWN,
     UNMATCHED,
     UP,
@@ -23,6 +22,7 @@ from exporter.analysis.diff.sides import (
     slot_of,
     unique_pairs,
 )
+from exporter.analysis.diff.neighbourhood_hashes import LOOKAHEAD, Contexts
 
 Key = Callable[[int], Hashable]
 

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from exporter.analysis.diff import traits
+from exporter.analysis.diff import compared_fields
+from exporter.analysis.diff.indexed_graphs import CONTROL, DOWN, UNMATCHED, UP, Sides
 from exporter.analysis.diff.matching import Matching
-from exporter.analysis.diff.sides import CONTROL, DOWN, UNMATCHED, UP, Sides
-from exporter.ir import Attr, Graph, Mark, Node, NodeKind
+from exporter.ir import Attr, Graph, Mark, Node
 from exporter.ir.attr_json import abridge, attrs_json
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
-
-_STORED = (*traits.WEIGHTS, NodeKind.CONSTANT)
 
 
 class Detail(NamedTuple):
@@ -96,7 +94,7 @@ def _unmatched(sides: Sides, matching: Matching, side: range, paths: _Paths) -> 
     owners = []
     for number in side:
         if partners[number] == UNMATCHED:
-            is_stored = nodes[number].kind in _STORED and not sides.edges[UP][number]
+            is_stored = nodes[number].kind.is_stored and not sides.edges[UP][number]
             readers = [reader for _, reader in sides.edges[DOWN][number]] if is_stored else []
             if readers and all(partners[reader] == UNMATCHED for reader in readers):
                 weights[readers[0]].append(nodes[number])
@@ -116,7 +114,7 @@ def _changed(sides: Sides, matching: Matching, were: _Paths, are: _Paths) -> lis
             subject = "control inputs" if slot == CONTROL else f"input {slot}"
             details.append(Detail("wiring", subject, _read(old, slot, were), _read(new, slot, are)))
         if not details:  # All that is left of the label.
-            roles = (", ".join(traits.port_names(node)) or None for node in (old, new))
+            roles = (", ".join(compared_fields.port_names(node)) or None for node in (old, new))
             details.append(Detail("wiring", "operands", *roles))
         edits.append(Edit(are[new], new, path_before=were[old], details=tuple(details)))
     return edits
@@ -124,11 +122,11 @@ def _changed(sides: Sides, matching: Matching, were: _Paths, are: _Paths) -> lis
 
 def _setup(old: Node, new: Node, sides: Sides) -> list[Detail]:
     details = []
-    if traits.operation(old) != traits.operation(new):
+    if compared_fields.operation(old) != compared_fields.operation(new):
         details.append(Detail("op", "", old.op, new.op))
     elif old.kind is not new.kind:
         details.append(Detail("op", "", f"{old.op} ({old.kind})", f"{new.op} ({new.kind})"))
-    were, are = (traits.settings(node, sides.native) for node in (old, new))
+    were, are = (compared_fields.settings(node, sides.native) for node in (old, new))
     for key in sorted(were.keys() | are.keys()):
         was, now = ({key: each[key]} if key in each else {} for each in (were, are))
         if attrs_json(was) != attrs_json(now):
@@ -144,7 +142,7 @@ def _spelled(*settings: dict[str, Attr]) -> list[str | None]:
 
 
 def _types(old: Node, new: Node, with_symbols: bool) -> Iterator[Detail]:
-    were, are = traits.types(old, with_symbols), traits.types(new, with_symbols)
+    were, are = compared_fields.types(old, with_symbols), compared_fields.types(new, with_symbols)
     if len(were) != len(are):
         yield Detail("wiring", "outputs", str(len(were)), str(len(are)))
     for port, (was, now) in enumerate(zip(were, are, strict=False)):

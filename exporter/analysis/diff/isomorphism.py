@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from exporter.analysis.diff.sides import DOWN, UP, Pair, Sides, groups
+from exporter.analysis.diff.indexed_graphs import DOWN, UP, Pair, Sides, groups
 
 _RETRIES_PER_NODE = 20
 _RETRIES_ANYWAY = 200_000

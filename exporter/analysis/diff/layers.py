@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from exporter.analysis.costs.counting import count_costs
-from exporter.analysis.diff import traits
+from exporter.analysis.diff import compared_fields
 from exporter.ir import Category, Graph, Mark, Node, NodeKind, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.attrs import format_attr
@@ -271,7 +271,7 @@ def _changes(before: Layer, after: Layer, is_requantised: bool) -> Iterator[str]
         yield f"{old.op} -> {new.op}"
     if before.parameters != after.parameters:
         yield f"weight of {before.parameters:,} -> {after.parameters:,} values"
-    were, are = (traits.settings(node, native=True) for node in (old, new))
+    were, are = (compared_fields.settings(node, native=True) for node in (old, new))
     for key in sorted(were.keys() & are.keys() if is_requantised else were.keys() | are.keys()):
         was, now = (format_attr(each[key]) if key in each else "(none)" for each in (were, are))
         if was != now and not (is_requantised and "quantiz" in key):

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from exporter.analysis.diff.alignment import align
-from exporter.analysis.diff.contexts import Contexts
+from exporter.analysis.diff.fixed_matches import pinned_pairs
+from exporter.analysis.diff.indexed_graphs import DOWN, UNMATCHED, UP, Pair, Sides, unique_pairs
 from exporter.analysis.diff.isomorphism import isomorphism
-from exporter.analysis.diff.pins import pinned_pairs
+from exporter.analysis.diff.neighbourhood_hashes import Contexts
 from exporter.analysis.diff.scopes import moved_namesakes, spread
-from exporter.analysis.diff.sides import DOWN, UNMATCHED, UP, Pair, Sides, unique_pairs
 from exporter.analysis.diff.wiring import rewired
 
 _MANY_EDITS = 5000

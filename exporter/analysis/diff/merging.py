@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from exporter.analysis.diff.edits import Edit
-from exporter.analysis.diff.sides import DOWN, UNMATCHED, Sides
+from exporter.analysis.diff.indexed_graphs import DOWN, UNMATCHED, Sides
 from exporter.ir import Graph, Mark, Node, Value
 from exporter.ir.copying import copy_node
 

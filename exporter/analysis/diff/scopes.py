@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from exporter.analysis.diff.sides import UNMATCHED, Pair, Sides, unique_pairs
+from exporter.analysis.diff.indexed_graphs import UNMATCHED, Pair, Sides, unique_pairs
 
 _Scope = tuple[str, ...]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from exporter.ir import Graph, Node, NodeKind, Scope
+from exporter.ir import Graph, Node, Scope
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
 from exporter.ir.weights import Weight, Weights
@@ -19,7 +19,6 @@ from exporter.ir.weights import Weight, Weights
 _PIECE = 1 << 20
 """How many elements are in memory at once."""
 _MOST_LINES, _MOST_NAMED = 60, 8
-_STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 _WRAPPERS = re.compile(
     r"^(module\.|base_model\.model\.|_orig_mod\.)+"
     r"|(?<![^.])(base_layer|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\."
@@ -193,7 +192,7 @@ def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
             by_ending[path[start:]].append(name)
     found = {}
     for node in graph.nodes:
-        if node.kind in _STORED and node.outputs:
+        if node.kind.is_stored and node.outputs:
             paths = [
                 _path(each)
                 for each in (node.outputs[0].name, node.original_name, node.path)

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from exporter.analysis.diff.sides import CONTROL, DOWN, UNMATCHED, UP, Edge, Sides, port_of, slot_of
+from exporter.analysis.diff.indexed_graphs import (
+    CONTROL,
+    DOWN,
+    UNMATCHED,
+    UP,
+    Edge,
+    Sides,
+    port_of,
+    slot_of,
+)
 from exporter.ir import NodeKind
 
 Source = tuple[int, int]

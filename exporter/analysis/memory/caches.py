@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from exporter.ir.lifetimes import Allocation, Part, Timeline, is_cache
+from exporter.ir.memory_timeline import Allocation, Part, Timeline, is_cache
 
 _NAMED_PARTS = (Part.BUFFERS, Part.INPUTS, Part.OUTPUTS, Part.TEMPORARIES)
 _HEADS_FIRST = re.compile(r"past|present|^cache/")

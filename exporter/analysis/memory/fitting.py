@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from exporter.analysis.memory.usage import Usage
 from exporter.errors import ExportError
-from exporter.ir.lifetimes import Part
+from exporter.ir.memory_timeline import Part
 
 _LARGEST_BATCH = 1 << 30
 _GUESSES = 8

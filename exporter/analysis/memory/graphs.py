@@ -11,7 +11,7 @@ from exporter.analysis.costs.sizes import Sizes
 from exporter.ir import Category, Graph, Node, NodeKind, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.dims import symbols
-from exporter.ir.lifetimes import FOREVER, Allocation, Measure, Moment, Part, Timeline
+from exporter.ir.memory_timeline import FOREVER, Allocation, Measure, Moment, Part, Timeline
 from exporter.passes.inline import LOOP_OPS, inline
 
 _PARTS = {

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from exporter.ir import Scope
-from exporter.ir.lifetimes import Allocation, Moment, Part, Phase, Timeline
+from exporter.ir.memory_timeline import Allocation, Moment, Part, Phase, Timeline
 
 SHARDED = {
     "fsdp": (Part.OPTIMIZER, Part.GRADIENTS, Part.WEIGHTS),

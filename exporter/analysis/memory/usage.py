@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from exporter.analysis.memory.caches import mark_cache
 from exporter.analysis.memory.sharding import Sharding, shard
-from exporter.ir.lifetimes import Moment, Part, Timeline
+from exporter.ir.memory_timeline import Moment, Part, Timeline
 
 
 class Usage:

@@ -19,8 +19,6 @@ _WORTH_A_BOX = 3
 _FEW_WEIGHTS = 4
 """So many bury nothing, and are likely the scope's own: they keep their paths."""
 
-_WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
-
 
 def tidy(root: Box, graph: Graph) -> None:
     """Rearrange every busy scope of a graph's tree, in place."""
@@ -70,7 +68,7 @@ def _side_work(scope: Box, flow: Flow) -> list[Box]:
                 continue  # It closes a cycle, which a box would spread to its other members.
             side.add(box)
         unavailable.remove(box)
-    if len(weights := [box for box in ordered if box.kind in _WEIGHTS]) <= _FEW_WEIGHTS:
+    if len(weights := [box for box in ordered if box.kind and box.kind.is_weight]) <= _FEW_WEIGHTS:
         side.difference_update(weights)
     main = [box for box in ordered if box not in side and box.kind in (NodeKind.OP, None)]
     if len(main) < 2:
@@ -107,7 +105,7 @@ def _box_for(members: list[Box], reader: Box | None, flow: Flow) -> Box | None:
         return None
     if origins:
         return Box(f"prepare_{'inputs' if len(origins) > 1 else min(origins)}", children=members)
-    if any(node in flow.from_parameters or node.kind in _WEIGHTS for node in nodes):
+    if any(node in flow.from_parameters or node.kind.is_weight for node in nodes):
         return Box("weights", children=members)
     reads_shapes = any(node.category is Category.SHAPE for node in nodes)
     return Box("shapes" if reads_shapes else "constants", children=members)

@@ -9,8 +9,6 @@ from exporter.errors import UsageError
 from exporter.ir import Category, Graph, Node, NodeKind, Value
 from exporter.passes.cut.rewrite import Part
 
-_STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
-
 
 def needed_part(
     graph: Graph, feeds: Sequence[Value], fetches: Sequence[Value], targets: Sequence[Node]
@@ -66,7 +64,7 @@ def _side_effects(graph: Graph) -> dict[Node, list[Node]]:
 def bounded_part(graph: Graph, inside: Collection[Node]) -> Part:
     """Return some nodes of a graph without bodies, their weights, and the values that cross."""
     read = [v for node in graph.nodes if node in inside for v in node.inputs if v]
-    stored = {v.producer for v in read if v.producer.kind in _STORED and not v.producer.inputs}
+    stored = {v.producer for v in read if v.producer.kind.is_stored and not v.producer.inputs}
     kept = {*inside, *stored}
     feeds = dict.fromkeys(value for value in read if value.producer not in kept)
     return Part(kept, feeds, leaving(graph, inside))
@@ -89,5 +87,5 @@ def neighbourhood(graph: Graph, centre: Collection[Node], hops: int) -> set[Node
     for _ in range(min(hops, len(graph.nodes))):
         reached = {other for node in edge for other in (*node.producers(), *readers[node])} - found
         found |= reached
-        edge = {node for node in reached if node.kind not in _STORED}
+        edge = {node for node in reached if not node.kind.is_stored}
     return found

@@ -222,7 +222,7 @@ def _sign(skeleton: Skeleton, auxiliaries: dict[Node, _Auxiliary]) -> None:
     signatures: dict[Node, int] = {}
 
     def sign(node: Node) -> int:
-        is_weight = node.kind in (NodeKind.PARAMETER, NodeKind.BUFFER)
+        is_weight = node.kind.is_weight
         settings = sorted(
             (key, repr(attr))  # Not the value itself, because 1 == 1.0 == True.
             for key, attr in node.attrs.items()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.ir.text import name_some
 from exporter.ops.roles import mark_unlearned
 from exporter.readers.ge.arrange import arrange, drop_common_scope
 from exporter.readers.ge.ops import CALLS, CASES, IFS, TABLE, WHILES
@@ -14,7 +15,6 @@ from exporter.readers.ge.shapes import settle_shapes
 from exporter.readers.ge.stored import PARENT_INDEX, StoredGraph, StoredOp
 from exporter.readers.ge.wiring import Wiring
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 _BRANCHES = {0: BodyKind.TRUE, 1: BodyKind.FALSE}
 

@@ -7,21 +7,20 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from exporter.ir import Graph, Node, NodeKind, ShapeAttr, Value, Work
+from exporter.ir import Graph, Node, ShapeAttr, Value, Work
 from exporter.ir.tensors import element_count
 from exporter.ir.work import Formula
 from exporter.ops.kind import uncounted
 from exporter.readers.ge.ops import TABLE
 
 _TENSOR = re.compile(r"(in|out)(\d+)(?:\[(-?\d*)(:?)(-?\d*)\])?")
-_WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
 
 
 def add_work(graph: Graph) -> None:
     """Say how each node is counted."""
     TABLE.add_work(graph)
     for node in graph.walk():
-        if node.kind in _WEIGHTS and (origin := _origin(next(iter(node.outputs), None))):
+        if node.kind.is_weight and (origin := _origin(next(iter(node.outputs), None))):
             count = element_count(origin.shape)
             node.work = None if count is None else Work(elements=str(count))
         elif node.work and node.work.macs:

@@ -8,12 +8,12 @@ from collections import Counter
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import GraphBuilder, Node, NodeKind, Scope, Tensor, Value
+from exporter.ir.text import name_some
 from exporter.readers.ge.attributes import fused_names, port_names, settings
 from exporter.readers.ge.ops import KINDS
 from exporter.readers.ge.stored import StoredGraph, StoredOp
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.scopes import split_path
-from exporter.readers.toolkit.unknowns import name_some
 
 _REFERENCE = re.compile(r"(?P<op>.*):(?P<port>-1|\d{1,9})", re.DOTALL)
 _MOST_FUSED = 32

@@ -6,6 +6,7 @@ import re
 
 from exporter.errors import MalformedError, UsageError
 from exporter.ir import Graph
+from exporter.ir.text import name_some
 from exporter.readers.hlo.conversion import convert
 from exporter.readers.hlo.hlo_text import parse_hlo
 from exporter.readers.hlo.mlir_text import parse_mlir
@@ -14,7 +15,6 @@ from exporter.readers.hlo.program import Module
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import infer_shapes, size_inputs
-from exporter.readers.toolkit.unknowns import name_some
 
 _SPECIFICATION = re.compile(r"args\[\d+\]\S*\.shape = \(([^()]*)\)")
 

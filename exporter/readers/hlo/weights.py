@@ -42,7 +42,7 @@ def _keys_in_name(name: str) -> list[str]:
 
 def place_weights(graph: Graph) -> None:
     """Put each weight in its layer's scope or, if ops have no scopes, the ops in the weights'."""
-    weights = [each for each in graph.nodes if each.kind in (NodeKind.PARAMETER, NodeKind.BUFFER)]
+    weights = [each for each in graph.nodes if each.kind.is_weight]
     if not any(node.scope for node in graph.nodes if node.kind is NodeKind.OP):
         scope_ops_by_weights(graph)
         return

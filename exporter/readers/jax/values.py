@@ -17,8 +17,8 @@ from exporter.readers.jax.compat import Literal, bind
 from exporter.readers.jax.conversion import Converted, is_wrapper
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.values.feeds import as_array, observable
-from exporter.readers.toolkit.values.measuring import record
+from exporter.running.feeds import as_array, observable
+from exporter.running.statistics import record
 
 _Observer = Callable[[Value, Any], None]
 

@@ -26,7 +26,7 @@ _RANK = re.compile(r"(?<=[a-zM])[123]D")
 _BACKENDS = {
     "tensorflow": "exporter.readers.tensorflow.ops:TABLE",
     "jax": "exporter.readers.jax.ops:TABLE",
-    "torch": "exporter.readers.pytorch.ops.table:TABLE",
+    "torch": "exporter.readers.aten.ops.table:TABLE",
 }
 
 

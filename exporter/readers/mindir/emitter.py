@@ -97,8 +97,7 @@ class Emitter:
         written: list[Value | None] = [
             each
             for each in leaves(pack(operands))
-            if isinstance(each, Value)
-            and each.producer.kind in (NodeKind.PARAMETER, NodeKind.BUFFER)
+            if isinstance(each, Value) and each.producer.kind.is_weight
         ]
         if node.op.startswith(("Inplace", "Assign")):
             written = [*values_in(pack(operands[:1]))]

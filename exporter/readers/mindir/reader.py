@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Graph, NodeKind, Tensor, Value
+from exporter.ir.text import name_some
 from exporter.readers.mindir.abstract_values import AbstractValue
 from exporter.readers.mindir.container import parse
 from exporter.readers.mindir.emitter import Emitter, add_outputs
@@ -13,7 +14,6 @@ from exporter.readers.mindir.program import Formal, decode
 from exporter.readers.mindir.scopes import place_weights, separate_calls
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 
 def read(file: ModelFile, request: Request) -> Graph:

@@ -78,7 +78,7 @@ def place_weights(main: Graph) -> None:
             for producer in node.producers():
                 scopes[producer].append(node.scope)
         for node in graph.nodes:
-            if node.kind in (NodeKind.PARAMETER, NodeKind.BUFFER):
+            if node.kind.is_weight:
                 _place(node, scopes[node])
 
 

@@ -16,7 +16,7 @@ from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Tensor, Value, dims
 from exporter.ops import Op
 from exporter.ops.inference import shown
 from exporter.ops.op import UNKNOWN
-from exporter.readers.onnx import control, library, protos
+from exporter.readers.onnx import control, onnx_schemas, protos
 from exporter.readers.onnx.control import Opened
 from exporter.readers.onnx.declared import FREE, Trust
 from exporter.readers.onnx.functions import Functions, Signature
@@ -155,13 +155,13 @@ class Conversion:
         is_settled: bool,
     ) -> Sequence[Tensor]:
         node, version = op.node, frame.opsets.get(domain, 0)
-        node.input_names = library.port_names(domain, node.op, version, len(node.inputs))
+        node.input_names = onnx_schemas.port_names(domain, node.op, version, len(node.inputs))
         holds_graphs = _set_attrs(node, domain, attributes)
         kind = TABLE.categorise(node)
         if holds_graphs:
             read, depth = partial(self._sub_graph, frame), frame.depth - len(frame.callers)
             return control.read_bodies(control.Site(op, attributes, read, version, depth))
-        schema = library.schema_of(domain, node.op, version)
+        schema = onnx_schemas.schema_of(domain, node.op, version)
         results = self._inference.outputs(op, kind, schema, attributes) if is_settled else ()
         if results is None:
             self.unsolved.add(node)

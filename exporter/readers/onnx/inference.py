@@ -14,8 +14,8 @@ from exporter.ir import Tensor
 from exporter.ir.tensors import element_count
 from exporter.ops import Op, OpKind, Pad, Reduction, Resize, Slice, Split, Tile, TopK
 from exporter.ops.op import UNKNOWN
-from exporter.readers.onnx import library
-from exporter.readers.onnx.hazards import is_hazardous
+from exporter.readers.onnx import onnx_schemas
+from exporter.readers.onnx.unsafe_for_onnx_inference import is_hazardous
 
 _MOST_REMEMBERED = 4096
 
@@ -58,7 +58,7 @@ def _outputs(
     if is_hazardous(op):
         return None
     if not kind.shapes and type(kind).output_shapes is OpKind.output_shapes:
-        return library.infer(schema, attributes, operands, wanted) if schema else None
+        return onnx_schemas.infer(schema, attributes, operands, wanted) if schema else None
     own = kind.infer(op)
     if not own or own[0].shape is None:
         if all(map(_is_settled, filter(None, operands))):
@@ -68,7 +68,7 @@ def _outputs(
     if schema and any(
         is_wanted and t.shape is None for t, is_wanted in zip(own, wanted, strict=True)
     ):
-        theirs = library.infer(schema, attributes, operands, wanted) or [UNKNOWN] * len(own)
+        theirs = onnx_schemas.infer(schema, attributes, operands, wanted) or [UNKNOWN] * len(own)
         return [b if a.shape is None else a for a, b in zip(own, theirs, strict=True)]
     return own
 

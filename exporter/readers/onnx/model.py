@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph
+from exporter.ir.text import name_some
 from exporter.readers.onnx import compat, profiling, protos, runtime, values
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
@@ -19,7 +20,7 @@ from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import given_inputs
-from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
+from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 
 def read_model(model: ModelProto, request: Request) -> Graph:

@@ -14,13 +14,13 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from exporter.errors import ExportWarning
 from exporter.ir import Graph, Measurement, NodeKind
+from exporter.ir.text import name_some
 from exporter.readers.onnx import protos, runtime
 from exporter.readers.onnx.conversion import Conversion
 from exporter.readers.onnx.declared import Trust
 from exporter.readers.onnx.inputs import Inputs
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 _RUNS = 3
 """Each figure is the median of this many runs, after one to warm up."""

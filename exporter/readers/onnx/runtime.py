@@ -21,7 +21,7 @@ from exporter.readers.onnx.types import DTYPE_CODES
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.values.feeds import as_array, inputs_by_name
+from exporter.running.feeds import as_array, inputs_by_name
 
 
 def feeds_for(inputs: Inputs, request: Request) -> dict[str, Any]:

@@ -71,9 +71,7 @@ def _scope_graph(graph: Graph, origins: Mapping[Node, Origin]) -> None:
 
 
 def _is_initializer(node: Node) -> bool:
-    return node.kind in (NodeKind.PARAMETER, NodeKind.BUFFER) or (
-        node.kind is NodeKind.CONSTANT and node.op == "Const"
-    )
+    return node.kind.is_weight or (node.kind is NodeKind.CONSTANT and node.op == "Const")
 
 
 def _scope_by_names(ops: list[Node]) -> set[Node]:

@@ -20,7 +20,7 @@ from exporter.readers.onnx.protos import text
 from exporter.readers.onnx.quantised import Dequantiser
 from exporter.readers.onnx.weight_values import initializer_array
 from exporter.readers.toolkit.files import ModelFile
-from exporter.readers.toolkit.values.feeds import observable
+from exporter.running.feeds import observable
 
 STRETCH_BYTES = 64 << 20
 _UNKNOWN_ELEMENTS = 1 << 18

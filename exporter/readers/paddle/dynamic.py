@@ -18,7 +18,6 @@ from exporter.readers.paddle.in_place import mark_overwrites, watched_overwrites
 from exporter.readers.paddle.nodes import add_weight
 from exporter.readers.paddle.programs import read_program
 from exporter.readers.paddle.scopes import (
-    WEIGHTS,
     make_bodies_relative,
     place_weights,
 )
@@ -142,7 +141,7 @@ class _Timeline:
 
 def _name_weights(graph: Graph, layer: Any) -> None:
     """Name weights as the state dict does, and add the parameters that this call left unused."""
-    nodes = {node.outputs[0].name: node for node in graph.nodes if node.kind in WEIGHTS}
+    nodes = {node.outputs[0].name: node for node in graph.nodes if node.kind.is_weight}
     builder = GraphBuilder()
     builder.graph = graph
     parameters = dict(layer.named_parameters())

@@ -9,13 +9,13 @@ from google.protobuf.message import DecodeError
 
 from exporter.errors import DamagedModelError, MalformedError, UnsupportedModelError, UsageError
 from exporter.ir import Graph
+from exporter.ir.text import name_some
 from exporter.readers.paddle import legacy, pir, pir_json, pir_live, recognition
 from exporter.readers.paddle.scopes import arrange
 from exporter.readers.paddle.startup import join_startup
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 
 def read_program(model: Any, request: Request) -> Graph:

@@ -14,8 +14,6 @@ from exporter.readers.paddle.ops import base_type, is_pir
 from exporter.readers.paddle.roles import mark_roles, role
 from exporter.readers.toolkit.scopes import scope_ops_by_weights, split_path
 
-WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
-
 _BARE_NAME = re.compile(r"(.+)_(weights?|bias|scale|offset|mean|variance|[wb](?:_\d+)?)")
 """Older models name their weights `conv1_weights`, with no dot."""
 
@@ -23,7 +21,7 @@ _BARE_NAME = re.compile(r"(.+)_(weights?|bias|scale|offset|mean|variance|[wb](?:
 def arrange(graph: Graph) -> None:
     """Settle the scope of every node of a wired program, in place."""
     mark_roles(graph)
-    weights = [node for node in graph.nodes if node.kind in WEIGHTS]
+    weights = [node for node in graph.nodes if node.kind.is_weight]
     for weight in weights:
         weight.scope, weight.name = _layer_and_name(weight.name)
     for each in graph.graphs():
@@ -40,12 +38,12 @@ def place_weights(graph: Graph) -> None:
     readers: dict[Node, list[Node]] = defaultdict(list)
     for node in _in_running_order(graph):
         for producer in node.producers():
-            if producer.kind in WEIGHTS and node.kind is NodeKind.OP:
+            if producer.kind.is_weight and node.kind is NodeKind.OP:
                 readers[producer].append(node)
     for weight, nodes in readers.items():
         first = next((node for node in nodes if role(node) == FORWARD), None)
         weight.scope = first.scope if first else common_scope(node.scope for node in nodes)
-    weights = [node for node in graph.nodes if node.kind in WEIGHTS]
+    weights = [node for node in graph.nodes if node.kind.is_weight]
     uses = Counter(weight.path for weight in weights)
     for weight in weights:
         full_name = weight.original_name or weight.outputs[0].name or ""

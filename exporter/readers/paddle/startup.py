@@ -6,14 +6,14 @@ from exporter.errors import UsageError
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.readers.paddle.nodes import ROLE
 from exporter.readers.paddle.pir import STORES
-from exporter.readers.paddle.scopes import WEIGHTS, make_bodies_relative
+from exporter.readers.paddle.scopes import make_bodies_relative
 
 _STARTUP = "startup"
 
 
 def join_startup(main: Graph, startup: Graph) -> None:
     """Add the startup program's ops to the main graph, in scopes that mirror the weights'."""
-    weights = {node.outputs[0].name: node for node in main.nodes if node.kind in WEIGHTS}
+    weights = {node.outputs[0].name: node for node in main.nodes if node.kind.is_weight}
     initial: dict[str | None, Value] = {}
     nodes: list[Node] = []
     for node in startup.nodes:

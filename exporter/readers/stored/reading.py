@@ -5,11 +5,10 @@ from __future__ import annotations
 from exporter.errors import ModelNotFoundError, UnsupportedModelError, UsageError
 from exporter.ir import Graph
 from exporter.ir.serialization import deserialize
-from exporter.ir.text import printable
+from exporter.ir.text import name_some, printable
 from exporter.readers.stored.logs import Export, exports, runs_below
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 _RUNS_NAMED = 20
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Scope, Value
+from exporter.ir.text import name_some
 from exporter.readers.tensorflow.attrs import read_attr, read_dtype
 from exporter.readers.tensorflow.bodies import attach_bodies, called_functions, skip_pass_throughs
 from exporter.readers.tensorflow.definitions import KINDS, MOST_PORTS
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, NodeReader, stored_shapes
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 _VARIABLES = {op for op, kind in KINDS.items() if kind is NodeKind.PARAMETER}
 

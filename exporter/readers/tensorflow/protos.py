@@ -6,7 +6,7 @@ from typing import Any
 
 from exporter.errors import DamagedModelError, MalformedError
 from exporter.ir import Graph
-from exporter.ir.allocation import many_objects
+from exporter.ir.gc_pause import many_objects
 from exporter.readers.tensorflow.messages import parse_binary
 from exporter.readers.tensorflow.recognise import Container
 from exporter.readers.tensorflow.stored import read_graph_def, read_meta_graph

@@ -9,14 +9,14 @@ from typing import Any
 
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind, Shape, Value
 from exporter.ir.tensors import is_small, shape_of
-from exporter.ir.text import printable
+from exporter.ir.text import name_some, printable
 from exporter.ops.inference import infer_types
 from exporter.readers.tensorflow.attrs import read_shape
 from exporter.readers.tensorflow.nodes import STORED_SHAPES, source_name
 from exporter.readers.tensorflow.ops import TABLE
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import size_inputs
-from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
+from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 _OPTION = "pass infer_shapes=True or --option infer_shapes"
 _RETURNING = (BodyKind.CALL, BodyKind.TRUE, BodyKind.FALSE, BodyKind.CASE)

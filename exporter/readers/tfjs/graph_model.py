@@ -12,6 +12,7 @@ from tensorboard.compat.proto.op_def_pb2 import OpDef
 from exporter.errors import MalformedError, UnknownShapeWarning
 from exporter.ir import Graph, NodeKind, Tensor
 from exporter.ir.tensors import Scalar, is_small
+from exporter.ir.text import name_some
 from exporter.readers.tensorflow.attrs import parse_json, read_shape
 from exporter.readers.tensorflow.bodies import label_calls
 from exporter.readers.tensorflow.definitions import known_ops
@@ -21,7 +22,6 @@ from exporter.readers.tensorflow.ops import TABLE, add_work
 from exporter.readers.tensorflow.simplify import add_output, rename
 from exporter.readers.tfjs.manifest import Group, small_values, weight_groups
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, member, place_with_readers
-from exporter.readers.toolkit.unknowns import name_some
 
 _OWN_OPS = {"FusedDepthwiseConv2dNative": "_FusedDepthwiseConv2dNative", "Prelu": "Mul"}
 """The ops that only TensorFlow.js has, each with one of TensorFlow's that has the same ports."""

@@ -10,7 +10,7 @@ from exporter.errors import MalformedError
 from exporter.ir import Graph
 from exporter.readers.keras.files.hdf5 import Entry
 from exporter.readers.keras.files.reader import read_config
-from exporter.readers.keras.files.stored import Hdf5Weights
+from exporter.readers.keras.files.weight_lookup import Hdf5Weights
 from exporter.readers.tfjs import model_file
 from exporter.readers.tfjs.graph_model import read_graph_model
 from exporter.readers.tfjs.manifest import weight_groups

@@ -6,6 +6,7 @@ from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError, UsageError
 from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Value
 from exporter.ir.graph import common_scope
+from exporter.ir.text import name_some
 from exporter.readers.tflite.ops import TABLE
 from exporter.readers.tflite.parse import Signature, Subgraph, parse
 from exporter.readers.tflite.subgraphs import SubgraphReader
@@ -14,7 +15,6 @@ from exporter.readers.tflite.weights import Stored, mark_weights
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.flatbuffer import pick
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 _BRANCHES = {"then": BodyKind.TRUE, "else": BodyKind.FALSE}
 _HELPERS = {

@@ -12,7 +12,6 @@ from exporter.readers.toolkit.scopes import split_path
 _WEIGHTED = (Category.MATMUL, Category.CONVOLUTION, Category.RECURRENT, Category.EMBEDDING)
 _UNPACKING = ("DEQUANTIZE", "DENSIFY")
 
-_STORED = (NodeKind.PARAMETER, NodeKind.BUFFER, NodeKind.CONSTANT)
 _LAYER_OPS = (r"BiasAdd\d*", r"(Conv[23]D|convolution|depthwise|MatMul|matmul)\d*")
 _RESULT_NAME = re.compile(r"(Identity|(Stateful)?PartitionedCall)(_\d+)?(:\d+)?")
 
@@ -41,7 +40,7 @@ def settle_scopes(nodes: list[Node], root: Scope) -> None:
     """For each stored tensor, and each operator that only unpacks one, that tensor's node."""
     for node in nodes:
         producers = list(node.producers())
-        if node.kind in _STORED:
+        if node.kind.is_stored:
             stored[node] = node
         elif node.op in _UNPACKING and producers and producers[0] in stored:
             stored[node] = stored[producers[0]]

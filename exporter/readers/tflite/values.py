@@ -18,7 +18,7 @@ from exporter.readers.tflite.compat import tensor_details
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.values.feeds import as_array, inputs_by_name, observable
+from exporter.running.feeds import as_array, inputs_by_name, observable
 
 _RUNTIMES = {
     "ai_edge_litert": "ai_edge_litert.interpreter",

@@ -9,7 +9,7 @@ from typing import Any
 
 from exporter.errors import ExportWarning
 from exporter.ir import Graph, Value
-from exporter.ir.lifetimes import Measure
+from exporter.ir.memory_timeline import Measure
 from exporter.ir.weights import Weights
 from exporter.readers.toolkit.files import ModelFile
 

@@ -11,8 +11,6 @@ from exporter import limits
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
 from exporter.ir.graph import common_scope
 
-_WEIGHTS = (NodeKind.PARAMETER, NodeKind.BUFFER)
-
 
 def split_path(path: str, separator: str = "/") -> tuple[Scope, str]:
     """Return the scope and the name in a path. Empty segments are dropped."""
@@ -61,7 +59,7 @@ def _layers(ops: list[Node]) -> dict[Node, Scope]:
         weights: list[Scope] = []
         data: list[Node] = []
         for producer in node.producers():
-            if producer.kind in _WEIGHTS or producer in prepared:
+            if producer.kind.is_weight or producer in prepared:
                 weights += prepared.get(producer, [producer.scope])
             elif producer.kind is not NodeKind.CONSTANT:
                 data.append(producer)
@@ -86,7 +84,7 @@ def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> No
     limits.NESTING.check(max(map(len, scopes), default=0))
     occupied = {scope[:depth] for scope in scopes for depth in range(1, len(scope) + 1)}
     if stored is None:
-        stored = (node for node in graph.nodes if node.kind in (*_WEIGHTS, NodeKind.CONSTANT))
+        stored = (node for node in graph.nodes if node.kind.is_stored)
     readers: dict[Node, list[Node]] = {node: [] for node in stored if node.scope not in occupied}
     for node in graph.nodes:
         if node.kind is NodeKind.OP:
@@ -105,9 +103,7 @@ def move_stored_to_readers(graph: Graph) -> None:
     stored: set[Node] = set()
     for node in graph.nodes:
         is_prepared = node.kind is NodeKind.OP and node.inputs and not node.bodies
-        if node.kind in (*_WEIGHTS, NodeKind.CONSTANT) or (
-            is_prepared and stored.issuperset(node.producers())
-        ):
+        if node.kind.is_stored or (is_prepared and stored.issuperset(node.producers())):
             stored.add(node)
     scopes: dict[Node, Scope] = {}
     for node in reversed(graph.nodes):
@@ -125,7 +121,7 @@ def sink_weights(graph: Graph) -> None:
     for each in graph.graphs():
         for node in each.nodes:
             for producer in node.producers():
-                if producer.kind in _WEIGHTS:
+                if producer.kind.is_weight:
                     readers[producer].add(each)
     homes: dict[Graph, list[Node]] = defaultdict(list)
     for node in graph.nodes:

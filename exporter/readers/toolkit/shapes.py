@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from exporter.errors import UnknownShapeWarning, UsageError
 from exporter.ir import Dim, Graph, Node, NodeKind, Shape, Tensor, Value, dims
 from exporter.ir.tensors import format_shape
-from exporter.ir.text import printable
+from exporter.ir.text import name_some, printable
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
+from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 if TYPE_CHECKING:
     from exporter.ops import OpTable

@@ -6,15 +6,8 @@ from collections.abc import Sequence
 
 from exporter.errors import UnknownShapeWarning
 from exporter.ir import Node
+from exporter.ir.text import name_some
 from exporter.readers.toolkit.reader import Request
-
-_NAMED = 3
-
-
-def name_some(names: Sequence[str]) -> str:
-    """Spell a list of any length briefly: `'a', 'b', 'c' and 9 more`."""
-    listed = ", ".join(repr(name) for name in names[:_NAMED])
-    return f"{listed} and {len(names) - _NAMED:,} more" if len(names) > _NAMED else listed
 
 
 def warn_of_unknown_shapes(nodes: Sequence[Node], request: Request, remedy: str) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import Cost, total
 from exporter.passes.folding.outline import Part
+from exporter.reports.summary.report import TITLES, format_figure, percent
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, Paint
 from exporter.writers.graphviz.picture import Figure
-from exporter.writers.summary.report import TITLES, format_figure, percent
 
 _UNITS = {
     "parameters": "parameters",

@@ -9,10 +9,10 @@ from exporter.analysis.values import result_of
 from exporter.ir import Category, Graph, Statistics
 from exporter.ir.statistics import is_floating, pooled
 from exporter.passes.folding.outline import Part
+from exporter.reports.summary.values import spell_figures, spell_norm
 from exporter.writers.graphviz.heat import FREE, HOT, blend, text_legend
 from exporter.writers.graphviz.palette import LINE, Paint, Palette
 from exporter.writers.graphviz.picture import Figure
-from exporter.writers.summary.values import spell_figures, spell_norm
 
 MEASURES = ("values", "gradients")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from exporter.writers.sources import Source
+from exporter.sources import Source
 
 Attrs = dict[str, str]
 

@@ -12,10 +12,10 @@ from exporter.ir import Node, NodeKind, Value
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
+from exporter.reports.summary.report import TITLES, format_figure
+from exporter.reports.summary.values import describe_statistics
+from exporter.sources import Source, locate_source, without_home
 from exporter.writers.graphviz.picture import Attrs, Figure
-from exporter.writers.sources import Source, locate_source, without_home
-from exporter.writers.summary.report import TITLES, format_figure
-from exporter.writers.summary.values import describe_statistics
 
 _MOST_LISTED, _MOST_SETTINGS, _LONGEST_LINE = 4, 12, 120
 

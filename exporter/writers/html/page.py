@@ -19,7 +19,7 @@ from exporter.ir import Graph, Mark
 from exporter.ir.text import printable
 from exporter.passes.inline import inline
 from exporter.reporting import Warn
-from exporter.writers.sources import locate_source, without_home
+from exporter.sources import locate_source, without_home
 from exporter.writers.tensorboard.events import PROFILE_TAG, measurements
 from exporter.writers.tensorboard.folding import fold_to_fit
 from exporter.writers.tensorboard.graph_def import build_graph_def

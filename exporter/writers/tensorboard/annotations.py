@@ -11,7 +11,7 @@ from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import NODE_MEASURES, Cost
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
-from exporter.writers.summary.values import describe_statistics
+from exporter.reports.summary.values import describe_statistics
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
 from exporter.writers.tensorboard.names import clean
 

@@ -11,8 +11,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import HistogramProto
 
 from exporter.analysis.values import figures_of, layer_tensors
+from exporter.files import append_locally, write_atomically
 from exporter.ir import Graph, Statistics
-from exporter.writers.files import append_locally, write_atomically
 from exporter.writers.tensorboard.event_file import file_header, framed
 from exporter.writers.tensorboard.names import clean
 

@@ -10,7 +10,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 
 from exporter.checksums import masked_crc
-from exporter.writers.files import write_atomically
+from exporter.files import write_atomically
 from exporter.writers.tensorboard.events import is_graph_event
 from exporter.writers.tensorboard.file_order import NextFile
 

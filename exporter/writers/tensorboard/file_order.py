@@ -21,9 +21,9 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from exporter.errors import ExportWarning
+from exporter.files import cannot_write
 from exporter.locations import locate
 from exporter.reporting import Warn
-from exporter.writers.files import cannot_write
 
 _EARLIEST = "events.out.tfevents.0000000000"
 _WITH_WRITER = f"{_EARLIEST}.with-writer"

@@ -7,8 +7,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from exporter.analysis.costs.counting import count_costs
 from exporter.ir import Graph, Mark
 from exporter.reporting import Warn
-from exporter.writers.summary.forms import as_markdown
-from exporter.writers.summary.report import make_report
+from exporter.reports.summary.forms import as_markdown
+from exporter.reports.summary.report import make_report
 from exporter.writers.tensorboard.events import graph_events, string_event
 from exporter.writers.tensorboard.folding import fold_to_fit
 from exporter.writers.tensorboard.graph_def import build_graph_def

@@ -15,23 +15,24 @@ from typing import Any
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import Attr, Graph, GraphBuilder, Node, NodeKind, Scope, Tensor, Value, dims
+from exporter.ir.text import name_some
 from exporter.ops import Op, Split, Unstack
 from exporter.ops.inference import shown
 from exporter.ops.op import MISFITS
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly, Operand, Weight
 from exporter.readers.keras.files.config import Layer, Network, Reference, sizes
+from exporter.readers.keras.files.declared_shapes import Records
 from exporter.readers.keras.files.dtypes import output_dtype, policy
-from exporter.readers.keras.files.recorded import Records
 from exporter.readers.keras.files.sharing import Original, Sharing
-from exporter.readers.keras.files.stored import POWER_VECTOR, Stored
+from exporter.readers.keras.files.weight_lookup import POWER_VECTOR, Stored
 from exporter.readers.keras.files.weights import weights_of
 from exporter.readers.keras.ops import opens_in_time
 from exporter.readers.keras.settings import settings
 from exporter.readers.tensorflow.attrs import read_json_attrs
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import bound_symbols, given_inputs
-from exporter.readers.toolkit.unknowns import name_some, warn_of_unknown_shapes
+from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
 
 _PASS_IT_LIVE = "Load the model with Keras and pass the live model to see"
 _MOST_OUTPUTS = 10_000

@@ -16,7 +16,7 @@ from exporter.readers.keras.files.containers import CONFIG, WEIGHTS, Container, 
 from exporter.readers.keras.files.graph import build_graph
 from exporter.readers.keras.files.hdf5 import Entry, list_file
 from exporter.readers.keras.files.logs import logged_config
-from exporter.readers.keras.files.stored import ArchiveWeights, Stored, from_hdf5
+from exporter.readers.keras.files.weight_lookup import ArchiveWeights, Stored, from_hdf5
 from exporter.readers.toolkit.archives import BROKEN_ZIP, open_member, read_member
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from exporter.readers.keras.files.config import Layer, Network
-from exporter.readers.keras.files.stored import ArchiveWeights, Stored
+from exporter.readers.keras.files.weight_lookup import ArchiveWeights, Stored
 from exporter.readers.keras.settings import snake_case
 
 Original = tuple[Layer, Stored | None]

@@ -12,7 +12,7 @@ from exporter.ops.op import MISFITS
 from exporter.readers.keras.assembly import Operand, Weight
 from exporter.readers.keras.files.config import Layer
 from exporter.readers.keras.files.dtypes import quantisation, weight_dtype
-from exporter.readers.keras.files.stored import Stored
+from exporter.readers.keras.files.weight_lookup import Stored
 from exporter.readers.keras.ops import TABLE
 from exporter.readers.keras.settings import settings
 from exporter.readers.keras.variables import BUFFERS, LEARNED, RULES, variables_of

@@ -12,6 +12,7 @@ import numpy as np
 from exporter.errors import IncompleteGraphWarning, ModelRunError
 from exporter.ir import Graph, Scope, Tensor, Value
 from exporter.ir.tensors import is_small
+from exporter.ir.text import name_some
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly
 from exporter.readers.keras.compat import Call, Keras, Network, keras_of
@@ -32,7 +33,6 @@ from exporter.readers.keras.live.trace_nodes import add_trace
 from exporter.readers.keras.live.tracing import trace
 from exporter.readers.keras.live.values import observe_run
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.unknowns import name_some
 
 _Values = dict[int, Value]
 """The value of each `KerasTensor`, by its id."""

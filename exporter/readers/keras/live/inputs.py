@@ -16,7 +16,7 @@ from exporter.readers.toolkit.calls import (
     required_arguments,
 )
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.values.feeds import is_array
+from exporter.running.feeds import is_array
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 

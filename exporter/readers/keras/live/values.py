@@ -27,7 +27,7 @@ from exporter.readers.toolkit.calls import argument_names, missing_inputs
 from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.values.feeds import as_array, is_array, observable
+from exporter.running.feeds import as_array, is_array, observable
 
 
 def observe_run(model: Any, assembly: Assembly, request: Request) -> None:

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from exporter.errors import DataDependentWarning, ExportError, ModelRunError, UsageError
-from exporter.ir.allocation import many_objects
-from exporter.ir.lifetimes import Measure, Phase, Timeline
+from exporter.ir.gc_pause import many_objects
+from exporter.ir.memory_timeline import Measure, Phase, Timeline
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.memory.optimizers import checked_optimizer
 from exporter.readers.pytorch.memory.simulator import Simulator

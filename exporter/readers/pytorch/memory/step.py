@@ -13,7 +13,7 @@ from torch import nn
 
 from exporter.errors import UsageError
 from exporter.ir import NodeKind, Scope
-from exporter.ir.lifetimes import FOREVER, Moment, Part, Phase, is_cache
+from exporter.ir.memory_timeline import FOREVER, Moment, Part, Phase, is_cache
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.memory.optimizers import build_optimizer
 from exporter.readers.pytorch.memory.simulator import Simulator

@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from exporter.errors import UsageError
-from exporter.ir.lifetimes import Allocation, Moment, Part, Phase, Timeline
-from exporter.readers.pytorch import compat, packed
+from exporter.ir.memory_timeline import Allocation, Moment, Part, Phase, Timeline
+from exporter.readers.aten import packed
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.memory.kernels import scratch_bytes
 from exporter.readers.pytorch.memory.simulator import Kernel, Simulator, kernel_of
 from exporter.readers.pytorch.memory.stand_ins import NeedsValuesError, device_of, storages_of

@@ -17,7 +17,7 @@ from exporter.ir import Category, Node, Shape, Work
 from exporter.ir.work import evaluate_formula
 from exporter.ops import Op
 from exporter.ops.op import MISFITS
-from exporter.readers.pytorch.ops.table import TABLE
+from exporter.readers.aten.ops.table import TABLE
 
 _Sizes = tuple[int, ...]
 

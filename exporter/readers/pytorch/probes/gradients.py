@@ -17,8 +17,9 @@ from torch.autograd.graph import get_gradient_edge
 
 from exporter.errors import ExportWarning
 from exporter.ir import Category, GraphBuilder, Mark, Node, NodeKind, Scope, Value
+from exporter.ir.text import name_some
+from exporter.readers.aten.boundary import apart
 from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.boundary import apart
 from exporter.readers.pytorch.probes.backward_macs import Derivative, backward_work
 from exporter.readers.pytorch.probes.fused_attention import run_fused
 from exporter.readers.pytorch.probes.gradient_types import GradientTypes
@@ -27,7 +28,6 @@ from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.saved import SavedValues, saved_by
 from exporter.readers.pytorch.probes.saved_bytes import SavedBytes
 from exporter.readers.pytorch.tracing.invocations import Invocation
-from exporter.readers.toolkit.unknowns import name_some
 from exporter.reporting import Warn
 
 _Function = Any

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from exporter.ir import Node, Statistics, Value
+from exporter.readers.aten.aliasing import VIEW_WRITE
 from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.aliasing import VIEW_WRITE
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import physical
 from exporter.readers.pytorch.tracing.invocations import Invocation
-from exporter.readers.toolkit.values.measuring import PIECE, measure
+from exporter.running.statistics import PIECE, measure
 
 Measure = Callable[[torch.Tensor], Statistics | None]
 

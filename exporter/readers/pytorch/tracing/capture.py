@@ -16,7 +16,7 @@ from torch import nn
 
 from exporter.errors import ExportError, ModelRunError, UsageError
 from exporter.ir import Graph
-from exporter.ir.allocation import many_objects
+from exporter.ir.gc_pause import many_objects
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes import values
 from exporter.readers.pytorch.probes.backward import OwnBackwardPass, silence_hooks
@@ -50,7 +50,7 @@ from exporter.readers.pytorch.tracing.torchscript import (
 from exporter.readers.toolkit.calls import argument_names, missing_inputs, required_arguments
 from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
-from exporter.readers.toolkit.values import measuring
+from exporter.running import statistics
 
 T = TypeVar("T")
 
@@ -187,7 +187,7 @@ def _capture(target: Target, request: Request, interprets: bool) -> Graph:
 
 def _probes(request: Request) -> list[Probe]:
     probes: list[Probe] = [Timer()] if request.options.get("profile") else []
-    if request.observe and request.observe is not measuring.record:
+    if request.observe and request.observe is not statistics.record:
         probes.append(values.Values(values.as_arrays(request.observe)))
     elif request.observe or request.options.get("find_nan"):
         probes.append(values.Values(values.record))

@@ -11,8 +11,8 @@ import torch
 
 from exporter.errors import DataDependentWarning, ExportWarning, IncompleteGraphWarning
 from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.ir.text import name_some
 from exporter.readers.pytorch.tracing.scopes import Call, Place
-from exporter.readers.toolkit.unknowns import name_some
 
 TESTS = frozenset({"branch", "is_nonzero", "equal", "allclose", "contains"})
 _ARRAYS = frozenset({"numpy", "dlpack"})

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from exporter.ir import GraphBuilder, Value
-from exporter.readers.pytorch.aliasing import Region, Write, WriteLog, join_writes
+from exporter.readers.aten.aliasing import Region, Write, WriteLog, join_writes
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import storage_of, type_of
 

@@ -9,11 +9,11 @@ from types import FrameType
 import torch
 
 from exporter.errors import ModelRunError
+from exporter.ir.text import name_some
 from exporter.readers.pytorch.tensors import spell_type
 from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.readers.pytorch.tracing.scopes import CallStack, Place, is_users_file
 from exporter.readers.pytorch.tracing.structures import is_tensor
-from exporter.readers.toolkit.unknowns import name_some
 
 _FROM_TORCHSCRIPT = "The following operation failed in the TorchScript interpreter"
 

@@ -6,7 +6,7 @@ from types import FrameType
 
 import torch
 
-from exporter.readers.pytorch.fx_metadata import (
+from exporter.readers.aten.fx_metadata import (
     RecordedCall,
     RecordedCalls,
     source_and_step,

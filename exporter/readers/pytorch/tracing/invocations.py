@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from exporter.ir import Attr, Value
+from exporter.readers.aten.vocabulary import RESHAPES_IN_PLACE
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import physical
 from exporter.readers.pytorch.tracing.data_dependence import DataDependence
 from exporter.readers.pytorch.tracing.operators import operator_for
 from exporter.readers.pytorch.tracing.structures import ATOMS, find, is_module, is_tensor, named_by
-from exporter.readers.pytorch.vocabulary import RESHAPES_IN_PLACE
 
 _BASIC_INDICES = (int, slice, NoneType, EllipsisType)
 

@@ -12,7 +12,7 @@ from exporter.ir.work import MULTIPLYING, evaluate_formula
 from exporter.ops import Op
 from exporter.ops.kind import uncounted
 from exporter.ops.op import MISFITS
-from exporter.readers.pytorch.ops.table import TABLE
+from exporter.readers.aten.ops.table import TABLE
 from exporter.readers.pytorch.tensors import is_sparse, physical, stored_values, type_of
 from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.readers.pytorch.tracing.structures import find, is_tensor

@@ -12,15 +12,15 @@ from typing import Any
 import torch
 
 from exporter.ir import Attr, Category
-from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.ops.table import category_of
-from exporter.readers.pytorch.tensors import attr_of, spell_index
-from exporter.readers.pytorch.vocabulary import (
+from exporter.readers.aten.ops.table import category_of
+from exporter.readers.aten.vocabulary import (
     TEMPLATES,
     argument_name,
     op_type,
     words,
 )
+from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.tensors import attr_of, spell_index
 
 _RENAMED = {
     "__bool__": "branch",

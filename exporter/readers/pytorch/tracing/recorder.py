@@ -16,7 +16,7 @@ from torch import nn
 from exporter.errors import ExportError
 from exporter.ir import Category, Graph, GraphBuilder, Mark, Node, Value
 from exporter.ir.work import MULTIPLYING
-from exporter.readers.pytorch.boundary import add_outputs
+from exporter.readers.aten.boundary import add_outputs
 from exporter.readers.pytorch.compat import VERSION, DisableTorchFunction
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import literal, physical, spell_type, type_of

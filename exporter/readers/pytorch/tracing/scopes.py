@@ -19,12 +19,12 @@ import torch
 from torch import nn
 
 from exporter.ir import Scope
+from exporter.readers.aten.fx_metadata import RecordedCalls
+from exporter.readers.aten.vocabulary import repeated
 from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.fx_metadata import RecordedCalls
 from exporter.readers.pytorch.tracing.fx_code import GeneratedCode
 from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name, module_at
 from exporter.readers.pytorch.tracing.structures import is_module, modules_in
-from exporter.readers.pytorch.vocabulary import repeated
 from exporter.readers.toolkit.scopes import classes_along
 
 _GENERATED = "<eval_with_key>"
@@ -33,7 +33,7 @@ _NOT_THE_USERS = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     _GENERATED,
 )
-_APPLY = torch.autograd.Function.apply.__func__.__code__
+_APPLY = getattr(getattr(torch.autograd.Function.apply, "__func__", None), "__code__", None)
 _INITIALISE = compat.LAZY_INITIALISER.__code__
 _ENTRIES = ("forward", "__call__")
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from exporter.ir import GraphBuilder, Node, NodeKind, Scope, Value, Work
-from exporter.readers.pytorch import compat, packed
+from exporter.readers.aten import packed
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import is_sparse, literal, stored_values, type_of
 from exporter.readers.pytorch.tracing.modules import ModuleIndex
 from exporter.readers.pytorch.tracing.scopes import Place, variables

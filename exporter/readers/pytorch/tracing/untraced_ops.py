@@ -10,9 +10,9 @@ import torch
 from exporter.errors import IncompleteGraphWarning
 from exporter.ir import Category, Graph, Node
 from exporter.ir.tensors import element_count
+from exporter.ir.text import name_some
+from exporter.readers.aten.vocabulary import UNINITIALISED
 from exporter.readers.pytorch.tracing.scopes import Place, variables
-from exporter.readers.pytorch.vocabulary import UNINITIALISED
-from exporter.readers.toolkit.unknowns import name_some
 
 
 class UntracedOps:

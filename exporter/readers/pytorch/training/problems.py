@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
+from exporter.analysis.diagnosis.marking import diagnose
 from exporter.errors import ExportWarning
 from exporter.ir import Category, Graph, Mark, NodeKind
 from exporter.readers.pytorch.training.wanted import Wanted
-from exporter.readers.toolkit.values.diagnosis import diagnose
 
 
 class Fault(Enum):

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Value
+from exporter.readers.aten.ops.table import add_work
 from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.ops.table import add_work
 from exporter.readers.pytorch.probes.backward import MeasuredGradients
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.data_dependence import TESTS

@@ -1,0 +1,133 @@
+"""One run as a graph of tensors, with calls opened and loops unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from exporter.analysis.compare.recording import Recorded, Recording
+from exporter.ir import Category, Graph, Node, NodeKind, Value
+from exporter.passes.inline import inline_with_values
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Step:
+    """One tensor of the run, and what it was made from."""
+
+    value: Value
+    tensor: Recorded
+    time: int
+    operands: list[Step] = field(default_factory=list)
+    """The nearest recorded tensors before it."""
+    readers: list[Step] = field(default_factory=list)
+    is_fed: bool = False
+    """Whether it depends on an input."""
+    is_real: bool = False
+    """Whether it depends on a weight or on a floating-point input, as masks and indices do not."""
+
+    @property
+    def node(self) -> Node:
+        """Return the node that made it."""
+        return self.value.producer
+
+    @property
+    def is_float(self) -> bool:
+        """Tell real and complex numbers from integers and truth values."""
+        return self.tensor.dtype.kind in "fc"
+
+    @property
+    def is_activation(self) -> bool:
+        """Tell the model's main flow from its work on weights, masks and shapes."""
+        return self.is_fed and self.is_real
+
+    @property
+    def is_copy(self) -> bool:
+        """Tell whether its op only handed on the elements of an operand, in whatever order."""
+        own = self.tensor
+        if any(each.tensor.offset == own.offset for each in self.operands):
+            return True
+        fed = [each for each in self.operands if each.is_activation]
+        is_moved = self.node.category in (Category.MOVEMENT, Category.CONTROL)
+        return is_moved and len(fed) == 1 and fed[0].tensor.size == own.size
+
+    @property
+    def source(self) -> Step:
+        """Return the tensor of which this is a copy, or else itself."""
+        step = self
+        while step.is_copy and (fed := [each for each in step.operands if each.is_activation]):
+            step = next((x for x in fed if x.tensor.offset == step.tensor.offset), fed[0])
+        return step
+
+
+class Run:
+    """The tensors that lead to a model's outputs."""
+
+    def __init__(self, graph: Graph, recording: Recording) -> None:
+        self.graph, copies = inline_with_values(graph)
+        self._recording = recording
+        self._latest: dict[Value, Step] = {}
+        steps: list[Step] = []
+        # A reader may show a weight or an input after the op that reads it.
+        for tensor in sorted(recording.tensors, key=lambda x: _is_computed(x.value.producer)):
+            value = copies.get(tensor.value)
+            is_repeat = value is not None and steps and steps[-1].value is value
+            if value is not None and not (is_repeat and steps[-1].tensor.offset == tensor.offset):
+                steps.append(self._add(value, tensor, len(steps)))
+        self.inputs = {x.node.name: self.read(x) for x in steps if x.node.kind is NodeKind.INPUT}
+        results = ((node.name, node.inputs[0]) for node in self.graph.outputs)
+        self.outputs = [(name, self._latest[x]) for name, x in results if x in self._latest]
+        live = ancestors(step for _, step in self.outputs)
+        self.steps = [step for step in steps if step in live]
+        for step in self.steps:
+            for operand in step.operands:
+                operand.readers.append(step)
+
+    def read(self, step: Step) -> Any:
+        """Return a tensor's elements."""
+        return self._recording.read(step.tensor)
+
+    def _add(self, value: Value, tensor: Recorded, time: int) -> Step:
+        node = value.producer
+        step = Step(value, tensor, time, self._operands(node))
+        is_input = node.kind is NodeKind.INPUT
+        step.is_fed = is_input or any(each.is_fed for each in step.operands)
+        is_source = node.kind is NodeKind.PARAMETER or (is_input and step.is_float)
+        is_product = node.category is Category.EMBEDDING and step.is_float
+        step.is_real = is_source or is_product or any(each.is_real for each in step.operands)
+        self._latest[value] = step
+        return step
+
+    def _operands(self, node: Node) -> list[Step]:
+        found: dict[Step, None] = {}
+        pending, seen = [node], {node}
+        for each in pending:  # The list grows as we go.
+            for value in () if each.category is Category.SHAPE else filter(None, each.inputs):
+                if value in self._latest:
+                    found[self._latest[value]] = None
+                elif value.producer not in seen:
+                    seen.add(value.producer)
+                    pending.append(value.producer)
+        return list(found)
+
+
+def _is_computed(node: Node) -> bool:
+    return not node.kind.is_stored
+
+
+def ancestors(steps: Iterable[Step], through: Callable[[Step], bool] = lambda _: True) -> set[Step]:
+    """Return these steps and those before them, going on only from those that pass a test."""
+    found = set(steps)
+    pending = list(found)
+    while pending:
+        step = pending.pop()
+        if through(step):
+            fresh = [each for each in step.operands if each not in found]
+            found.update(fresh)
+            pending += fresh
+    return found
+
+
+def in_order(steps: Iterable[Step]) -> list[Step]:
+    """Return steps as they ran."""
+    return sorted(steps, key=lambda step: step.time)

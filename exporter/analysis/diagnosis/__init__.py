@@ -1,0 +1,1 @@
+"""Where a run's numbers go wrong: NaNs, dead layers, explosions and vanishing gradients."""

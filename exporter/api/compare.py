@@ -1,0 +1,70 @@
+"""Whether two models compute the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, Any
+
+from exporter.errors import UsageError
+from exporter.reporting import reporting
+
+if TYPE_CHECKING:
+    from exporter.reports.compare.result import Comparison
+
+_KEPT_IN_MEMORY = 16 << 20
+
+
+def compare(
+    a: Any,
+    b: Any,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    signature: str | None = None,
+    strict: bool = False,
+) -> Comparison:
+    """Run two models on the same inputs, and find the first place where their values part.
+
+    The result has `close` and `first`, and prints as a report. Its `graph` is the first model with
+    that place marked, for `export_to_tensorboard` or `draw`.
+
+    Args:
+        a: A live PyTorch, Keras or JAX model, or an ONNX or TFLite model or its path.
+        b: Likewise.
+        inputs: As for `read`, in tensors of either framework or NumPy's arrays. Without any, a
+            file's declared inputs are filled with seeded random numbers.
+        kwargs: More keyword arguments, for the live models.
+        rtol: How far an output's elements may differ, as a share of their size. By default, the
+            square root of the coarsest dtype's epsilon.
+        atol: How much further. By default, `rtol` times the output's root mean square.
+        signature: The signature to run, of a TFLite model that has several.
+        strict: As for `read`.
+
+    """
+    from exporter.reports.compare.result import Comparison
+    from exporter.running.inputs import Call, run_both
+
+    for name, tolerance in (("rtol", rtol), ("atol", atol)):
+        if tolerance is not None and not (
+            isinstance(tolerance, Real) and 0 <= tolerance < math.inf
+        ):
+            raise UsageError(
+                f"{name} must be a number of 0 or more, such as 1e-4, not {tolerance!r}."
+            )
+    if not isinstance(kwargs, Mapping | None):
+        raise UsageError(
+            f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
+        )
+    with (
+        reporting(strict) as warn,
+        SpooledTemporaryFile(_KEPT_IN_MEMORY) as first,
+        SpooledTemporaryFile(_KEPT_IN_MEMORY) as second,
+    ):
+        call = Call(inputs, kwargs or {})
+        run_a, run_b, moves_channels = run_both((a, b), call, (first, second), signature, warn)
+        return Comparison(run_a, run_b, rtol, atol, moves_channels)

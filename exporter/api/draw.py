@@ -1,0 +1,145 @@
+"""From a model to a picture."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+from exporter.api.options import ReadOptions, given_options, takes_read_options
+from exporter.api.read import as_graph
+from exporter.api.summary import check_depth, checked_dims
+from exporter.errors import UsageError
+from exporter.ir.text import printable
+from exporter.reporting import reporting
+
+if TYPE_CHECKING:
+    from exporter.writers.drawing import Drawing
+
+
+@takes_read_options
+def draw(
+    model: Any,
+    path: str | os.PathLike[str] | None = None,
+    inputs: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    depth: int | None = None,
+    style: str = "compact",
+    cost: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    direction: str = "TB",
+    edge_labels: bool = True,
+    graph_attrs: Mapping[str, Any] | None = None,
+    node_attrs: Mapping[str, Any] | None = None,
+    edge_attrs: Mapping[str, Any] | None = None,
+    source_url: str | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Drawing:
+    """Draw a model. The result has `source` and `render`, and shows in a notebook.
+
+    Args:
+        model: As for `read`.
+        path: A file or URL to write, ending in `.svg`, `.png`, `.pdf`, `.dot` or `.gv` for
+            Graphviz, `.mmd` for Mermaid, or `.html` for an interactive page.
+        inputs: As for `read`.
+        kwargs: As for `read`.
+        depth: How many levels of scopes to show: at 1, each top-level scope is one box. Without
+            it, `compact` shows what fits a page and the other styles show everything.
+        style: `compact` to print, `ports` to debug, `variables` for programs, or `interactive`
+            for TensorBoard's dashboard, which an `.html` path implies.
+        cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
+            `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
+            With the option `values`, also `values`, the default, and `gradients`.
+        dims: Sizes for symbolic dimensions in the `cost`, as for `summary`.
+        direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
+        edge_labels: Whether edges are labelled.
+        graph_attrs: Graphviz attributes that override the style's, such as `{"dpi": 300}`.
+        node_attrs: Likewise for every node.
+        edge_attrs: Likewise for every edge.
+        source_url: Makes each box of an SVG a link to its code. A template such as
+            `https://github.com/ORG/REPO/blob/main/{path}#L{line}`.
+        format: As for `read`: the model's format, not the picture's.
+        strict: As for `read`.
+        **options: Those below, and those of other packages' readers.
+
+    """
+    from exporter.analysis.costs.figures import NODE_MEASURES
+    from exporter.analysis.values import has_values
+    from exporter.files import write_atomically
+    from exporter.writers.drawing import DIRECTIONS, STYLES, Content, Drawing, one_of
+    from exporter.writers.graphviz.magnitudes import MEASURES
+    from exporter.writers.graphviz.source import Look
+
+    file_type = None if path is None else picture_type(path)
+    style = one_of(STYLES, style, "style")
+    style = "interactive" if file_type == "html" and style == "compact" else style
+    if (style == "interactive" or file_type == "html") and (
+        style != "interactive" or cost or depth is not None or file_type not in ("html", None)
+    ):
+        raise UsageError(
+            "An interactive drawing is an .html file, whose scopes open on a click. It takes no "
+            "other style, depth or cost."
+        )
+    if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
+        raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
+    cost = None if cost is None else one_of((*NODE_MEASURES, *MEASURES), cost, "cost")
+    if cost and style != "compact":
+        raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
+    sizes = checked_dims(dims)
+    check_depth(depth)
+    graph_overrides = _attrs(graph_attrs, "graph_attrs")
+    look = Look(
+        one_of(DIRECTIONS, graph_overrides.pop("rankdir", direction), "direction"),
+        edge_labels,
+        graph_overrides,
+        _attrs(node_attrs, "node_attrs"),
+        _attrs(edge_attrs, "edge_attrs"),
+        source_url and printable(source_url),
+    )
+    given = given_options(draw, options)
+    with reporting(strict) as warn:
+        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes, cost=cost)
+        if cost == "saved_bytes" and all(node.saved_bytes is None for node in graph.nodes):
+            raise UsageError(
+                "What is saved for the backward pass is known only for a PyTorch model that is "
+                "run, or that was read with gradients=True. Pass that, or name another cost."
+            )
+        if cost in MEASURES and not has_values(graph.walk(), of_gradients=cost == "gradients"):
+            options_needed = "values=True" + " and gradients=True" * (cost == "gradients")
+            raise UsageError(
+                f"The model's {cost} were not measured. Read it with {options_needed}."
+            )
+        if not cost and not sizes.items() <= graph.dims.items():
+            raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
+        drawing = Drawing(graph, Content(style, depth, cost, sizes), look, warn)
+    if path is not None and file_type:
+        write_atomically(os.fsdecode(path), drawing.render(file_type))
+    return drawing
+
+
+def picture_type(path: Any) -> str:
+    """Return the type of picture that a path's extension asks for."""
+    from exporter.writers.drawing import TYPES, one_of
+
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(
+            f"path must be a path or a URL, not {repr(path)[:40]}. "
+            "The order is draw(model, path, inputs); without a file, write draw(model, inputs=x)."
+        )
+    name = os.fsdecode(path)
+    return one_of(TYPES, os.path.splitext(name)[1][1:], f"The extension of {name!r}")
+
+
+def _attrs(given: Any, argument: str) -> dict[str, str]:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(
+            f"{argument} must be a mapping such as {{'fontname': 'Times'}}, not {repr(given)[:40]}."
+        )
+    return {
+        printable(str(key)): printable(str(value))
+        for key, value in (given or {}).items()
+        if value is not None
+    }

@@ -1,0 +1,34 @@
+"""Hugging Face folders: the installed transformers builds the model from `config.json` alone."""
+
+from __future__ import annotations
+
+from exporter.readers.aten import add_work
+from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.json_members import has_member
+from exporter.readers.toolkit.reader import FileReader, lazy
+
+
+def config_file(file: ModelFile) -> ModelFile:
+    """Return a folder's config, or else the file itself."""
+    entries = (each for name, each in file.children().items() if name.lower() == "config.json")
+    return next(entries, file)
+
+
+def recognises(file: ModelFile) -> bool:
+    """Tell a config that names a type of model, or a folder with one."""
+    return has_member(config_file(file), "model_type", '"')
+
+
+READERS = (
+    FileReader(
+        format="huggingface",
+        description="a Hugging Face config",
+        add_work=add_work,
+        recognises=recognises,
+        read=lazy(f"{__name__}.reader:read"),
+        measure_memory=lazy(f"{__name__}.memory:measure_memory"),
+        options=("partial", "gradients"),
+        takes_inputs=True,
+        priority=-2,  # A config often lies beside a model of another format, or beside our logs.
+    ),
+)

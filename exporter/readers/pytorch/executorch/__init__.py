@@ -1,1 +1,0 @@
-"""ExecuTorch programs (`.pte`), which are read without PyTorch."""

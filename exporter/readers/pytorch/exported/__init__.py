@@ -1,1 +1,0 @@
-"""Programs made by `torch.export`, read from their JSON form. Only `live` needs PyTorch."""

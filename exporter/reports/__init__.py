@@ -1,0 +1,1 @@
+"""What `summary`, `memory`, `diff` and `compare` return: results, wording and tables."""

@@ -1,0 +1,1 @@
+"""Where two models' values part."""

@@ -1,0 +1,106 @@
+"""What `memory` returns."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from exporter.analysis.memory.fitting import Fit
+from exporter.analysis.memory.largest_users import Alike, Holders
+from exporter.analysis.memory.usage import Usage
+from exporter.errors import UsageError
+from exporter.files import write_atomically
+from exporter.reports.memory.canvas import as_png, as_svg
+from exporter.reports.memory.plot import plot
+from exporter.reports.memory.report import MOST_TENSORS, make_blocks, notes
+from exporter.reports.summary.forms import blocks_as_html, blocks_as_text
+
+_WRITERS = {"svg": as_svg, "png": as_png}
+
+
+def plot_type(path: str | os.PathLike[str]) -> str:
+    """Return the type of plot that a path's extension asks for."""
+    name = os.fsdecode(path)
+    if (extension := os.path.splitext(name)[1][1:].lower()) not in _WRITERS:
+        raise UsageError(f"Cannot plot memory as {name!r}. Use a name that ends in .svg or .png.")
+    return extension
+
+
+class Memory:
+    """The peak memory of a step, and what fills it. It prints as a report."""
+
+    def __init__(self, usage: Usage, fit: Fit | None) -> None:
+        self._usage, self._fit = usage, fit
+
+    @property
+    def peak_bytes(self) -> int:
+        """Return the most that is held at once, without what the report leaves out."""
+        return self._usage.peak_bytes
+
+    @property
+    def fits(self) -> bool | None:
+        """Tell whether the peak is within `fits`. `None` if that was not given, or is unknown."""
+        return self._fit.fits if self._fit else None
+
+    @property
+    def largest_batch(self) -> int | None:
+        """Return the largest batch within `fits`: 0 if there is none, and `None` if unknown."""
+        return self._fit.largest_batch if self._fit else None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Plot memory over the step, in a file or at a URL that ends in `.svg` or `.png`."""
+        write = _WRITERS[plot_type(path)]
+        write_atomically(os.fsdecode(path), write(plot(self._usage, self._fit)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every figure as plain data. All sizes are in bytes."""
+        usage, holders = self._usage, Holders(self._usage)
+        phase, scope, op, source = usage.moments[usage.peak_index]
+        return {
+            "peak_bytes": usage.peak_bytes,
+            "peak": {"phase": str(phase), "scope": "/".join(scope), "op": op, "source": source},
+            "parts": {str(part): each[usage.peak_index] for part, each in usage.series.items()},
+            "parts_at_most": {str(part): max(each) for part, each in usage.series.items()},
+            "kv_cache": usage.cache and usage.cache.to_dict(),
+            "scopes": [
+                {
+                    "name": "/".join(scope),
+                    "bytes": parts.total(),
+                    "parts": {str(part): amount for part, amount in parts.items()},
+                }
+                for scope, parts in holders.scopes()
+            ],
+            "tensors": list(map(_tensor, holders.tensors(MOST_TENSORS))),
+            "limit_bytes": self._fit and self._fit.limit,
+            "fits": self.fits,
+            "largest_batch": self.largest_batch,
+            "batch": usage.timeline.batch,
+            "dims": dict(usage.timeline.dims),
+            "device": usage.timeline.device,
+            "sharding": usage.sharding and usage.sharding._asdict(),
+            "is_estimate": bool(usage.sharding),
+            "left_out": list(usage.timeline.left_out),
+            "notes": notes(usage),
+        }
+
+    def __repr__(self) -> str:
+        return blocks_as_text(make_blocks(self._usage, self._fit))
+
+    def _repr_html_(self) -> str:
+        picture = as_svg(plot(self._usage, self._fit)).decode()
+        return f"<div>{picture}{blocks_as_html(make_blocks(self._usage, self._fit))}</div>"
+
+
+def _tensor(alike: Alike) -> dict[str, Any]:
+    tensor = alike.example
+    return {
+        "scope": "/".join(alike.scope),
+        "op": tensor.origin.op or None,
+        "name": tensor.name or None,
+        "source": tensor.origin.source,
+        "part": str(tensor.part),
+        "dtype": tensor.dtype,
+        "shape": None if tensor.shape is None else list(tensor.shape),
+        "bytes": tensor.bytes,
+        "count": alike.number,
+    }

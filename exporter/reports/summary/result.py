@@ -1,0 +1,82 @@
+"""What `summary` returns."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from exporter.analysis.costs.counting import Costs
+from exporter.analysis.costs.experts import idle_parameters
+from exporter.analysis.costs.figures import MEASURES, Cost, total
+from exporter.analysis.costs.precision import macs_by_dtype
+from exporter.analysis.costs.tree import Row, build_tree, op_histogram
+from exporter.reports.summary.forms import as_html, as_text
+from exporter.reports.summary.report import Report, conditions, make_report
+from exporter.reports.summary.values import value_data
+
+
+class Summary:
+    """What a model costs. It prints as a tree of scopes, and a notebook shows it as a table."""
+
+    def __init__(self, costs: Costs, depth: int | None) -> None:
+        self._costs, self._depth = costs, depth
+        self._total = total(costs.of.values())
+
+    @property
+    def parameters(self) -> int:
+        """Return the number of learned values, trainable or frozen. A shared one counts once."""
+        return self._total.parameters
+
+    @property
+    def macs(self) -> int:
+        """Return the multiply-accumulates of one run, without those that the summary leaves out."""
+        return self._total.macs
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every figure as plain data, with all levels of scopes unless a depth was given."""
+        costs = self._costs
+        idle, backward = idle_parameters(costs), costs.backward()
+        return {
+            **_figures(self._total),
+            "active_parameters": idle and self._total.parameters - idle,
+            "backward_macs": backward and backward.macs,
+            "macs_by_dtype": macs_by_dtype(costs),
+            "dims": dict(costs.sizes.dims),
+            "notes": conditions(costs),
+            "left_out": [
+                {"figure": measure, "reason": reason, "nodes": [node.path for node in nodes]}
+                for (measure, reason), nodes in costs.left_out.items()
+            ],
+            "ops": {
+                op: {"count": count, "macs": cost.macs} for op, count, cost in op_histogram(costs)
+            },
+            "scopes": list(map(_row, build_tree(costs, self._depth))),
+        }
+
+    @cached_property
+    def _report(self) -> Report:
+        return make_report(self._costs, self._depth)
+
+    def __repr__(self) -> str:
+        return as_text(self._report)
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report)
+
+
+def _figures(cost: Cost) -> dict[str, Any]:
+    known = {key: amount for key, amount in cost._asdict().items() if "unknown" not in key}
+    if not cost.saved_bytes:  # It may not have been measured.
+        del known["saved_bytes"]
+    return {**known, "incomplete": [each for each in MEASURES if not cost.figure(each)[1]]}
+
+
+def _row(row: Row) -> dict[str, Any]:
+    return {
+        "name": row.name,
+        "op": row.op or None,
+        "output_shapes": [None if shape is None else list(shape) for shape in row.outputs],
+        **_figures(row.cost),
+        **value_data(row),
+        "children": list(map(_row, row.children)),
+    }

@@ -1,0 +1,1 @@
+"""What it takes to run a model of any framework: its inputs, and a record of its values."""
