@@ -24,7 +24,7 @@ from exporter.cli import main
 from tests.support.needs import ROOT, require, shared
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [README, *sorted({*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")} - {README})]
 
 _CORPUS = [
     "caffe/googlenet.prototxt",
