@@ -14,6 +14,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 
+_NEWEST_ONLY = ("timm", "torchvision")
+"""PyPI's torchvision does not import beside a CPU build of torch, so `.venv` has none."""
+
 
 def missing(what):
     if os.environ.get("CI"):
@@ -23,7 +26,10 @@ def missing(what):
 
 def require(module):
     """Import a framework."""
-    if importlib.util.find_spec(module.partition(".")[0]) is None:
+    package = module.partition(".")[0]
+    if importlib.util.find_spec(package) is None:
+        if package in _NEWEST_ONLY:
+            pytest.skip(f"{package} is tested in the newest environment", allow_module_level=True)
         missing(f"the package {module}")
     return importlib.import_module(module)
 
