@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 from exporter.ir.graph import Scope
@@ -94,6 +95,21 @@ class Timeline:
     """What the figures take as given."""
     left_out: list[str] = field(default_factory=list)
     """Why the figures are only lower bounds, if they are."""
+    lightest: Timeline | None = None
+    """If values that we lack choose the path, this is the heaviest, and that is the lightest."""
+
+    def totals(self, allocations: Iterable[Allocation]) -> list[int]:
+        """Return how many bytes some of the allocations hold at each moment."""
+        count = len(self.moments) or 1
+        changes = [0] * (count + 1)
+        for each in allocations:
+            changes[min(each.start, count)] += each.bytes
+            changes[min(max(each.end, not self.moments), count)] -= each.bytes
+        return list(accumulate(changes[:count]))
+
+    def peak_bytes(self) -> int:
+        """Return the most that is held at once."""
+        return max(self.totals(self.allocations))
 
 
 Measure: TypeAlias = Callable[[int | None], Timeline]

@@ -9,6 +9,7 @@ import pytest
 
 from exporter import ExportError, ExportWarning, summary
 from exporter.callbacks import log_next_call
+from tests.readers.pytorch.models import jit
 from tests.support.contract import logged
 from tests.support.dashboard import eventually, tensorboard
 from tests.support.graphs import at, with_op
@@ -166,7 +167,7 @@ def test_a_compilers_own_random_numbers_are_kept(tmp_path):
 def test_a_torchscript_module_is_opened(tmp_path):
     def make():
         model = Net()
-        model.head = torch.jit.trace(nn.Sequential(model.head, nn.Tanh()), torch.ones(5, 6))
+        model.head = jit().trace(nn.Sequential(model.head, nn.Tanh()), torch.ones(5, 6))
         return model
 
     assert train(make, tmp_path) == train(make)

@@ -31,6 +31,8 @@ def fit(usage: Usage, limit: int, peak_at: Callable[[int], int]) -> Fit:
     fits, batch = usage.peak_bytes <= limit, usage.timeline.batch
     if usage.timeline.left_out:
         return Fit(limit, None if fits else False, None, "some sizes are unknown")
+    if not fits and usage.lightest and usage.lightest.peak_bytes <= limit:
+        return Fit(limit, None, None, "the values of tensors choose what runs")
     if not batch:
         return Fit(limit, fits, None, "the model's inputs have no batch that can vary")
     if sum(each.bytes for each in usage.at_peak if each.part in _FIXED) > limit:

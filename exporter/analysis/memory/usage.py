@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from collections import defaultdict
 
 from exporter.analysis.memory.caches import mark_cache
 from exporter.analysis.memory.sharding import Sharding, shard
@@ -18,18 +18,13 @@ class Usage:
         self.cache = mark_cache(timeline)
         if sharding:
             shard(timeline, sharding)
-        count = len(self.moments)
-        changes: dict[Part, list[int]] = {}
+        by_part = defaultdict(list)
         for each in timeline.allocations:
-            if each.part not in changes:
-                changes[each.part] = [0] * (count + 1)
-            changes[each.part][min(each.start, count)] += each.bytes
-            changes[each.part][min(max(each.end, not timeline.moments), count)] -= each.bytes
-        self.series = {
-            part: list(accumulate(changes[part][:count])) for part in Part if part in changes
-        }
+            by_part[each.part].append(each)
+        self.series = {part: timeline.totals(by_part[part]) for part in Part if part in by_part}
         """For each part that there is, its bytes at each moment."""
-        self.totals = list(map(sum, zip(*self.series.values(), strict=True))) or [0] * count
+        self.totals = timeline.totals(timeline.allocations)
         self.peak_bytes = max(self.totals)
         self.peak_index = self.totals.index(self.peak_bytes)
         self.at_peak = [x for x in timeline.allocations if x.start <= self.peak_index < x.end]
+        self.lightest = timeline.lightest and Usage(timeline.lightest, sharding)

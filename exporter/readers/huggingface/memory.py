@@ -20,10 +20,10 @@ _PREDICT_TOKENS = ("LM", "LMHeadModel", "ForConditionalGeneration")
 def measure_memory(file: ModelFile, request: Request, step: Step) -> Measure:
     """Return what measures a step on made-up inputs, unless the user gave some."""
     model = build_model(file, request)
-    from exporter.readers.pytorch.memory import measuring
+    from exporter.readers.pytorch.memory import measure as live
 
     if request.inputs is not None or request.kwargs:
-        return measuring.measure_memory(model, request, step)
+        return live.measure_memory(model, request, step)
     sizes = Sizes(request.dims)
     inputs = made_up_inputs(model, sizes, request.warn)
     for name in request.dims.keys() - sizes.used.keys():
@@ -33,7 +33,7 @@ def measure_memory(file: ModelFile, request: Request, step: Step) -> Measure:
     tokens = inputs.get("decoder_input_ids") or inputs.get("input_ids")
     if step.training and not step.loss and tokens and _predicts_tokens(model):
         inputs["labels"] = tokens
-    measure = measuring.measure_memory(model, replace(request, kwargs=inputs, dims={}), step)
+    measure = live.measure_memory(model, replace(request, kwargs=inputs, dims={}), step)
 
     def with_sizes(batch: int | None) -> Timeline:
         timeline = measure(batch)

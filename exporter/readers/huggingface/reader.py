@@ -21,7 +21,6 @@ from exporter.readers.huggingface import config_file
 from exporter.readers.huggingface.inputs import Sizes, made_up_inputs
 from exporter.readers.huggingface.offline import offline
 from exporter.readers.toolkit import ModelFile, Request, checked, member, members
-from exporter.readers.toolkit.randomness import random_state_kept
 from exporter.readers.toolkit.versions import require_version
 
 LAYERS = Limit(10_000, "layers or experts in a config", "Check the config.")
@@ -41,10 +40,6 @@ def read(file: ModelFile, request: Request) -> Graph:
     model = build_model(file, request)
     from exporter.readers.pytorch.tracing import capture
 
-    if str(model.dtype) != "torch.bfloat16" and _has_grouped_experts(model):
-        model.bfloat16()
-        message = f"Without weights, experts run only in bfloat16, so {file} is shown in that."
-        request.warn(ExportWarning(message))
     if request.inputs is not None or request.kwargs:
         return capture.read(model, request)
     sizes = Sizes(request.dims)
@@ -65,6 +60,8 @@ def build_model(file: ModelFile, request: Request) -> Any:
     """Return a model without weights, made by the installed transformers and by no other code."""
     settings = _settings(file)
     torch, transformers = _frameworks(file)
+    from exporter.readers.pytorch.simulation.building import built_without_weights
+
     kind = member(settings, "model_type", str)
     if kind not in transformers.CONFIG_MAPPING:
         if "auto_map" in settings:
@@ -81,9 +78,10 @@ def build_model(file: ModelFile, request: Request) -> Any:
     named, settings = members(settings, "architectures", str), _inert(settings, file)
     try:
         importlib.import_module("transformers.modeling_utils")  # Loads what `offline` stops.
-        with offline(), random_state_kept(), torch.device("meta"):
+        with offline():
             config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
-            model = _model_class(transformers, config, named, request)(config)
+            model_class = _model_class(transformers, config, named, request)
+            model = built_without_weights(lambda: model_class(config))
     except ImportError as error:
         raise MissingDependencyError(
             f"{file} needs another package: {str(error).strip()}"
@@ -94,11 +92,7 @@ def build_model(file: ModelFile, request: Request) -> Any:
             f"({type(error).__name__}: {error}). Check the config, or upgrade transformers."
         ) from error
     is_float = isinstance(dtype, torch.dtype) and dtype.is_floating_point
-    return model.to(device="meta", dtype=dtype if is_float else None).eval()
-
-
-def _has_grouped_experts(model: Any) -> bool:
-    return any("experts" in name and each.ndim == 3 for name, each in model.named_parameters())
+    return (model.to(dtype) if is_float else model).eval()
 
 
 def _settings(file: ModelFile) -> dict[str, Any]:
@@ -106,9 +100,14 @@ def _settings(file: ModelFile) -> dict[str, Any]:
     if config.is_dir:
         raise UsageError(f"{file} has no config.json. Pass the folder that has one.")
     try:
-        return checked(json.loads(config.text()), dict, "the config")
+        return checked(json.loads(config.text(), object_hook=_special_float), dict, "the config")
     except ValueError as error:
         raise MalformedError(str(error)) from error
+
+
+def _special_float(entry: dict[str, Any]) -> Any:
+    """Read an infinity or a NaN as transformers writes one, since JSON has neither."""
+    return float(str(entry["__float__"])) if entry.keys() == {"__float__"} else entry
 
 
 def _frameworks(file: ModelFile) -> tuple[Any, Any]:

@@ -37,6 +37,6 @@ READERS = (
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.tracing.capture:read"),
         options=("profile", "partial", "find_nan", "gradients", "values"),
-        measure_memory=lazy("exporter.readers.pytorch.memory.measuring:measure_memory"),
+        measure_memory=lazy("exporter.readers.pytorch.memory.measure:measure_memory"),
     ),
 )

@@ -1,4 +1,8 @@
-"""PyTorch's private names, and all that differs between its versions."""
+"""PyTorch's private names, and all that differs between its versions.
+
+No private name is looked up before it is used. Where a public way exists, or a feature can do
+without, a missing name costs nothing. Otherwise it stops that one feature, and says so.
+"""
 
 from __future__ import annotations
 
@@ -8,49 +12,114 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import torch
+from torch import nn
 
 from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.patching import intercept
+from exporter.readers.toolkit.private import Private, PrivateMember
 from exporter.readers.toolkit.versions import require_version
 
 VERSION = str(torch.__version__)
 require_version("torch", VERSION, "2.4")
 
+T = TypeVar("T")
 
-def _module(name: str) -> Any:
-    """Import late: below the oldest supported version, an import statement would fail first."""
-    return importlib.import_module(f"torch.{name}")
-
-
-DisableTorchFunction = torch._C.DisableTorchFunction
-TorchDispatchMode = _module("utils._python_dispatch").TorchDispatchMode
-HigherOrderOperator = torch._ops.HigherOrderOperator
-COND = _module("_higher_order_ops.cond").cond_op
-WHILE_LOOP = _module("_higher_order_ops.while_loop").while_loop_op
-LAZY_INITIALISER = torch.nn.modules.lazy.LazyModuleMixin._infer_parameters
-
-is_functorch_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
-functorch_unwrapped = torch._C._functorch.get_unwrapped
-is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
-autograd_sequence_number = torch.autograd._get_sequence_nr
-
-wrap_script_module = torch.jit._recursive.wrap_cpp_module
-inline_script_calls = torch._C._jit_pass_inline
-infer_script_type = torch._C._jit_try_infer_type
-parse_schema = torch._C.parse_schema
+_RECORD = "record a model's ops"
+_GRADIENTS = "follow the backward pass"
+_SIMULATE = "run a model without its weights"
+_SCRIPT = "look inside TorchScript"
+_WATCH = "watch a training call"
+_SHARDED = "read a sharded model"
+_EXPORTED = "read what torch.export or torch.fx made"
 
 
-# Operators and tensors
+@lru_cache(maxsize=1024)
+def _derives(cls: type, *names: str) -> bool:
+    """Tell one of PyTorch's classes by its name. Those of TorchScript are on their way out."""
+    return any(x.__name__ in names and x.__module__.startswith("torch") for x in cls.__mro__)
+
+
+def is_a(item: Any, *class_names: str) -> bool:
+    """Tell an instance of a class of PyTorch's that is private, or that a release may lack."""
+    return _derives(type(item), *class_names)  # type: ignore[arg-type]
+
+
+# Modules
+
+_CHILDREN = PrivateMember(_RECORD, "torch.nn.Module._modules")
+PARAMETERS = PrivateMember(_RECORD, "torch.nn.Module._parameters")
+_BUFFERS = PrivateMember(_RECORD, "torch.nn.Module._buffers")
+CALL = PrivateMember(_WATCH, "torch.nn.Module._call_impl")
+COMPILED_CALL = PrivateMember(_WATCH, "torch.nn.Module._compiled_call_impl")
+"""Where `module.compile()` puts its own. It encloses the hooks, and copies of a module omit it."""
+
+WRAPPED_MODULES = {
+    "OptimizedModule": "_orig_mod",
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "_FabricModule": "_forward_module",
+}
+"""The attribute under which each wrapper keeps the user's module."""
+FABRIC_ALIAS = "_original_module"
+HOOKS_BEFORE, HOOKS_AFTER = "_forward_pre_hooks", "_forward_hooks"
+
+
+def children(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Return the submodules by name. Unlike `named_children`, this lists a shared one each time."""
+    return _members(module, _CHILDREN, nn.Module.named_children)
+
+
+def own_parameters(module: nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Return a module's own parameters by name, and call no method that its author overrode."""
+    return _members(module, PARAMETERS, lambda x: nn.Module.named_parameters(x, "", False, False))
+
+
+def own_buffers(module: nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Return a module's own buffers likewise."""
+    return _members(module, _BUFFERS, lambda x: nn.Module.named_buffers(x, "", False, False))
+
+
+def tables(module: nn.Module) -> list[Any]:
+    """Return the mappings that hold a module's parameters, buffers and children, `None` or not."""
+    return [table.of(module) for table in (PARAMETERS, _BUFFERS, _CHILDREN)]
+
+
+def _members(module: nn.Module, table: PrivateMember, public: Callable[[Any], Any]) -> list[Any]:
+    found = table.of(module, None)
+    return [x for x in (public(module) if found is None else found.items()) if x[1] is not None]
+
+
+def is_data(module: Any) -> bool:
+    """Tell a key-value cache, which in some releases of transformers derives from `Module`."""
+    return hasattr(type(module), "get_seq_length") and is_instance(module, "transformers", "Cache")
+
+
+def gradient_hooks(owner: torch.Tensor | nn.Module) -> list[dict[int, Any]]:
+    """Return the tables of the hooks that a backward pass runs for a tensor or a module."""
+    names = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
+    return [hooks for name in names if (hooks := getattr(owner, name, None))]
+
+
+# Operators
+
+_SCHEMA = PrivateMember(_RECORD, "torch._ops.OpOverload._schema")
+
+
+def is_higher_order(function: Any) -> bool:
+    """Tell an operator that takes functions, such as the one behind `torch.cond`."""
+    return is_a(function, "HigherOrderOperator")
 
 
 def as_plain_call(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     """See through the wrapper with which attention masks are indexed under `vmap`."""
-    is_wrapped = isinstance(function, HigherOrderOperator) and len(args) == 3
+    is_wrapped = len(args) == 3 and is_higher_order(function)
     if is_wrapped and getattr(args[0], "__name__", None) == "ModIndex":
         return torch.Tensor.__getitem__, (args[1], tuple(args[2]))
     return function, args
@@ -58,26 +127,51 @@ def as_plain_call(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any,
 
 def schemas_of(function: Any, name: str) -> tuple[str, list[Any]]:
     """Return the qualified name of the operator behind a function, and its overloads' schemas."""
-    if isinstance(function, torch._ops.OpOverload):
-        return function._schema.name, [function._schema]
-    is_packet = isinstance(function, torch._ops.OpOverloadPacket)
-    qualified = function._qualified_op_name if is_packet else f"aten::{name}"
-    return qualified, torch._C._jit_get_schemas_for_operator(qualified)
+    if is_a(function, "OpOverload"):
+        return (schema := _SCHEMA.of(function)).name, [schema]
+    is_packet = is_a(function, "OpOverloadPacket")
+    qualified = str(function).replace(".", "::") if is_packet else f"aten::{name}"
+    return qualified, [_SCHEMA.of(each) for each in overloads(qualified)]
 
 
-def is_seeded(op: str) -> bool:
-    """Tell whether ATen declares that an op may draw random numbers."""
-    overloads = (
-        torch._C._get_operation_overload(each.name, each.overload_name)
-        for each in torch._C._jit_get_schemas_for_operator(f"aten::{op}")
-    )
-    return any(torch.Tag.nondeterministic_seeded in each[2] for each in overloads if each)
+def overloads(qualified: str) -> list[Any]:
+    """Return the overloads of an operator, if there is one of that name."""
+    namespace, _, name = qualified.partition("::")
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    if not is_a(packet, "OpOverloadPacket"):
+        return []
+    return [found for each in packet.overloads() if (found := getattr(packet, each, None))]  # type: ignore[union-attr]
+
+
+# Tensors
+
+_VERSION = PrivateMember(_GRADIENTS, "torch.Tensor._version")
+_SET_VERSION = Private(_RECORD, "torch._C._autograd._unsafe_set_version_counter")
+_IS_WRAPPER = Private(_RECORD, "torch._C._functorch.is_functorch_wrapped_tensor")
+_UNWRAPPED = Private(_RECORD, "torch._C._functorch.get_unwrapped")
+_SPARSE_PARTS = [
+    PrivateMember("read a sparse tensor", f"torch.Tensor.{x}") for x in ("_indices", "_values")
+]
+_PACKED_TYPE = PrivateMember("read packed weights", "torch.ScriptObject._type")
+_NO_FUNCTIONS = Private(_RECORD, "torch._C.DisableTorchFunction")
+_NO_DISPATCH = Private(_SIMULATE, "torch._C._DisableTorchDispatch")
+_NO_AUTOCAST = Private(_RECORD, "torch._C._DisableAutocast")
+_NO_TRANSFORMS = Private(_RECORD, "torch._C._DisableFuncTorch")
+
+
+def physical(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor behind the wrappers of `vmap` and `grad`, with all its dimensions."""
+    if hasattr(torch.func, "debug_unwrap"):
+        return torch.func.debug_unwrap(tensor)
+    while _IS_WRAPPER(tensor):
+        tensor = _UNWRAPPED(tensor)
+    return tensor
 
 
 def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
     """Return the tensors in which a subclass or a sparse tensor keeps its data, values last."""
     if tensor.layout is torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]
+        return [each.of(tensor)() for each in _SPARSE_PARTS]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.detach().values()]
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
@@ -86,11 +180,6 @@ def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
         return []
     parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
     return [each for each in parts if isinstance(each, torch.Tensor)]
-
-
-def is_data(module: Any) -> bool:
-    """Tell a key-value cache, which in some releases of transformers derives from `Module`."""
-    return hasattr(type(module), "get_seq_length") and is_instance(module, "transformers", "Cache")
 
 
 def has_own_dispatch(tensor: torch.Tensor) -> bool:
@@ -103,45 +192,48 @@ def is_opaque(dtype: torch.dtype) -> bool:
     return bool(re.fullmatch(r"torch\.(bits.*|u?int[1-7]|.*_x2)", str(dtype)))
 
 
+def without_function_modes() -> AbstractContextManager[Any]:
+    """Keep modes and subclasses from hearing of our own questions about a tensor."""
+    return _NO_FUNCTIONS() if _NO_FUNCTIONS else nullcontext()
+
+
+def without_dispatch_modes() -> AbstractContextManager[Any]:
+    """Run kernels unseen by modes and subclasses."""
+    return _NO_DISPATCH() if _NO_DISPATCH else DISPATCH_MODES.lifted()
+
+
 @contextmanager
 def plain_ops() -> Iterator[None]:
     """Run our own ops as they are written, unseen by modes, autocast, autograd and `vmap`."""
     with (
-        DisableTorchFunction(),
-        torch._C._DisableTorchDispatch(),
-        torch._C._DisableAutocast(),
-        torch._C._DisableFuncTorch(),
+        without_function_modes(),
+        without_dispatch_modes(),
+        _NO_AUTOCAST() if _NO_AUTOCAST else torch.autocast("cpu", enabled=False),
+        _NO_TRANSFORMS() if _NO_TRANSFORMS else nullcontext(),
         torch.no_grad(),
     ):
         yield
 
 
-def gradient_hooks(owner: torch.Tensor | torch.nn.Module) -> list[dict[int, Any]]:
-    """Return the tables of the hooks that a backward pass runs for a tensor or a module."""
-    names = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
-    return [hooks for name in names if (hooks := getattr(owner, name, None))]
-
-
-def after_backward(callback: Callable[[], None]) -> None:
-    """From inside a backward pass, have a function called at its end."""
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
 def packed_state(packed: Any) -> tuple[Any, str]:
     """Return what an object of a C++ class would pickle, and the name of the class."""
-    name = packed._type().qualified_name()
-    return (
-        packed._get_method("__getstate__")() if packed._has_method("__getstate__") else ()
-    ), name
+    state = script_method(packed, "__getstate__")
+    return () if state is None else state(), _PACKED_TYPE.of(packed)().qualified_name()
+
+
+def version_counter(tensor: torch.Tensor) -> int | None:
+    """Return the count of in-place writes that autograd checks, where there is one."""
+    return None if tensor.is_inference() else _VERSION.of(tensor, None)
 
 
 def set_version_counter(tensor: torch.Tensor, version: int) -> None:
-    """Set the count of in-place writes that autograd checks."""
-    setter = torch._C._autograd._unsafe_set_version_counter
-    if "arg0: torch.Tensor" in setter.__doc__:
-        setter(tensor, version)
+    """Set that count. Without a way to, a backward pass that is still to come says so itself."""
+    if not _SET_VERSION:
+        return
+    if "arg0: torch.Tensor" in _SET_VERSION.get().__doc__:
+        _SET_VERSION(tensor, version)
     else:
-        setter([tensor], [version])
+        _SET_VERSION([tensor], [version])
 
 
 def synchronize(device: torch.device) -> None:
@@ -152,12 +244,53 @@ def synchronize(device: torch.device) -> None:
         getattr(torch, device.type).synchronize(*([] if device.type == "mps" else [device]))
 
 
-KNOWS_GRADIENT_TYPES = hasattr(torch.autograd.graph.Node, "_input_metadata")
-"""Whether autograd tells the dtype and shape of each gradient, as it does from 2.5 on."""
+# Autograd
+
+is_forward_grad_enabled = Private(_GRADIENTS, "torch._C._is_fwd_grad_enabled")
+autograd_sequence_number = Private(_GRADIENTS, "torch.autograd._get_sequence_nr")
+_RUNNING_FUNCTION = Private(_GRADIENTS, "torch._C._current_autograd_node")
+_ENGINE = Private(_WATCH, "torch.autograd.Variable._execution_engine")
+_NUMBER = PrivateMember(_GRADIENTS, "torch.autograd.graph.Node._sequence_nr")
+GRADIENT_TYPES = PrivateMember(_GRADIENTS, "torch.autograd.graph.Node._input_metadata")
+"""The dtype and shape of each gradient, which autograd tells from 2.5 on."""
+_IS_VIEW = PrivateMember(_GRADIENTS, "torch.Tensor._is_view")
+_SAVED = "_raw_saved_"
+"""Unlike `_saved_`, these attributes run no hook, and so recompute no checkpoint."""
 
 
-def saved_tensor(saved: Any) -> Any:
-    """Return what autograd saved, without running a hook that would recompute a checkpoint."""
+def after_backward(callback: Callable[[], None]) -> None:
+    """From inside a backward pass, have a function called at its end."""
+    _ENGINE.get().queue_callback(callback)
+
+
+def sequence_number(function: Any) -> int:
+    """Return how many of autograd's functions were made before this one."""
+    return int(_NUMBER.of(function)())
+
+
+def running_sequence_number() -> int | None:
+    """Return the number of the function that a backward pass is in, if it is in one."""
+    function = _RUNNING_FUNCTION()
+    return None if function is None else sequence_number(function)
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    """Tell whether autograd knows a tensor as a view of another, which it keeps alive."""
+    return bool(_IS_VIEW.of(tensor)())
+
+
+def saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the tensors that a function saved, by name. Old versions tell each only once."""
+    for attribute in dir(function):
+        if attribute.startswith(_SAVED):
+            name, saved = attribute.removeprefix(_SAVED), getattr(function, attribute)
+            is_list = isinstance(saved, tuple)
+            for position, each in enumerate(saved if is_list else [saved]):
+                if isinstance(tensor := _saved_tensor(each), torch.Tensor):
+                    yield f"{name}_{position}" if is_list else name, tensor
+
+
+def _saved_tensor(saved: Any) -> Any:
     if hasattr(type(saved), "data"):
         return saved.data
     found = []
@@ -172,96 +305,133 @@ def saved_tensor(saved: Any) -> Any:
     return found[0] if found else None
 
 
-def running_sequence_number() -> int | None:
-    """Return the number of the function that a backward pass is in, if it is in one."""
-    function = torch._C._current_autograd_node()
-    return None if function is None else int(function._sequence_nr())
+# TorchScript
+
+wrap_script_module = Private(_SCRIPT, "torch.jit._recursive.wrap_cpp_module")
+inline_script_calls = Private(_SCRIPT, "torch._C._jit_pass_inline")
+infer_script_type = Private(_SCRIPT, "torch._C._jit_try_infer_type")
+parse_schema = Private(_SCRIPT, "torch._C.parse_schema")
+SCRIPT_OBJECT = PrivateMember(_SCRIPT, "torch.jit.ScriptModule._c")
+"""Where a TorchScript module keeps its state, in C++."""
+_METHOD_NAMES = PrivateMember(_SCRIPT, "torch.ScriptObject._method_names")
+_GET_METHOD = PrivateMember(_SCRIPT, "torch.ScriptObject._get_method")
 
 
-def is_view(tensor: torch.Tensor) -> bool:
-    """Tell whether autograd knows a tensor as a view of another, which it keeps alive."""
-    return bool(tensor._is_view())
+def script_methods(owner: Any) -> list[str]:
+    """Return the names of the methods of an object in C++."""
+    return list(_METHOD_NAMES.of(owner)())
 
 
-def script_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
-    """Return a TorchScript module's own parameters and buffers, by name."""
-    return [*module._parameters.items(), *module._buffers.items()]
+def script_method(owner: Any, name: str) -> Any:
+    """Return one of those methods, if there is one of that name."""
+    return _GET_METHOD.of(owner)(name) if name in script_methods(owner) else None
+
+
+def unoptimised_scripts() -> AbstractContextManager[Any]:
+    """Have TorchScript run its ops as they are written, and remember nothing of the shapes."""
+    switch = getattr(getattr(torch, "jit", None), "optimized_execution", None)
+    return switch(False) if switch else nullcontext()
 
 
 # Tensors without memory
 
-NO_TORCH_FUNCTION = torch._C._disabled_torch_function_impl
-without_dispatch_modes = torch._C._DisableTorchDispatch
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_WRAPPER_TENSOR = Private(_SIMULATE, "torch.Tensor._make_wrapper_subclass")
+_REFUSE_ADDRESS = Private(_SIMULATE, "torch._C._set_throw_on_mutable_data_ptr")
+_NO_TORCH_FUNCTION = Private(_SIMULATE, "torch._C._disabled_torch_function_impl")
+_KEYS = Private(_SIMULATE, "torch._C.DispatchKey")
+_HAS_KERNEL = Private(_SIMULATE, "torch._C._dispatch_has_kernel_for_dispatch_key")
+_RUN_KERNEL = PrivateMember(_SIMULATE, "torch._ops.OpOverload._op_dk")
+_CONVOLUTION_BACKEND = Private("count a convolution's memory", "torch._C._select_conv_backend")
+memory_format = Private(_SIMULATE, "torch._prims_common.suggest_memory_format")
+"""Returns the order that kernels take a tensor to have. Strides settle a size of one."""
 
 
 def wrapper_tensor(cls: type, like: torch.Tensor, device: torch.device) -> Any:
     """Make an instance of a subclass that has no memory, and raises if asked for its address."""
-    wrapper = torch.Tensor._make_wrapper_subclass(
+    if "__torch_function__" not in vars(cls):
+        cls.__torch_function__ = _NO_TORCH_FUNCTION.get()  # type: ignore[attr-defined]
+    wrapper = _WRAPPER_TENSOR(
         cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
     )
-    torch._C._set_throw_on_mutable_data_ptr(wrapper)
+    _REFUSE_ADDRESS(wrapper)
     return wrapper
-
-
-def copy_layout(wrapper: torch.Tensor, like: torch.Tensor) -> None:
-    """Give such an instance another shape, strides and offset."""
-    with without_dispatch_modes():
-        wrapper.data = wrapper_tensor(type(wrapper), like, wrapper.device)
-
-
-def memory_format(tensor: torch.Tensor) -> torch.memory_format:
-    """Return the order that kernels take a tensor to have. Strides settle a size of one."""
-    return torch._prims_common.suggest_memory_format(tensor)
 
 
 def convolution_backend(data: torch.Tensor, weight: torch.Tensor, settings: list[Any]) -> str:
     """Return the name of the kernel that PyTorch picks. A transposed one of oneDNN has none."""
     with without_dispatch_modes():
         # It copies a one-dimensional input, which a tensor without memory does not survive.
-        if rows := [1] * (data.dim() == 3):
+        rows = [1] if data.dim() == 3 else []
+        if rows:
             more = (1, 0, 1, None, 0, None)
             settings = [x if y is None else [y, *x] for x, y in zip(settings, more, strict=True)]
         blanks = (
             torch.empty((), dtype=x.dtype, device="cpu").expand(*x.shape[:2], *rows, *x.shape[2:])
             for x in (data, weight)
         )
-        backend = torch._C._select_conv_backend(*blanks, None, *settings)
+        backend = _CONVOLUTION_BACKEND(*blanks, None, *settings)
     return "Mkldnn" if backend.name in ("???", "MkldnnTranspose") else str(backend.name)
 
 
-cpu_fused_attention = torch._scaled_dot_product_flash_attention_for_cpu
+def composite_kernel(op: Any) -> Callable[..., Any] | None:
+    """Return what runs the ops that one is made of, if it is made of others."""
+    key = _KEYS.get().CompositeImplicitAutograd
+    if not _HAS_KERNEL(op.name(), key):
+        return None
+    return lambda *args, **kwargs: _RUN_KERNEL.of(op)(key, *args, **kwargs)
 
 
-def cpu_fuses_attention(*args: Any, **kwargs: Any) -> bool:
-    """Tell whether `scaled_dot_product_attention` would use that kernel. It reads no elements."""
-    with without_dispatch_modes():
-        choice = torch._fused_sdp_choice(*args, **kwargs)
-    return bool(choice == int(torch._C._SDPBackend.FLASH_ATTENTION))
+def eager_kernel(op: Any) -> Callable[..., Any] | None:
+    """Return the Python that a higher-order operator runs when nothing compiles it."""
+    return op.py_kernels.get(_KEYS.get().CompositeExplicitAutograd)  # type: ignore[no-any-return]
 
 
-def is_composite(op: Any) -> bool:
-    """Tell an op that is made of others."""
-    return isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        op.name(), _COMPOSITE
-    )
+# Modes
+
+DISPATCH_MODE = Private(_SIMULATE, "torch.utils._python_dispatch.TorchDispatchMode")
 
 
-def run_composite(mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
-    """Run the ops that one is made of, under a dispatch mode that is handling it."""
-    try:
-        DISPATCH_MODES.push(mode)
-        return op._op_dk(_COMPOSITE, *args, **kwargs)
-    finally:
-        DISPATCH_MODES.pop_if_innermost(mode)
+@cache
+def dispatch_mode(cls: type[T]) -> type[T]:
+    """Make a kind of mode from a class that has `__torch_dispatch__`."""
+
+    def initialise(self: Any, *args: Any) -> None:
+        DISPATCH_MODE.get().__init__(self)
+        cls.__init__(self, *args)
+
+    members = {"__init__": initialise, "supports_higher_order_operators": True}
+    return type(cls.__name__, (cls, DISPATCH_MODE.get()), members)
 
 
-# This thread's stacks of modes. Unlike `with mode`, these set no flags that other threads see.
+class ModeStack:
+    """One thread's modes of one kind. Unlike `with mode`, it sets no flags that others see.
 
+    Where a release has no such stack, `with mode` has to do, and we know only our own modes.
+    """
 
-class _ModeStack:
-    def __init__(self, size: Any, at: Any, push: Any, pop: Any) -> None:
-        self._size, self._at, self.push, self._pop = size, at, push, pop
+    def __init__(self, *names: str, pop_with: tuple[None, ...] = ()) -> None:
+        self.privates = [Private(_RECORD, f"torch._C.{name}") for name in names]
+        self._pop_with, self._own = pop_with, threading.local()
+
+    def __getattr__(self, name: str) -> Any:
+        if all(self.privates):
+            size, at, push, pop = (each.get() for each in self.privates)
+            vars(self).update(_size=size, _at=at, push=push, _pop=lambda: pop(*self._pop_with))
+        else:
+            vars(self).update(
+                _size=lambda: len(self._entered()),
+                _at=lambda index: self._entered()[index],
+                push=lambda mode: self._entered().append(mode.__enter__()),
+                _pop=self._leave,
+            )
+        return object.__getattribute__(self, name)
+
+    def _entered(self) -> list[Any]:
+        return vars(self._own).setdefault("modes", [])  # type: ignore[no-any-return]
+
+    def _leave(self) -> Any:
+        (mode := self._entered().pop()).__exit__(None, None, None)
+        return mode
 
     def modes(self) -> list[Any]:
         """Return the modes, innermost last."""
@@ -283,62 +453,78 @@ class _ModeStack:
                 if each is not mode:
                     self.push(each)
 
+    @contextmanager
+    def again(self, mode: Any) -> Iterator[None]:
+        """From inside a mode's handler, let it see what the op that it is handling runs."""
+        try:
+            self.push(mode)
+            yield
+        finally:
+            self.pop_if_innermost(mode)
 
-FUNCTION_MODES = _ModeStack(
-    torch._C._len_torch_function_stack,
-    torch._C._get_function_stack_at,
-    torch._C._push_on_torch_function_stack,
-    torch._C._pop_torch_function_stack,
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Take all modes off for a while. Subclasses go on handling their own ops."""
+        with ExitStack() as undo:
+            for _ in range(self._size() if all(self.privates) else 0):
+                undo.callback(self.push, self._pop())
+            yield
+
+
+FUNCTION_MODES = ModeStack(
+    "_len_torch_function_stack",
+    "_get_function_stack_at",
+    "_push_on_torch_function_stack",
+    "_pop_torch_function_stack",
 )
-DISPATCH_MODES = _ModeStack(
-    torch._C._len_torch_dispatch_stack,
-    torch._C._get_dispatch_stack_at,
-    torch._C._push_on_torch_dispatch_stack,
-    lambda: torch._C._pop_torch_dispatch_stack(None),
+DISPATCH_MODES = ModeStack(
+    "_len_torch_dispatch_stack",
+    "_get_dispatch_stack_at",
+    "_push_on_torch_dispatch_stack",
+    "_pop_torch_dispatch_stack",
+    pop_with=(None,),
 )
 
 
-def subclassing_allowed(mode: Any) -> AbstractContextManager[None]:
-    """Lift a dispatch mode during `as_subclass`, which in older versions fails under any."""
+def subclassing_allowed() -> AbstractContextManager[None]:
+    """Lift the dispatch modes during `as_subclass`, which in older versions fails under any."""
 
     def lifted(original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        was_innermost = DISPATCH_MODES.pop_if_innermost(mode)
-        try:
+        with DISPATCH_MODES.lifted():
             return original(*args, **kwargs)
-        finally:
-            if was_innermost:
-                DISPATCH_MODES.push(mode)
 
     return intercept([] if _subclasses_under_modes() else [(torch.Tensor, "as_subclass")], lifted)
 
 
 @cache
 def _subclasses_under_modes() -> bool:
-    class Forwarding(TorchDispatchMode):  # type: ignore[misc,valid-type]
+    class Forwarding:
         def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             return func(*args, **(kwargs or {}))
 
-    mode, tensor = Forwarding(), torch.empty(0, device="cpu")
-    try:
-        DISPATCH_MODES.push(mode)
-        tensor.as_subclass(type("Subclass", (torch.Tensor,), {}))
-    except RuntimeError:
-        return False
-    finally:
-        DISPATCH_MODES.remove(mode)
+    with DISPATCH_MODES.lifted():
+        tensor = torch.empty(0, device="cpu")
+        try:
+            with DISPATCH_MODES.again(dispatch_mode(Forwarding)()):
+                tensor.as_subclass(type("Subclass", (torch.Tensor,), {}))
+        except RuntimeError:
+            return False
     return True
 
 
 # torch.compile
 
+_COMPILED_MODULE = Private(_WATCH, "torch._dynamo:OptimizedModule")
+_COMPILED_CALLER = Private(_WATCH, "torch._dynamo.eval_frame:_TorchDynamoContext")
+_COMPILERS_FIRST_CALLS = ("_is_skip_guard_eval_unsafe_stance", "_maybe_set_eval_frame")
 _stance_lock = threading.RLock()
 _stance = ExitStack()
 _eager_calls: set[object] = set()
 
 
-def compiled_module_class() -> type:
-    """Return the class of what `torch.compile` makes of a module."""
-    return _module("_dynamo").OptimizedModule  # type: ignore[no-any-return]
+def compiled_module_classes() -> list[type]:
+    """Return the class of what `torch.compile` makes of a module, if it makes one."""
+    return [_COMPILED_MODULE.get()] if _COMPILED_MODULE else []
 
 
 @contextmanager
@@ -376,15 +562,17 @@ def before_compiled_code(notice: Callable[[], None]) -> AbstractContextManager[N
 @contextmanager
 def _intercept_dynamo(hook: Callable[..., Any]) -> Iterator[None]:
     """Intercept the first function that every compiled function calls."""
-    eval_frame = _module("_dynamo.eval_frame")
-    constants = eval_frame._TorchDynamoContext.__call__.__code__.co_consts
-    wrapper = max(constants, key=lambda each: len(getattr(each, "co_names", ())))
-    asks_stance = "_is_skip_guard_eval_unsafe_stance"
-    if {"set_eval_frame", asks_stance} <= set(wrapper.co_names):  # It turns the compiler off first.
+    caller = _COMPILED_CALLER.get()
+    eval_frame = sys.modules[caller.__module__]
+    constants = caller.__call__.__code__.co_consts
+    called = max((getattr(each, "co_names", ()) for each in constants), key=len)
+    asks_stance, guarded_setter = _COMPILERS_FIRST_CALLS
+    if {"set_eval_frame", asks_stance} <= set(called):  # It turns the compiler off first.
         name = asks_stance
     else:
-        has_guarded_setter = "_maybe_set_eval_frame" in wrapper.co_names
-        name = "_maybe_set_eval_frame" if has_guarded_setter else "set_eval_frame"
+        name = guarded_setter if guarded_setter in called else "set_eval_frame"
+    if not (name in called and hasattr(eval_frame, name)):
+        raise _COMPILED_CALLER.missing()
     with intercept([(eval_frame, name)], hook):
         if name != asks_stance:  # Other threads call these with the compiler on.
             eval_frame.skip_code(getattr(eval_frame, name).__code__)
@@ -393,10 +581,35 @@ def _intercept_dynamo(hook: Callable[..., Any]) -> Iterator[None]:
 
 # Sharding
 
+FSDP_PACKAGES = ("torch.distributed.fsdp.", "torch.distributed._composable.fsdp.")
+_FSDP_STATE = PrivateMember(_SHARDED, "torch.distributed.fsdp.FSDPModule._get_fsdp_state")
+_FSDP_POLICY = PrivateMember(_SHARDED, "torch.distributed.fsdp.FSDPState._mp_policy")
+_FSDP_HANDLE = PrivateMember(_SHARDED, "torch.distributed.fsdp.FullyShardedDataParallel._handle")
+_FLAT_FIELDS = [
+    PrivateMember(_SHARDED, f"torch.distributed.fsdp.FlatParameter.{name}")
+    for name in ("_params", "_shapes", "_param_infos", "_shared_param_infos")
+]
+_APPLY_TO_TENSORS = Private(_SHARDED, "torch.distributed.utils:_apply_to_tensors")
 
-def sharding_policy(module: torch.nn.Module) -> Any:
+
+def sharding_policy(module: nn.Module) -> Any:
     """Return the `MixedPrecisionPolicy` of a module that `fully_shard` was applied to."""
-    return module._get_fsdp_state()._mp_policy
+    return _FSDP_POLICY.of(_FSDP_STATE.of(module)())
+
+
+def is_flat(weight: Any) -> bool:
+    """Tell a vector into which the first FSDP has joined weights."""
+    return bool(getattr(weight, "_is_flat_param", False))
+
+
+def flat_parameter(wrapper: nn.Module) -> Any:
+    """Return that vector of a `FullyShardedDataParallel`, if it has weights of its own."""
+    return (handle := _FSDP_HANDLE.of(wrapper)) and handle.flat_param
+
+
+def flat_fields(flat: Any) -> list[Any]:
+    """Return such a vector's weights, their shapes, their places, and the places of tied ones."""
+    return [each.of(flat) for each in _FLAT_FIELDS]
 
 
 def cast_floats(item: Any, dtype: torch.dtype | None) -> Any:
@@ -405,23 +618,29 @@ def cast_floats(item: Any, dtype: torch.dtype | None) -> Any:
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
-    return item if dtype is None else _module("distributed.utils")._apply_to_tensors(cast, item)
+    return item if dtype is None else _APPLY_TO_TENSORS(cast, item)
 
 
-# torch.export
+# torch.export and torch.fx
+
+INPUT_STRUCTURE = PrivateMember(_EXPORTED, "torch.fx.GraphModule._in_spec")
+NODES_BY_LINE = PrivateMember(_EXPORTED, "torch.fx.GraphModule._lineno_map")
+_SERIALIZER = Private(_EXPORTED, "torch._export.serde.serialize:GraphModuleSerializer")
+_TO_JSON = Private(_EXPORTED, "torch._export.serde.serialize:_to_json_bytes")
+_TO_DICT = Private(_EXPORTED, "torch._export.serde.serialize:_dataclass_to_dict")
 
 
 def serialized_module(program: Any) -> str:
     """Return a program's graph module as the JSON of a `.pt2` file, or raise `ValueError`."""
-    serialize = _module("_export.serde.serialize")
-    serializer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+    serializer = _SERIALIZER(program.graph_signature, program.module_call_graph)
+    serde = importlib.import_module(type(serializer).__module__)
     try:
         module = serializer.serialize(program.graph_module)
-    except (serialize.SerializeError, NotImplementedError) as error:
+    except (serde.SerializeError, NotImplementedError) as error:
         raise ValueError(str(error)) from error
-    if hasattr(serialize, "_to_json_bytes"):
-        return str(serialize._to_json_bytes(module).decode())
-    return json.dumps(serialize._dataclass_to_dict(module), cls=serialize.EnumEncoder)
+    if _TO_JSON:
+        return str(_TO_JSON(module).decode())
+    return json.dumps(_TO_DICT(module), cls=serde.EnumEncoder)
 
 
 def dim_names(program: Any) -> dict[str, str]:

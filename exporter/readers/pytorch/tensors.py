@@ -12,6 +12,7 @@ import torch
 from exporter.ir import Attr, DTypeAttr, FunctionAttr, Shape, Tensor
 from exporter.ir.tensors import PREVIEW_ELEMENTS, format_shape, is_small
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.simulation.fake_tensors import FakeTensor, backing
 
 _SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
@@ -26,17 +27,10 @@ _SPELLED = (
 )
 
 
-def physical(tensor: torch.Tensor) -> torch.Tensor:
-    """Return the tensor behind the wrappers of `vmap` and `grad`, with all its dimensions."""
-    while compat.is_functorch_wrapper(tensor):
-        tensor = compat.functorch_unwrapped(tensor)
-    return tensor
-
-
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """Return the memory that a tensor shares with its views. Sparse tensors have none."""
     try:
-        return tensor.untyped_storage()
+        return backing(tensor).untyped_storage()
     except (RuntimeError, ValueError):
         return None
 
@@ -80,7 +74,7 @@ def spell_type(tensor: torch.Tensor) -> str:
 def literal(tensor: torch.Tensor) -> Tensor:
     """Return a constant, with its values if it is small and has any."""
     dtype, shape = type_of(tensor)
-    if not is_small(shape):
+    if not is_small(shape) or type(tensor) is FakeTensor:
         return Tensor(dtype, shape)
     try:
         return Tensor(dtype, shape, tuple(tensor.detach().reshape(-1).tolist()))
@@ -105,7 +99,7 @@ def attr_of(value: Any) -> Attr:
             return convert(value)
     if isinstance(value, torch.Tensor | torch.fx.Node):
         return "tensor"
-    if callable(value) and not isinstance(value, torch.ScriptObject):
+    if callable(value) and not compat.is_a(value, "ScriptObject"):
         return FunctionAttr(getattr(value, "__name__", type(value).__name__))
     return type(value).__name__
 

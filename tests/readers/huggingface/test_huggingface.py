@@ -229,3 +229,26 @@ def test_an_export_takes_sizes(tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(folder(tmp_path)), "--dim", "seq=5", "--logdir", f"{tmp_path}/runs"])
     assert figures(tmp_path / "runs")["dims"] == {"batch": 1, "seq": 5}
+
+
+@pytest.mark.skipif(IS_OLD, reason="It lacks these models")
+@pytest.mark.filterwarnings("ignore::exporter.errors.DataDependentWarning")
+@pytest.mark.parametrize(
+    ("config", "settings", "inputs"),
+    [
+        ("EncodecConfig", {"num_filters": 2, "codebook_size": 4}, (1, 1, 16_000)),
+        ("SwitchTransformersConfig", {"num_layers": 2, "num_decoder_layers": 2, "d_ff": 8}, None),
+        ("BambaConfig", {"num_hidden_layers": 1, "vocab_size": 8, "intermediate_size": 8}, None),
+    ],
+)
+def test_a_model_that_reads_its_buffers_or_its_routes_is_followed(
+    config, settings, inputs, tmp_path
+):
+    config = getattr(transformers, config)(**settings)
+    config.save_pretrained(tmp_path)
+    found = exporter.summary(tmp_path)
+    with torch.device("cpu" if inputs else "meta"):
+        model = transformers.AutoModel.from_config(config).eval()
+    assert found.parameters == sum(each.numel() for each in model.parameters())
+    if inputs:
+        assert found.macs == exporter.summary(model, torch.ones(inputs)).macs

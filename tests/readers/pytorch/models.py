@@ -15,6 +15,13 @@ def needs_torch(version, feature):
     return pytest.mark.skipif(is_older, reason=f"torch has {feature} from {version} on")
 
 
+def jit():
+    """Return `torch.jit`, or skip the test where it can no longer make TorchScript."""
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("torch 2.16 makes no TorchScript")
+    return torch.jit
+
+
 OLD_GRADIENT_SHAPES = pytest.mark.filterwarnings("ignore:On torch 2.4.*They need torch 2.5")
 OLD_EXPERTS = pytest.mark.filterwarnings("ignore:The model branches.*block_sparse_moe")
 

@@ -4,9 +4,10 @@ import math
 import pytest
 
 import exporter
-from tests.readers.pytorch.models import OLD_GRADIENT_SHAPES, needs_torch
+from tests.readers.pytorch.models import OLD_GRADIENT_SHAPES, jit, needs_torch
+from tests.readers.pytorch.tracing.test_zoo import from_zoo
 from tests.support.costs import figures, macs, reasons
-from tests.support.needs import require, shared_module
+from tests.support.needs import require
 
 torch = require("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -55,9 +56,7 @@ def einsum(equation):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_the_zoo_agrees_with_torch(name):
-    require("transformers")
-    build = shared_module("zoo.py").ZOO[name]
-    model, args, kwargs = build()
+    model, args, kwargs = from_zoo(name)
     found = figures(model, args, kwargs=kwargs)
     assert found["parameters"] == sum(each.numel() for each in model.parameters())
     assert not found["incomplete"]
@@ -239,7 +238,7 @@ def test_a_gradient_that_the_model_takes_is_left_out():
 @pytest.mark.parametrize("is_recurrent", [False, True])
 def test_weights_that_are_no_parameters_are_left_out(is_recurrent):
     layer = nn.LSTM(4, 8) if is_recurrent else nn.Linear(4, 8)
-    frozen = torch.jit.freeze(torch.jit.script(nn.Sequential(layer).eval()))
+    frozen = jit().freeze(jit().script(nn.Sequential(layer).eval()))
     found = figures(frozen, torch.ones(1, 2, 4))
     for figure in ("parameters", "weight_bytes"):
         (reason,) = reasons(found, figure)

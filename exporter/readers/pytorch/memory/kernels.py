@@ -1,4 +1,4 @@
-"""Where the CPU's kernels take other memory than their meta functions say.
+"""The memory that the CPU's kernels take for themselves, beside their results.
 
 The sizes of scratch memory were read off PyTorch's profiler, on x86 with AVX2 and AVX-512.
 """
@@ -13,6 +13,11 @@ import torch
 from torch import Tensor
 
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.simulation.meta_functions import (
+    is_channels_last,
+    lstm_gates,
+    padded_row,
+)
 
 _Arguments = tuple[Any, ...]
 _CHANNEL_BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
@@ -20,25 +25,6 @@ _WIDEST_DEPTHWISE = 3
 """A wider one is taken for groups of one channel. With channels last, each is padded to a block."""
 _SMALL_IMAGE = 128
 """Its height plus its width."""
-
-
-def run_on_meta(name: str, func: Any, args: _Arguments, kwargs: dict[str, Any]) -> Any:
-    """Return the results of an op on meta tensors, as large as a real kernel's would be."""
-    if name == "_grouped_mm":  # Its meta function takes only the dtypes of a GPU.
-        return _grouped_product(*args[:3])
-    # Older versions have no meta functions for these two.
-    if name == "_transformer_encoder_layer_fwd":
-        return args[0].new_empty(args[0].shape)
-    if name == "_native_multi_head_attention":
-        return _attended(args[0], args[4], *args[10:12])
-    result = func(*args, **kwargs)
-    if name == "convolution" and _is_channels_last(*args[:2]):
-        return _with_channels_last(result)
-    if name == "convolution_backward" and _is_channels_last(*args[1:3]):
-        return tuple(map(_with_channels_last, result))
-    if name == "mkldnn_rnn_layer" and torch.is_grad_enabled():
-        return *result[:3], args[0].new_empty(_lstm_workspace(args), dtype=torch.uint8)
-    return result
 
 
 def scratch_bytes(name: str, args: _Arguments, results: list[Tensor]) -> int:
@@ -50,25 +36,6 @@ def scratch_bytes(name: str, args: _Arguments, results: list[Tensor]) -> int:
 
 def _bytes(*tensors: Tensor) -> int:
     return sum(int(each.numel() * each.element_size()) for each in tensors)
-
-
-def _grouped_product(a: Tensor, b: Tensor, offsets: Tensor | None = None) -> Tensor:
-    groups = a.shape[:1] if offsets is None else offsets.shape
-    return a.new_empty((*(groups if a.dim() == b.dim() else ()), a.shape[-2], b.shape[-1]))
-
-
-def _attended(
-    query: Tensor, heads: int, with_weights: bool = True, averages: bool = True
-) -> tuple[Tensor, Tensor | None]:
-    batch, length, _ = query.shape
-    scores = query.new_empty((batch, *([] if averages else [heads]), length, length))
-    return query.new_empty(query.shape), scores if with_weights else None
-
-
-def _with_channels_last(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or tensor.dim() != 4:
-        return tensor
-    return torch.empty_like(tensor, memory_format=torch.channels_last)
 
 
 def _product(args: _Arguments, results: list[Tensor]) -> int:
@@ -88,7 +55,7 @@ def _on_dense(args: _Arguments, results: list[Tensor]) -> int:
 
 def _on_images(args: _Arguments, results: list[Tensor]) -> int:
     """Do the same for a kernel that takes channels last as well."""
-    images = (x for x in args[:2] if isinstance(x, Tensor) and not _is_channels_last(x))
+    images = (x for x in args[:2] if isinstance(x, Tensor) and not is_channels_last(x))
     return _bytes(*results) + _dense_copies(*images)
 
 
@@ -121,10 +88,6 @@ def _blocked(tensor: Tensor, unless_under: int = 0, block: int = _CHANNEL_BLOCK)
     return int(_bytes(tensor) // channels * (channels + -channels % block))
 
 
-def _is_channels_last(*tensors: Tensor) -> bool:
-    return any(compat.memory_format(each) != torch.contiguous_format for each in tensors)
-
-
 def _channels_first(*tensors: Tensor) -> list[Tensor]:
     """Return those that a kernel for channels last must copy."""
     return [each for each in tensors if each.stride(1) != 1]
@@ -146,7 +109,7 @@ def _columns(backend: str, weight: Tensor, output: Tensor) -> int:
 def _convolution(args: _Arguments, results: list[Tensor]) -> int:
     data, weight, _, *settings = args
     output, backend = results[0], compat.convolution_backend(data, weight, settings)
-    is_last = _is_channels_last(data, weight)
+    is_last = is_channels_last(data, weight)
     copies = _bytes(*_channels_first(data)) if is_last else _dense_copies(data)
     if backend != "Mkldnn":
         return copies + _bytes(output) + _columns(backend, weight, output)
@@ -166,7 +129,7 @@ def _spreading(small: Tensor, weight: Tensor, large: Tensor) -> int:
 def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
     gradient, data, weight, _, *settings, (for_data, for_weight, _) = args
     backend = compat.convolution_backend(data, weight, settings)
-    is_last, is_transposed, groups = _is_channels_last(data, weight), settings[3], settings[5]
+    is_last, is_transposed, groups = is_channels_last(data, weight), settings[3], settings[5]
     copies = _bytes(*_channels_first(gradient, data)) if is_last else _dense_copies(gradient, data)
     if backend != "Mkldnn":
         columns = _columns(backend, weight, gradient) if for_weight else 0
@@ -186,25 +149,8 @@ def _convolution_backward(args: _Arguments, results: list[Tensor]) -> int:
     return int(copies + max(first * for_data, (_bytes(data) * for_data + second) * for_weight))
 
 
-def _padded_row(length: int) -> int:
-    rounded = length + -length % 16
-    return rounded + 16 * (rounded % 256 == 0)
-
-
-def _lstm_gates(args: _Arguments) -> int:
-    steps, batch, _ = args[0].shape
-    return int(steps * batch * _padded_row(args[2].shape[0]) * 4)
-
-
-def _lstm_workspace(args: _Arguments) -> int:
-    """Return what a layer keeps for the backward pass: its gates and states at every step."""
-    (steps, batch, features), hidden = args[0].shape, args[2].shape[1]
-    states = 2 * (steps + 1) * (3 * _padded_row(max(features, hidden)) + 2 * hidden)
-    return int(_lstm_gates(args) + batch * (steps * _padded_row(hidden) + states) * 4)
-
-
 def _lstm(args: _Arguments, results: list[Tensor]) -> int:
-    return _bytes(*results, args[1], args[2]) + _lstm_gates(args)
+    return _bytes(*results, args[1], args[2]) + lstm_gates(args)
 
 
 def _lstm_forward(args: _Arguments, results: list[Tensor]) -> int:
@@ -212,8 +158,8 @@ def _lstm_forward(args: _Arguments, results: list[Tensor]) -> int:
     if torch.is_grad_enabled():
         return _lstm(args, results)
     (steps, batch, features), hidden = args[0].shape, args[2].shape[1]
-    states = 2 * (steps + 1) * (_padded_row(max(features, hidden)) + hidden)
-    return _bytes(*results, args[1], args[2]) + int(batch * (states + _padded_row(4 * hidden)) * 4)
+    states = 2 * (steps + 1) * (padded_row(max(features, hidden)) + hidden)
+    return _bytes(*results, args[1], args[2]) + int(batch * (states + padded_row(4 * hidden)) * 4)
 
 
 def _attention(data: Tensor, heads: int, is_masked: bool) -> int:

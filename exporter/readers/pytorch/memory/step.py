@@ -2,101 +2,71 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from typing import Any
 
 import torch
 from torch import nn
 
 from exporter.errors import UsageError
-from exporter.ir import NodeKind, Scope
+from exporter.ir import NodeKind
 from exporter.ir.memory_timeline import FOREVER, Moment, Part, Phase, is_cache
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.calling import ModelCall
 from exporter.readers.pytorch.memory.optimizers import build_optimizer
-from exporter.readers.pytorch.memory.simulator import Simulator
-from exporter.readers.pytorch.memory.stand_ins import StandIn, is_plain
 from exporter.readers.pytorch.memory.tracker import Tracker
-from exporter.readers.pytorch.memory.twins import Twins
 from exporter.readers.pytorch.probes.losses import choose_losses
-from exporter.readers.pytorch.tracing.capture import MOST_YIELDS, Target
-from exporter.readers.pytorch.tracing.example_inputs import example_arguments
+from exporter.readers.pytorch.simulation.fake_tensors import FakeTensor, is_plain
 from exporter.readers.pytorch.tracing.modules import ModuleIndex
-from exporter.readers.pytorch.tracing.snapshots import Snapshot
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
-from exporter.readers.toolkit.calls import argument_names
-from exporter.readers.toolkit.reader import Request, Step
+from exporter.readers.toolkit.reader import Step
 
 
 class StepRunner:
-    """Runs `prepare` and then `run`, both while the tracker is on."""
+    """Runs one step while the tracker is on."""
 
-    def __init__(self, target: Target, step: Step, tracker: Tracker, snapshot: Snapshot) -> None:
-        self._target, self._step, self._tracker, self._snapshot = target, step, tracker, snapshot
+    def __init__(self, call: ModelCall, index: ModuleIndex, step: Step, tracker: Tracker) -> None:
+        self._call, self._step, self._tracker = call, step, tracker
         self._notes = tracker.timeline.notes
         self._weights: dict[int, torch.Tensor] = {}
         """By the identity of the user's own."""
-        self._args: list[Any] = []
-        self._kwargs: dict[str, Any] = {}
         self._optimizer: torch.optim.Optimizer | None = None
         """Held here, because its state outlives the step."""
-
-    def prepare(self, index: ModuleIndex, request: Request, batch: int | None) -> None:
-        """Give the model twins for its tensors, and make its inputs."""
-        tracker, twins = self._tracker, Twins(bool(self._tracker.simulator))
         for stored in index.tensors():
-            twin, path = twins.of_stored(stored.tensor), stored.paths[0]
+            tensor, path = stored.tensor, stored.paths[0]
             part = Part.WEIGHTS if stored.kind is NodeKind.PARAMETER else Part.BUFFERS
-            tracker.add(twin, part, Moment(scope=path[:-1]), "/".join(path))
+            if not nn.parameter.is_lazy(tensor):
+                tracker.add(tensor, part, Moment(scope=path[:-1]), "/".join(path))
             if part is Part.WEIGHTS:
-                self._weights[id(stored.tensor)] = twin
-        twins.install(self._snapshot)
-        args, self._kwargs = example_arguments(self._target.signature, self._target.module, request)
-        self._args = list(args)
-        self._snapshot.keep([self._args, self._kwargs])
-        given = next((each.shape[0] for _, each in self._inputs() if _has_rows(each)), None)
-        if batch is not None and given is None:
-            raise UsageError("No input has an axis to take for the batch. Leave out its size.")
-        tracker.timeline.batch = given if batch is None else batch
-        batches = None if given is None or batch in (None, given) else (given, batch or 0)
-        for path, tensor in list(self._inputs()):
-            twin = twins.of_input(tensor, batches)
-            tracker.from_inputs.update(tracker.add(twin, Part.INPUTS, Moment(), "/".join(path)))
-        twins.install(self._snapshot)
+                self._weights[call.originals.get(id(tensor), id(tensor))] = tensor
+        tracker.timeline.batch = call.batch()
+        for path, tensor in call.inputs():
+            tracker.from_inputs.update(tracker.add(tensor, Part.INPUTS, Moment(), "/".join(path)))
 
     def run(self) -> None:
         """Call the model and, for training, the backward pass and the optimizer."""
         tracker, step = self._tracker, self._step
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
-            with self._autocast(), torch.set_grad_enabled(step.training):
-                tracker.begin(Phase.FORWARD)
-                result = self._target.function(*self._args, **self._kwargs)
-                if isinstance(result, Iterator):
-                    result = list(islice(result, MOST_YIELDS))
-                tracker.begin(Phase.FORWARD)
-                self._name_outputs(result)
-                self._name_lazy_weights()
-                if not step.training:
-                    return
-                loss = self._loss(result)
-                del result
-            tracker.begin(Phase.BACKWARD)
-            saved = [each for each in tracker.held() if each.part in _MADE]
-            with torch.autocast(str(tracker.timeline.device), enabled=False):
-                with torch.autograd.set_multithreading_enabled(False):
-                    loss.backward()
-                tracker.begin(None)
-                for allocation in saved:
-                    if allocation.end != FOREVER:
-                        allocation.part = Part.SAVED
-                self._update()
-
-    def _inputs(self) -> Iterator[tuple[Scope, torch.Tensor]]:
-        names = argument_names(self._target.signature, len(self._args))
-        return find(dict(zip(names, self._args, strict=True)) | self._kwargs, is_tensor)
+        with self._autocast(), torch.set_grad_enabled(step.training):
+            tracker.begin(Phase.FORWARD)
+            result = self._call.run()
+            tracker.begin(Phase.FORWARD)
+            self._name_outputs(result)
+            self._name_new_weights()
+            if not step.training:
+                return
+            loss = self._loss(result)
+            del result
+        tracker.begin(Phase.BACKWARD)
+        saved = [each for each in tracker.held() if each.part in _MADE]
+        with torch.autocast(str(tracker.timeline.device), enabled=False):
+            with torch.autograd.set_multithreading_enabled(False):
+                loss.backward()
+            tracker.begin(None)
+            for allocation in saved:
+                if allocation.end != FOREVER:
+                    allocation.part = Part.SAVED
+            self._update()
 
     @contextmanager
     def _autocast(self) -> Iterator[None]:
@@ -118,18 +88,22 @@ class StepRunner:
                     allocation.part, allocation.name = Part.OUTPUTS, "/".join(path)
                     if is_plain(tensor) and tensor.nbytes == allocation.bytes:
                         allocation.shape = tuple(tensor.shape)
-        for path, tensor in self._inputs():  # A cache that was passed in has grown in place.
+        for path, tensor in self._call.inputs():  # A cache that was passed in has grown in place.
             for allocation in self._tracker.find(tensor):
                 allocation.name = allocation.name or "/".join(path)
-        for _, layer in find([result, self._args, self._kwargs], _has_sliding_window):
+        for _, layer in find([result, self._call.arguments], _has_sliding_window):
             for _, tensor in find(layer, is_tensor):
                 for allocation in self._tracker.find(tensor):
                     allocation.window = layer.sliding_window
 
-    def _name_lazy_weights(self) -> None:
+    def _name_new_weights(self) -> None:
         """Count those that the call has made as there from the start, as in any later step."""
+        known = set(map(id, self._weights.values()))
+        for module in self._call.modules():
+            own = compat.own_parameters(module)
+            self._weights |= {id(each): each for _, each in own if id(each) not in known}
         for weight in self._weights.values():
-            for allocation in self._tracker.find(weight):
+            for allocation in [] if nn.parameter.is_lazy(weight) else self._tracker.find(weight):
                 allocation.part, allocation.start = Part.WEIGHTS, 0
 
     def _loss(self, result: Any) -> torch.Tensor:
@@ -137,7 +111,7 @@ class StepRunner:
             loss = self._step.loss(result)
             if not (is_tensor(loss) and loss.numel() == 1):
                 raise UsageError("loss must return a tensor with one element. Take its mean.")
-            terms = [loss] * loss.requires_grad
+            terms = [loss] if loss.requires_grad else []
         else:
             terms = self._terms(result)
         if not terms:
@@ -172,21 +146,22 @@ class StepRunner:
     def _update(self) -> None:
         """Name the gradients, and take the optimizer's second step, when it has all its state."""
         tracker = self._tracker
-        weights = self._weights | {id(each): each for each in tracker.strays}
+        weights = self._weights | {id(each): each for each in tracker.unregistered_weights}
         weights = {
-            key: each for key, each in weights.items() if each.is_leaf and each.requires_grad
+            key: each
+            for key, each in weights.items()
+            if each.is_leaf and each.requires_grad and not nn.parameter.is_lazy(each)
         }
-        simulator = tracker.simulator or Simulator(may_guess=True)
+        simulator = tracker.simulator
         if not any(each.grad is not None and each.grad.is_sparse for each in weights.values()):
-            tracker.simulator = simulator
+            simulator.is_real = False
         trained = {key: self._with_gradient(each) for key, each in weights.items()}
         if self._step.optimizer is None:
             self._notes.append(
                 'For an optimizer\'s state, pass --optimizer adam, or optimizer="adam".'
             )
             return
-        simulator.may_guess = simulator.guesses_numbers = True
-        guesses = simulator.guessed_tests
+        simulator.free_answers = _ANSWERS_PER_WEIGHT * len(weights)
         optimizer = self._optimizer = build_optimizer(self._step.optimizer, trained)
         self._notes.append(f"The optimizer is {_described(optimizer)}.")
         optimizer.step()
@@ -195,10 +170,9 @@ class StepRunner:
         optimizer.step()
         tracker.begin(None)
         self._add_state(optimizer)
-        simulator.guessed_tests = guesses
 
     def _with_gradient(self, weight: torch.Tensor) -> torch.Tensor:
-        """Mark a weight's gradient, and return a twin that an optimizer may change."""
+        """Mark a weight's gradient, and return a copy that an optimizer may change."""
         tracker = self._tracker
         owner = next(iter(tracker.find(weight)), None)
         for allocation in [] if weight.grad is None else tracker.find(weight.grad):
@@ -208,15 +182,15 @@ class StepRunner:
                     owner.name,
                     allocation.origin._replace(scope=owner.origin.scope),
                 )
-        if type(weight) is StandIn:
+        if type(weight) is FakeTensor:
             return weight
-        copy = _stand_in if tracker.simulator else torch.clone  # No stand-in is sparse.
-        twin = nn.Parameter(copy(weight))
-        tracker.ignore(twin, owner)
+        copy = torch.clone if tracker.simulator.is_real else _fake  # No fake tensor is sparse.
+        own = nn.Parameter(copy(weight))
+        tracker.ignore(own, owner)
         if weight.grad is not None:
-            twin.grad = copy(weight.grad)
-            tracker.ignore(twin.grad, owner)
-        return twin
+            own.grad = copy(weight.grad)
+            tracker.ignore(own.grad, owner)
+        return own
 
     def _add_state(self, optimizer: torch.optim.Optimizer) -> None:
         tracker = self._tracker
@@ -230,11 +204,8 @@ class StepRunner:
                     allocation.part = Part.OPTIMIZER
 
 
+_ANSWERS_PER_WEIGHT = 100
 _MADE = (Part.TEMPORARIES, Part.OUTPUTS)
-
-
-def _has_rows(tensor: torch.Tensor) -> bool:
-    return is_plain(tensor) and tensor.dim() > 0 and len(tensor) > 0
 
 
 def _has_sliding_window(item: Any) -> bool:
@@ -243,10 +214,10 @@ def _has_sliding_window(item: Any) -> bool:
     return is_named_so and isinstance(getattr(item, "sliding_window", None), int)
 
 
-def _stand_in(weight: torch.Tensor) -> StandIn:
+def _fake(weight: torch.Tensor) -> FakeTensor:
     with compat.without_dispatch_modes():
         meta = torch.empty(weight.shape, dtype=weight.dtype, device="meta")
-    return StandIn(meta, weight.device)
+    return FakeTensor(meta, weight.device)
 
 
 def _described(optimizer: torch.optim.Optimizer) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import math
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
@@ -17,34 +18,40 @@ from exporter.ir.memory_timeline import Allocation, Moment, Part, Phase, Timelin
 from exporter.readers.aten import packed
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.memory.kernels import scratch_bytes
-from exporter.readers.pytorch.memory.simulator import Kernel, Simulator, kernel_of
-from exporter.readers.pytorch.memory.stand_ins import NeedsValuesError, device_of, storages_of
-from exporter.readers.pytorch.tensors import spell_type, type_of
+from exporter.readers.pytorch.simulation.fake_tensors import device_of, is_plain
+from exporter.readers.pytorch.simulation.kernels import Kernel, KernelCall
+from exporter.readers.pytorch.simulation.simulator import Simulator
+from exporter.readers.pytorch.tensors import spell_type, storage_of, type_of
 from exporter.readers.pytorch.tracing.invocations import tensors_in
 from exporter.readers.pytorch.tracing.scopes import CallStack
 from exporter.readers.pytorch.tracing.snapshots import Snapshot
 
+_MADE = (Part.TEMPORARIES, Part.SAVED)
 _PACKED = "Some weights are left out: PyTorch has packed them."
 _SCATTERS = ("scatter", "scatter_add", "index_add", "index_put", "masked_scatter")
 
 
-class Tracker(compat.TorchDispatchMode):
+class TooLargeError(RuntimeError):
+    """A real run would take more memory than it may."""
+
+
+class Tracker:
     """Fills a timeline. It holds no tensor, so each lives as long as the program holds it."""
 
-    supports_higher_order_operators = True
-
     def __init__(
-        self, stack: CallStack, snapshot: Snapshot, device: str, simulator: Simulator | None
+        self, stack: CallStack, snapshot: Snapshot, device: str, simulator: Simulator
     ) -> None:
-        super().__init__()
-        self.timeline = Timeline(device=device)
-        self.simulator = simulator
-        """Without one, kernels really run."""
+        self.timeline, self.simulator = Timeline(device=device), simulator
+        self.allowance: float = math.inf
+        """How much a real run may take beside the weights."""
+        self.most_taken = 0
+        """The most that the step has held, or has been about to, beside what it began with."""
+        self._taken = 0
         self.phase: Phase | None = None
         """Outside a phase, ops run but take no memory."""
         self.from_inputs: set[Allocation] = set()
-        self.strays: list[torch.Tensor] = []
-        """The tensors that the call found outside the model and its inputs."""
+        self.unregistered_weights: list[torch.Tensor] = []
+        """The trainable tensors that the call found outside the model and its inputs."""
         self.ops: set[str] = set()
         self.last = Moment()
         self._stack, self._snapshot = stack, snapshot
@@ -59,11 +66,10 @@ class Tracker(compat.TorchDispatchMode):
     def tracking(self) -> Iterator[None]:
         """See this thread's kernels. What is held at the end is held for ever."""
         try:
-            with compat.subclassing_allowed(self):
-                compat.DISPATCH_MODES.push(self)
-                yield
+            self.simulator.watcher = self._watch
+            yield
         finally:
-            compat.DISPATCH_MODES.remove(self)
+            self.simulator.watcher = None
             self._stack.stop()
             self._live.clear()
             # Under any mode, autograd adds and scatters out of place. Alone, it reuses the first.
@@ -98,53 +104,56 @@ class Tracker(compat.TorchDispatchMode):
             if known:
                 known[0].end = start
             allocation = Allocation(size, part, origin, *type_of(tensor), name, start)
-            self._follow(storage, allocation)
+            self._follow(storage, allocation, size if self.phase and part in _MADE else 0)
             if size and device_of(tensor).type == self.timeline.device:
                 self.timeline.allocations.append(allocation)
             added.append(allocation)
         return added
 
     def ignore(self, tensor: torch.Tensor, like: Allocation | None) -> None:
-        """Know a stand-in by the name of what it stands for, whose memory is counted already."""
+        """Know a fake tensor by the name of what it stands for, whose memory is counted already."""
         for storage in storages_of(tensor):
             origin, name = (like.origin, like.name) if like else (Moment(), "")
             self._follow(storage, Allocation(storage.nbytes(), Part.WEIGHTS, origin, name=name))
 
-    def _follow(self, storage: torch.UntypedStorage, allocation: Allocation) -> None:
+    def _follow(
+        self, storage: torch.UntypedStorage, allocation: Allocation, taken: int = 0
+    ) -> None:
         key, live, moments = id(storage), self._live, self.timeline.moments
 
         def freed(_: object) -> None:
             allocation.end = len(moments)
             live.pop(key, None)
+            self._taken -= taken
 
+        self._taken += taken
+        self.most_taken = max(self.most_taken, self._taken)
         live[key] = (allocation, weakref.ref(storage, freed))
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if torch.is_inference_mode_enabled() and compat.is_composite(func):
-            return compat.run_composite(self, func, args, kwargs)  # Autograd would have opened it.
-        with compat.DisableTorchFunction():
-            operands = tensors_in([args, list(kwargs.values())])
-            if isinstance(func, compat.HigherOrderOperator):
-                kernel = Kernel(func.name(), (), False, False)
-                if self.simulator:
-                    raise NeedsValuesError(f"{kernel.name} runs functions that cannot be followed")
-            else:
-                kernel = kernel_of(func)
-            if self.phase:  # This also lets go of the frames that have ended, and their tensors.
-                self.last = self._moment(self.phase, kernel.name, sys._getframe(1))
-            read = self._read(kernel, operands) if self.phase else []
-            if self.simulator:
-                result = self.simulator.run(func, args, kwargs, operands)
-            else:
-                for tensor in kernel.written_in(args, kwargs):
-                    self._snapshot.before_write(tensor)
-                result = func(*args, **kwargs)
-            if self.phase and (kernel.changes_layout or not kernel.is_view):
-                self._record(kernel, args, read, result)
+    def _watch(self, call: KernelCall, frame: FrameType, run: Callable[[], Any]) -> Any:
+        if not self.phase:
+            return run()
+        kernel = call.kernel
+        # This also lets go of the frames that have ended, and their tensors.
+        self.last = self._moment(self.phase, kernel.name, frame)
+        read = self._read(kernel, call.operands)
+        if self.simulator.is_real and self.allowance < math.inf:
+            self._check_allowance(call)
+        result = run()
+        if kernel.changes_layout or not kernel.is_view:
+            self._record(kernel, call.args, read, result)
         return result
+
+    def _check_allowance(self, call: KernelCall) -> None:
+        coming = 0
+        if not (call.kernel.is_view or call.kernel.written) and all(map(is_plain, call.operands)):
+            with suppress(RuntimeError, NotImplementedError):  # Its size depends on values.
+                coming = sum(
+                    each.nbytes for each in tensors_in(self.simulator.layouts.on_meta(call))
+                )
+        self.most_taken = max(self.most_taken, self._taken + coming)
+        if self.most_taken > self.allowance:
+            raise TooLargeError("the step is too large to run")
 
     def _moment(self, phase: Phase, op: str, frame: FrameType) -> Moment:
         if phase is Phase.OPTIMIZER:
@@ -166,11 +175,11 @@ class Tracker(compat.TorchDispatchMode):
         read = []
         for tensor in operands:
             if not (found := self.find(tensor)):
-                found = self._add_stray(tensor, is_new=kernel.name == "lift_fresh")
+                found = self._add_unknown(tensor, is_new=kernel.name == "lift_fresh")
             read += found
         return read
 
-    def _add_stray(self, tensor: torch.Tensor, is_new: bool) -> list[Allocation]:
+    def _add_unknown(self, tensor: torch.Tensor, is_new: bool) -> list[Allocation]:
         """Follow a tensor that no kernel made: one from Python's data, or a global."""
         if is_new or self.phase is not Phase.FORWARD:
             return self.add(tensor, Part.TEMPORARIES, self.last, start=len(self.timeline.moments))
@@ -180,15 +189,15 @@ class Tracker(compat.TorchDispatchMode):
                 "the call, and a backward pass would use up its graph. Detach that tensor."
             )
         is_weight = isinstance(tensor, torch.nn.Parameter)
-        if tensor.requires_grad or not self.simulator:
+        if tensor.requires_grad or self.simulator.is_real:
             self._snapshot.keep(tensor)
-            self.strays.append(tensor)
+            self.unregistered_weights.append(tensor)
         return self.add(tensor, Part.WEIGHTS if is_weight else Part.BUFFERS, self.last)
 
     def _add_packed(self, argument: Any) -> None:
         """Count the weights that a quantised module keeps inside an opaque object."""
         for each in argument if isinstance(argument, list) else [argument]:
-            if isinstance(each, torch.ScriptObject) and hash(each) not in self._packed:
+            if compat.is_a(each, "ScriptObject") and hash(each) not in self._packed:
                 self._packed[hash(each)] = each
                 opened = packed.unpack(each, compat.packed_state, torch.Tensor.tolist)
                 if not opened and _PACKED not in self.timeline.left_out:
@@ -228,3 +237,14 @@ class Tracker(compat.TorchDispatchMode):
             )
             if is_sum and read[0].bytes == made[0].bytes and not compat.is_view(args[0]):
                 self._sums.append((read[0], made[0]))
+
+
+def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
+    """Return the memory behind a tensor. A sparse or quantised one may have several blocks."""
+    if not is_plain(tensor):
+        with compat.without_dispatch_modes():
+            inner = compat.parts_of(tensor)
+        if inner:
+            return [storage for each in inner for storage in storages_of(each)]
+    storage = storage_of(tensor)
+    return [] if storage is None else [storage]

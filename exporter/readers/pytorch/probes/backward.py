@@ -156,9 +156,9 @@ class OwnBackwardPass(MeasuredGradients):
             ) from error
 
 
-def silence_hooks(model: torch.nn.Module) -> None:
+def silence_hooks(modules: Iterable[torch.nn.Module]) -> None:
     """Remove the modules' backward hooks before the forward pass. A snapshot puts them back."""
-    for module in model.modules():
+    for module in modules:
         for hooks in compat.gradient_hooks(module):
             hooks.clear()
 

@@ -20,17 +20,18 @@ class GradientTypes:
     def __init__(self) -> None:
         self._forward: dict[tuple[Any, int], tuple[str, Shape]] = {}
         self._has_unknowns = False
+        self._is_told = compat.GRADIENT_TYPES.of(torch.autograd.graph.Node, None) is not None
 
     def add(self, tensor: torch.Tensor) -> None:
         """Note a tensor of the forward pass."""
-        if not compat.KNOWS_GRADIENT_TYPES:
+        if not self._is_told:
             with suppress(RuntimeError):  # Autograd disowns some views that were written to.
                 self._forward[tensor.grad_fn, tensor.output_nr] = type_of(tensor)
 
     def at(self, function: Any, port: int) -> tuple[str | None, Shape]:
         """Return the type of the gradient that one of autograd's functions takes at a port."""
-        if compat.KNOWS_GRADIENT_TYPES:
-            metadata = function._input_metadata[port]
+        if self._is_told:
+            metadata = compat.GRADIENT_TYPES.of(function)[port]
             shape = None if metadata.is_nested_tensor else shape_from(metadata.shape)
             return dtype_name(metadata.dtype), shape
         if function.name().endswith("AccumulateGrad"):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 
 import torch
@@ -21,13 +21,11 @@ from exporter.ir.text import name_some
 from exporter.readers.aten.boundary import apart
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.backward_macs import Derivative, backward_work
-from exporter.readers.pytorch.probes.fused_attention import run_fused
 from exporter.readers.pytorch.probes.gradient_types import GradientTypes
 from exporter.readers.pytorch.probes.losses import find_losses
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.probes.saved import SavedValues, saved_by
+from exporter.readers.pytorch.probes.saved import SavedValues
 from exporter.readers.pytorch.probes.saved_bytes import SavedBytes
-from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.reporting import Warn
 
 _Function = Any
@@ -56,10 +54,6 @@ class Gradients(Probe):
         self._types = GradientTypes()
         self._outside = compat.autograd_sequence_number()
         self._tensors: MutableMapping[Value, torch.Tensor] = weakref.WeakValueDictionary()
-
-    def run(self, call: Invocation, op: Callable[[], Any]) -> Any:
-        """Run an op, with the kernel that a real device would differentiate."""
-        return run_fused(call, op)
 
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note the tensor itself: a custom function's result joins autograd's graph later."""
@@ -128,10 +122,12 @@ class Gradients(Probe):
         arriving: _Arriving,
     ) -> None:
         # A custom function is made before its first op, and any other during its op.
-        position = bisect.bisect(self._ops, function._sequence_nr(), key=lambda each: each.made)
+        position = bisect.bisect(
+            self._ops, compat.sequence_number(function), key=lambda each: each.made
+        )
         forward = leaf or (self._ops[position].node if position < len(self._ops) else None)
         scope = root + (forward.scope if forward else ())
-        saved = dict(saved_by(function))
+        saved = dict(compat.saved_by(function))
         self._saved_bytes.add_saved(saved.values(), forward)
         inputs = arriving.take(function, scope) | self._saved.read_by(function, saved, forward)
         op = function.name().rpartition("::")[2]
@@ -175,7 +171,11 @@ class Gradients(Probe):
 
         Reentrant checkpointing does.
         """
-        custom = [each._sequence_nr() for each in functions if isinstance(each, BackwardCFunction)]
+        custom = [
+            compat.sequence_number(each)
+            for each in functions
+            if isinstance(each, BackwardCFunction)
+        ]
         custom.sort()
         return {
             producer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,14 +14,11 @@ from exporter.ir import Node, Value
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import storage_of
 
-_RAW = "_raw_saved_"
-"""Unlike `_saved_`, these attributes run no hook, and so recompute no checkpoint."""
-
 
 class _Held(NamedTuple):
     value: Value
     layout: tuple[Any, ...]
-    version: int
+    version: int | None
 
 
 class SavedValues:
@@ -34,7 +31,7 @@ class SavedValues:
     def add(self, tensor: torch.Tensor, value: Value) -> None:
         """Note that a tensor holds a value now."""
         if (start := _start(tensor)) and value not in self._held:
-            held = _Held(value, _layout(tensor), tensor._version)
+            held = _Held(value, _layout(tensor), compat.version_counter(tensor))
             self._held[value] = (start, held)
             self._at[start].append(held)
 
@@ -50,23 +47,14 @@ class SavedValues:
         found = {}
         for name, tensor in saved.items():
             current = [
-                each for each in options.get(_start(tensor), ()) if each.version == tensor._version
+                each
+                for each in options.get(_start(tensor), ())
+                if each.version == compat.version_counter(tensor)
             ]
             same = [each for each in current if each.layout == _layout(tensor)]
             if matches := same or current:
                 found[name] = matches[0].value
         return found
-
-
-def saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yield the tensors that a function saved, by name. Old versions tell each only once."""
-    for attribute in dir(function):
-        if attribute.startswith(_RAW):
-            name, saved = attribute.removeprefix(_RAW), getattr(function, attribute)
-            is_list = isinstance(saved, tuple)
-            for position, each in enumerate(saved if is_list else [saved]):
-                if isinstance(tensor := compat.saved_tensor(each), torch.Tensor):
-                    yield f"{name}_{position}" if is_list else name, tensor
 
 
 def _start(tensor: torch.Tensor) -> tuple[StorageWeakRef, int] | None:

@@ -12,7 +12,6 @@ from exporter.ir import Node, Statistics, Value
 from exporter.readers.aten.aliasing import VIEW_WRITE
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.tensors import physical
 from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.running.statistics import PIECE, measure
 
@@ -105,7 +104,7 @@ def _histogram(pieces: Sequence[torch.Tensor], found: Statistics) -> list[int]:
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     """Return a plain tensor with the same elements, unless that takes other processes or code."""
-    tensor = physical(tensor)
+    tensor = compat.physical(tensor)
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or compat.has_own_dispatch(tensor):
         return None
     if tensor.layout is not torch.strided or tensor.is_nested:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch import nn
 
 from exporter.errors import UsageError
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tensors import dtype_name
 from exporter.readers.pytorch.tracing.structures import find, is_tensor, replace_leaves
 from exporter.readers.toolkit.calls import InputSpec, call_arguments
@@ -29,15 +29,15 @@ def with_declared_inputs(model: nn.Module, request: Request) -> Request | None:
         main = getattr(model, "main_input_name", None)
         if example is None or (isinstance(example, Mapping) and main and main not in example):
             return None
-    device = _device(model)
-    example = replace_leaves(example, lambda item: item.to(device) if is_tensor(item) else item)
+    if not _is_meta(device := _device(model)):
+        example = replace_leaves(example, lambda x: x.to(device) if is_tensor(x) else x)
     return replace(request, inputs=example)
 
 
 def example_arguments(
     signature: Callable[..., Any], model: nn.Module | None, request: Request
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Return arguments whose tensors are our own copies, on the meta device if the model is.
+    """Return arguments whose tensors are our own copies.
 
     A copy keeps the user's tensor safe, and tells two inputs apart when one tensor stands for both.
     """
@@ -50,7 +50,7 @@ def example_arguments(
             return item.copy()
         if not is_tensor(item) or isinstance(item, nn.Parameter):
             return item
-        copy = item.detach().to(device) if _is_meta(device) else item.detach().clone()
+        copy = item.detach().clone()
         vars(copy).update(vars(item) | vars(copy))
         return copy.requires_grad_() if item.requires_grad else copy
 
@@ -59,16 +59,17 @@ def example_arguments(
 
 
 def is_on_meta(model: nn.Module | None, arguments: object) -> bool:
-    """Tell whether a call would work out shapes, but no values."""
+    """Tell whether a call could work out shapes, but no values."""
     return _is_meta(_device(model)) or any(each.is_meta for _, each in find(arguments, is_tensor))
 
 
 def _device(model: nn.Module | None) -> torch.device | None:
     """Return where a model's first real weights are. Those that are offloaded look like meta."""
     device = None
-    for tensor in () if model is None else itertools.chain(model.parameters(), model.buffers()):
-        if not _is_meta(device := tensor.device):
-            break
+    if model is not None:
+        for tensor in list(nn.Module.parameters(model)) or nn.Module.buffers(model):
+            if not _is_meta(device := tensor.device):
+                break
     return device
 
 
@@ -86,7 +87,7 @@ def _with_traced_inputs(model: torch.fx.GraphModule, request: Request) -> Reques
         else each
         for each in (node.meta["val"] for node in placeholders)
     ]
-    structure = getattr(model, "_in_spec", None)
+    structure = compat.INPUT_STRUCTURE.of(model, None)
     args, kwargs = (leaves, None) if structure is None else structure.unflatten(leaves)
     return replace(request, inputs=tuple(args), kwargs=kwargs)
 
@@ -101,7 +102,7 @@ def _from_spec(spec: InputSpec, device: torch.device | None) -> torch.Tensor:
     if not isinstance(dtype, torch.dtype):
         raise UsageError(f"PyTorch has no dtype {spec.dtype!r}. Use one such as float32 or int64.")
     try:
-        if not dtype.is_floating_point or _is_meta(device):
+        if not dtype.is_floating_point:
             return torch.ones(spec.shape, dtype=dtype, device=device)
         noise = torch.rand(spec.shape, generator=torch.Generator().manual_seed(0), device="cpu")
         return noise.to(device, dtype)

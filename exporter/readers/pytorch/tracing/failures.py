@@ -8,9 +8,6 @@ from types import FrameType
 
 import torch
 
-from exporter.errors import ModelRunError
-from exporter.ir.text import name_some
-from exporter.readers.pytorch.tensors import spell_type
 from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.readers.pytorch.tracing.scopes import CallStack, Place, is_users_file
 from exporter.readers.pytorch.tracing.structures import is_tensor
@@ -47,20 +44,3 @@ def explain(error: Exception, last_op: Failure | None, stack: CallStack) -> Fail
 
 def _tensors_of(frame: FrameType) -> list[tuple[str, torch.Tensor]]:
     return [(name, item) for name, item in frame.f_locals.items() if is_tensor(item)]
-
-
-def run_error(name: str, inputs: list[str], failure: Failure, is_partial: bool) -> ModelRunError:
-    """Return the error that tells the user of a failure."""
-    error, place, call = failure.error, failure.place, failure.call
-    where = f" in {'/'.join(place.call.scope)}" if place.call.scope else ""
-    where += f" at {place.source}" if place.source else ""
-    lines = [f"{name} raised {type(error).__name__}{where}: {error}"]
-    remedy = "Check that the model runs on these inputs."
-    if call:
-        lines.append(f"The failing op is {call.op}({', '.join(map(spell_type, call.tensors))}).")
-        if "meta" in str(error).lower() and any(each.is_meta for each in call.tensors):
-            remedy = "Tensors on the meta device have no values: use real weights for this model."
-    lines.append(f"The inputs were {name_some(inputs) or 'without tensors'}. {remedy}")
-    if not is_partial:
-        lines.append("To see the graph up to the failure, pass partial=True or --option partial.")
-    return ModelRunError("\n".join(lines))

@@ -12,6 +12,7 @@ from exporter.readers.aten.fx_metadata import (
     source_and_step,
     with_unique_leaf,
 )
+from exporter.readers.pytorch import compat
 
 
 class GeneratedCode:
@@ -20,7 +21,7 @@ class GeneratedCode:
     def __init__(self, module: torch.fx.GraphModule, calls: RecordedCalls) -> None:
         self.calls = calls
         self._nodes = list(module.graph.nodes)
-        self._lines: dict[int, int | None] = module._lineno_map or {}
+        self._lines: dict[int, int | None] = compat.NODES_BY_LINE.of(module) or {}
 
     def origin(self, frame: FrameType) -> tuple[RecordedCall, str | None, str | None]:
         """Return the call, source line and step of the node that a frame is running."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -28,17 +28,14 @@ def _cond(pred: Any, on_true: Any, on_false: Any, operands: Any) -> Any:
     return on_true(*operands) if pred else on_false(*operands)
 
 
-def _while_loop(test: Any, body: Any, carried: Any, others: Any) -> Any:
+def _while_loop(test: Any, body: Any, carried: Any, others: Any, **_: Any) -> Any:
     while test(*carried, *others):
         carried = body(*carried, *others)
     return carried
 
 
 # These run as the Python that they stand for, so that the modules inside them are seen.
-_CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
-    compat.COND: _cond,
-    compat.WHILE_LOOP: _while_loop,
-}
+_CONTROL_FLOW: dict[str, Callable[..., Any]] = {"cond": _cond, "while_loop": _while_loop}
 CONTROL_FLOW_CODE = frozenset(function.__code__ for function in _CONTROL_FLOW.values())
 
 
@@ -48,7 +45,7 @@ def intercepting(handle: Handler) -> Iterator[Callable[[], None]]:
 
     Yields a function that stops this early.
     """
-    operators = _Operators(handle)
+    operators = (compat.dispatch_mode(_Operators) if compat.DISPATCH_MODE else _Operators)(handle)
     functions = _Functions(handle, operators)
 
     def stop() -> None:
@@ -57,31 +54,34 @@ def intercepting(handle: Handler) -> Iterator[Callable[[], None]]:
         DISPATCH_MODES.remove(operators)
 
     try:
-        with compat.subclassing_allowed(operators):
-            DISPATCH_MODES.push(operators)
+        with ExitStack() as patches:
+            if compat.DISPATCH_MODE:
+                patches.enter_context(compat.subclassing_allowed())
+                DISPATCH_MODES.push(operators)
             FUNCTION_MODES.push(functions)
             yield stop
     finally:
         stop()
 
 
-class _Operators(compat.TorchDispatchMode):
+class _Operators:
     """Sees what skips Python: TorchScript, C++ extensions and a few constructors."""
 
-    supports_higher_order_operators = True
-
     def __init__(self, handle: Handler) -> None:
-        super().__init__()
         self._handle = handle
-        self.is_paused = False
+        self.is_paused = self.is_busy = False
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if self.is_paused:
             return func(*args, **(kwargs or {}))
-        with compat.DisableTorchFunction():
-            return self._handle(func, args, kwargs or {}, sys._getframe(1))
+        self.is_busy = True
+        try:
+            with compat.without_function_modes():
+                return self._handle(func, args, kwargs or {}, sys._getframe(1))
+        finally:
+            self.is_busy = False
 
 
 class _Functions(TorchFunctionMode):
@@ -95,14 +95,11 @@ class _Functions(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         operators, kwargs = self._operators, kwargs or {}
-        if func in _QUESTIONS or operators.is_paused:
+        if func in _QUESTIONS or operators.is_paused or operators.is_busy:
             return func(*args, **kwargs)
-        if func in _CONTROL_FLOW:
-            try:
-                FUNCTION_MODES.push(self)
-                return _CONTROL_FLOW[func](*args, **kwargs)
-            finally:
-                FUNCTION_MODES.pop_if_innermost(self)
+        if compat.is_higher_order(func) and func.name() in _CONTROL_FLOW:
+            with FUNCTION_MODES.again(self):
+                return _CONTROL_FLOW[func.name()](*args, **kwargs)
         # Kernels take slower paths under a dispatch mode, so ours steps aside where it can.
         is_on_top = DISPATCH_MODES.pop_if_innermost(operators)
         operators.is_paused = True

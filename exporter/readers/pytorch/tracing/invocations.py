@@ -12,7 +12,7 @@ import torch
 from exporter.ir import Attr, Value
 from exporter.readers.aten.vocabulary import RESHAPES_IN_PLACE
 from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.tensors import physical
+from exporter.readers.pytorch.compat import physical
 from exporter.readers.pytorch.tracing.data_dependence import DataDependence
 from exporter.readers.pytorch.tracing.operators import operator_for
 from exporter.readers.pytorch.tracing.structures import ATOMS, find, is_module, is_tensor, named_by
@@ -30,7 +30,7 @@ class Invocation:
         self.operator = operator_for(function, tuple(map(type, args)), tuple(kwargs))
         self.op = self.operator.op
         self.arguments = arguments = self.operator.bind(args, kwargs)
-        if isinstance(function, compat.HigherOrderOperator) and (found := _captured(args)):
+        if compat.is_higher_order(function) and (found := _captured(args)):
             arguments["captured"] = found
         self.tensors = tensors_in(list(arguments.values()))
         if function is torch.einsum and len(self.tensors) > 2 and _reorders_einsums():

@@ -1,7 +1,8 @@
-"""The cost of a product whose operands' shapes mislead: sparse, ragged, or batched by `vmap`."""
+"""The cost of a product that our formulas miss: sparse, ragged, under `vmap`, or the user's own."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,11 +14,21 @@ from exporter.ops import Op
 from exporter.ops.kind import uncounted
 from exporter.ops.op import MISFITS
 from exporter.readers.aten.ops.table import TABLE
-from exporter.readers.pytorch.tensors import is_sparse, physical, stored_values, type_of
+from exporter.readers.pytorch.compat import physical
+from exporter.readers.pytorch.tensors import is_sparse, stored_values, type_of
 from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 
 _ADDS_INPUT = ("addmm", "addmv", "addbmm", "baddbmm", "sparse_addmm", "sspaddmm", "saddmm")
+
+
+def registered_work(function: Any, args: Any, kwargs: Any, result: Any) -> Work | None:
+    """Return the cost that `register_flop_formula` gave to an op that is not PyTorch's own."""
+    formulas = getattr(sys.modules.get("torch.utils.flop_counter"), "flop_registry", {})
+    formula = formulas.get(getattr(function, "overloadpacket", function))
+    if formula is None:
+        return None
+    return Work(str(int(formula(*args, **kwargs, out_val=result)) // 2))
 
 
 def measure(node: Node, call: Invocation, result: Any) -> None:

@@ -10,20 +10,12 @@ import torch
 from torch import nn
 
 from exporter.ir import NodeKind, Scope
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.structures import ATOMS, find, is_module, is_object, is_tensor
 
-# The attribute under which each wrapper keeps the user's module. It is no part of a path.
-_WRAPPERS = {
-    "OptimizedModule": "_orig_mod",
-    "DataParallel": "module",
-    "DistributedDataParallel": "module",
-    "FullyShardedDataParallel": "_fsdp_wrapped_module",
-    "ActivationWrapper": "_checkpoint_wrapped_module",
-    "_FabricModule": "_forward_module",
-}
 _WRAPPING_PACKAGES = ("torch.", "lightning.", "lightning_fabric.")
-_FABRIC_ALIAS = "_original_module"
-_BOOKKEEPING = frozenset(vars(nn.Module()))
+BOOKKEEPING = frozenset(vars(nn.Module()))
+"""The attributes that every module has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +46,10 @@ class ModuleIndex:
         """Return where a tensor is kept, if a known module keeps it."""
         return self._tensors.get(id(tensor))
 
+    def modules(self) -> list[nn.Module]:
+        """Return the known modules, each before those that it holds."""
+        return [module for module, _ in self._modules.values()]
+
     def tensors(self) -> list[ModuleTensor]:
         """Return all that the known modules keep."""
         return list(self._tensors.values())
@@ -78,8 +74,20 @@ class ModuleIndex:
         if not path:
             self._models_tensors = set(self._tensors)
 
+    def add_if_gained(self, model: nn.Module, weight: torch.Tensor) -> bool:
+        """Add a parameter if the model has it by now, and tell whether it has."""
+        for path, module in _registered(model, ()):
+            for name, each in compat.own_parameters(module):
+                if each is weight:
+                    self._tensors[id(each)] = ModuleTensor(
+                        each, NodeKind.PARAMETER, [(*path, name)]
+                    )
+                    self._models_tensors.add(id(each))
+                    return True
+        return False
+
     def is_models(self, tensor: torch.Tensor) -> bool:
-        """Tell whether the model kept a tensor before the call began."""
+        """Tell whether a tensor is known as one that the model itself keeps."""
         return id(tensor) in self._models_tensors
 
     def is_registered(self, module: nn.Module) -> bool:
@@ -87,14 +95,14 @@ class ModuleIndex:
         return id(module) in self._registered
 
     def _keep_state(self, module: nn.Module, path: Scope) -> None:
-        for name, tensor in module._parameters.items():
-            if tensor is not None:
-                self._keep(tensor, (*path, name), NodeKind.PARAMETER)
-        for name, tensor in module._buffers.items():
-            if tensor is not None:
-                self._keep(tensor, (*path, name), NodeKind.BUFFER)
+        for name, tensor in compat.own_parameters(module):
+            self._keep(tensor, (*path, name), NodeKind.PARAMETER)
+        for name, tensor in compat.own_buffers(module):
+            self._keep(tensor, (*path, name), NodeKind.BUFFER)
 
     def _keep(self, tensor: torch.Tensor, path: Scope, kind: NodeKind) -> None:
+        if compat.physical(tensor) is not tensor:  # `functional_call` under `vmap` has put it here.
+            return
         kind = NodeKind.PARAMETER if isinstance(tensor, nn.Parameter) else kind
         self._tensors.setdefault(id(tensor), ModuleTensor(tensor, kind, [])).paths.append(path)
 
@@ -102,8 +110,8 @@ class ModuleIndex:
 def wrapped_attribute(module: nn.Module) -> str | None:
     """Return the name of the child that a wrapper stands for, or `None` for any other module."""
     for cls in type(module).__mro__:
-        if cls.__name__ in _WRAPPERS and cls.__module__.startswith(_WRAPPING_PACKAGES):
-            return _WRAPPERS[cls.__name__]
+        if cls.__name__ in compat.WRAPPED_MODULES and cls.__module__.startswith(_WRAPPING_PACKAGES):
+            return compat.WRAPPED_MODULES[cls.__name__]
     return None
 
 
@@ -117,14 +125,14 @@ def unwrapped(module: nn.Module) -> nn.Module:
 def module_at(root: nn.Module | None, path: Scope) -> nn.Module | None:
     """Return a registered submodule, if there is one at this path."""
     for name in path:
-        root = None if root is None else root._modules.get(name)
+        root = None if root is None else dict(compat.children(root)).get(name)
     return root
 
 
 def class_name(module: nn.Module) -> str:
     """Return the name of the class that the user wrote."""
     module = unwrapped(module)
-    if isinstance(module, torch.jit.ScriptModule):
+    if compat.is_a(module, "ScriptModule"):
         return str(getattr(module, "original_name", type(module).__name__))
     cls = type(module)
     if cls.__module__.startswith("torch.distributed.") and len(cls.__bases__) == 2:
@@ -140,14 +148,14 @@ def _registered(root: nn.Module, start: Scope) -> Iterator[tuple[Scope, nn.Modul
         above, hidden = (*above, id(module)), wrapped_attribute(module)
         pending += [
             (path if name == hidden else (*path, name), child, above)
-            for name, child in reversed(list(module._modules.items()))
-            if child is not None and id(child) not in above and name != _FABRIC_ALIAS
+            for name, child in reversed(compat.children(module))
+            if id(child) not in above and name != compat.FABRIC_ALIAS
         ]
 
 
 def _plain_attributes(module: nn.Module, path: Scope) -> Iterator[tuple[Scope, Any]]:
     for name, value in vars(module).items():
-        if name not in _BOOKKEEPING and type(value) not in ATOMS:
+        if name not in BOOKKEEPING and type(value) not in ATOMS:
             for inner, item in find(value, is_object):
                 if is_module(item):
                     is_private_table = name.startswith("_") and isinstance(value, dict)

@@ -142,7 +142,8 @@ def operator_for(
         names = (*names[: len(types)], *(_name_by_type(types[index], index) for index in rest))
     if len({*names, *keywords}) < len(names) + len(keywords):  # One would replace another.
         names = tuple(f"arg{index}" for index in range(len(types)))
-    is_random = bool(_RANDOM.search(op)) or compat.is_seeded(op)
+    tags = (tag for each in compat.overloads(f"aten::{op}") for tag in each.tags)
+    is_random = bool(_RANDOM.search(op)) or torch.Tag.nondeterministic_seeded in tags
     return Operator(op, category_of(op), names, _written(op, names or keywords, schema), is_random)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -13,32 +12,32 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from exporter.errors import ExportError
-from exporter.ir import Category, Graph, GraphBuilder, Mark, Node, Value
+from exporter.errors import ExportError, InternalError
+from exporter.ir import Category, Graph, GraphBuilder, Mark, Node, NodeKind, Value
 from exporter.ir.work import MULTIPLYING
 from exporter.readers.aten.boundary import add_outputs
-from exporter.readers.pytorch.compat import VERSION, DisableTorchFunction
+from exporter.readers.pytorch.compat import VERSION, physical, without_function_modes
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.tensors import literal, physical, spell_type, type_of
+from exporter.readers.pytorch.simulation.simulator import Simulator
+from exporter.readers.pytorch.tensors import literal, spell_type, type_of
 from exporter.readers.pytorch.tracing.data_dependence import HOST_READS, TESTS, DataDependence
 from exporter.readers.pytorch.tracing.dataflow import Dataflow
 from exporter.readers.pytorch.tracing.failures import Failure, explain
 from exporter.readers.pytorch.tracing.interception import CONTROL_FLOW_CODE, intercepting
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
-from exporter.readers.pytorch.tracing.measured_costs import measure
+from exporter.readers.pytorch.tracing.measured_costs import measure, registered_work
 from exporter.readers.pytorch.tracing.modules import ModuleIndex
-from exporter.readers.pytorch.tracing.pruning import drop_internal_checks
+from exporter.readers.pytorch.tracing.pruning import drop_internal_checks, drop_unread
 from exporter.readers.pytorch.tracing.scopes import CallStack, Place
 from exporter.readers.pytorch.tracing.stored_tensors import PackedWeights, add_source
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.pytorch.tracing.untraced_ops import UntracedOps
+from exporter.readers.pytorch.tracing.user_data import UserData
 from exporter.reporting import Warn
-
-_MOST_GUESSES = 1000
-"""How often one line may test a meta tensor. More is a loop that waits for a real value."""
 
 _FROM_DATA = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "lift_fresh"})
 _WEIGHTED = MULTIPLYING | {Category.EMBEDDING}
+_MADE_BY_THE_CALL = (NodeKind.OP, NodeKind.CONSTANT)
 _SETS_DATA = torch.Tensor.data.__set__
 
 
@@ -64,6 +63,7 @@ class Recorder:
         model: nn.Module | None,
         keeper: Keeper | None = None,
         probes: Sequence[Probe] = (),
+        simulator: Simulator | None = None,
     ) -> None:
         self._builder = GraphBuilder(name)
         self._keeper, self._probes = keeper, probes
@@ -74,13 +74,15 @@ class Recorder:
         self._untraced = UntracedOps()
         self._packed = PackedWeights(self._builder)
         self._internal: set[Node] = set()
-        self._guesses: Counter[str | None] = Counter()
+        self._initialisers: set[Node] = set()
+        self._model, self._simulator, self._data = model, simulator, UserData()
         self._last_failed_op: Failure | None = None
         self._fault: Exception | None = None
 
     def add_inputs(self, arguments: Mapping[str, Any]) -> None:
         """Add an input for each tensor in the arguments, which are given by name."""
-        with DisableTorchFunction():
+        with without_function_modes():
+            self._data.add_arguments(arguments)
             for (*scope, name), tensor in find(arguments, is_tensor):
                 value = self._builder.input(name, *type_of(tensor), tuple(scope))
                 if tensor not in self._flow:
@@ -101,7 +103,7 @@ class Recorder:
         if isinstance(fault := self._fault, ExportError):
             raise fault
         if fault:
-            raise ExportError(
+            raise InternalError(
                 f"tbexport failed while recording the call on torch {VERSION} "
                 f"({type(fault).__name__}: {fault}). The model is not at fault. Please report "
                 "this; until it is fixed, pass the result of torch.export.export instead."
@@ -109,8 +111,9 @@ class Recorder:
 
     def add_unused_parameters(self, model: nn.Module) -> None:
         """Add the weights that the call did not read, so that the graph has all of the model's."""
-        for parameter in model.parameters():
-            if parameter not in self._flow:
+        for parameter in nn.Module.parameters(model):
+            is_gained = model is self._model and not self._index.is_models(parameter)
+            if is_gained or parameter not in self._flow:
                 self._read(parameter, self.stack.locate(None)).producer.attrs["unused"] = True
 
     def finish(self, result: Any, warn: Warn) -> Graph:
@@ -151,6 +154,7 @@ class Recorder:
     def _close(self, warn: Warn) -> Graph:
         for probe in self._probes:
             probe.finish(self._builder, warn)
+        drop_unread(self._builder.graph, self._initialisers, lambda x: x.kind in _MADE_BY_THE_CALL)
         drop_internal_checks(self._builder.graph, self._internal, self._dependence.internal_tests())
         return self._builder.graph
 
@@ -168,32 +172,33 @@ class Recorder:
     def _run_and_record(
         self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType
     ) -> Any:
-        with DisableTorchFunction():
+        with without_function_modes():
             place = self.stack.locate(frame)
             if frame.f_code in CONTROL_FLOW_CODE:
                 place = place._replace(is_internal=False)
             call = Invocation(function, args, kwargs)
             self._prepare(call, place)
-            is_guess = self._must_guess(call, place)
         run = functools.partial(function, *args, **kwargs)
         for probe in self._probes:
             run = functools.partial(probe.run, call, run)
         try:
-            # A test without values is false, unless it is an assertion.
-            result = frame.f_code.co_name == "_check_tensor_all_with" if is_guess else run()
+            result = run()
         except Exception as error:
             tensors = [each for each in call.operands(self._dependence) if is_tensor(each[1])]
             self._last_failed_op = Failure(error, place._replace(user=place.source), call, tensors)
             raise
         if place.is_muted:
             return result
-        with DisableTorchFunction():
+        with without_function_modes():
             if call.op in HOST_READS:
-                self._add_host_read(call, result, place, is_guess)
+                self._add_host_read(call, result, place)
             elif function == _SETS_DATA:
                 self._flow.bind(call.tensors[0], self._read(call.tensors[1], place))
             else:
+                count = len(nodes := self._builder.graph.nodes)
                 result = self._record(call, result, place)
+                if len(nodes) > count and "::" in call.op and not nodes[-1].work:
+                    nodes[-1].work = registered_work(function, args, kwargs, result)
         return result
 
     def _prepare(self, call: Invocation, place: Place) -> None:
@@ -211,25 +216,22 @@ class Recorder:
             if tensor not in self._flow and not place.is_muted:
                 self._read(tensor, place)
 
-    def _must_guess(self, call: Invocation, place: Place) -> bool:
-        reads_flag = call.op == "item" and all(each.dtype is torch.bool for each in call.tensors)
-        if not (call.op in TESTS or reads_flag) or not any(each.is_meta for each in call.tensors):
-            return False
-        self._guesses[place.source] += 1
-        return self._guesses[place.source] <= _MOST_GUESSES
-
-    def _add_host_read(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
+    def _add_host_read(self, call: Invocation, result: Any, place: Place) -> None:
         if call.tensors:
             node = self._add_node(call, place)
             node.add_output(*(("bool", ()) if call.op in TESTS else type_of(call.tensors[0])))
-            self._dependence.add(node, result, place, is_guess)
+            simulator = self._simulator
+            is_guess = bool(simulator and not all(map(simulator.has_values, call.tensors)))
+            self._dependence.add(node, result, place, is_guess and result is False)
+            if not (isinstance(result, bool) or (place.is_internal and call.op == "item")):
+                self._data.add(result)
             self._ran(node)
 
     def _record(self, call: Invocation, result: Any, place: Place) -> Any:
         """Add the node for an op that ran, if it did anything. Return what its caller gets."""
         made = tensors_in(result)
         if call.op in _FROM_DATA and made and self._is_literal(call):
-            self._add_data(made[0], place)
+            self._add_data(call, made[0], place)
             return result
         if not call.written:
             if "dropout" in call.op:
@@ -263,7 +265,7 @@ class Recorder:
             return True
         return not any(call.operands(self._dependence))
 
-    def _add_data(self, tensor: torch.Tensor, place: Place) -> None:
+    def _add_data(self, call: Invocation, tensor: torch.Tensor, place: Place) -> None:
         """Add a tensor that was made from Python's or NumPy's data."""
         scope = place.call.scope
         if sources := self._dependence.sources(tensor, place.call):
@@ -271,7 +273,9 @@ class Recorder:
                 *type_of(tensor)
             )
         else:
-            value = self._builder.constant("", literal(tensor), scope)
+            value = self._builder.constant(
+                "", self._data.literal(literal(tensor), call, place), scope
+            )
         self._describe(value.producer, place)
         self._flow.bind(tensor, value)
 
@@ -290,6 +294,7 @@ class Recorder:
         )
         node.input_names = tuple([name for name, _ in operands])
         node.attrs = call.attrs()
+        self._data.hide_settings(node, call, place)
         self._describe(node, place)
         return node
 
@@ -303,7 +308,10 @@ class Recorder:
             self._internal.add(node)
 
     def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
-        if tensor not in self._flow:
+        if isinstance(tensor, nn.Parameter) and self._is_new_weight(tensor):
+            value = add_source(self._builder, self._index, tensor, place)
+            self._flow.bind(tensor, value)
+        elif tensor not in self._flow:
             is_unknown = not self._index.kept(tensor)
             # A copy of a module that the call makes has parameters too, but they are ops' results.
             if self._index.is_models(tensor) or not self._flow.bind_alias(tensor):
@@ -312,6 +320,16 @@ class Recorder:
                 if is_unknown:
                     self._untraced.add_unknown_tensor(value.producer, tensor, place)
         return self._flow.read(tensor, besides)
+
+    def _is_new_weight(self, weight: nn.Parameter) -> bool:
+        """Tell a parameter that the model has gained in this call, and forget how it was made."""
+        if self._model is None or self._index.is_models(weight):
+            return False
+        if not self._index.add_if_gained(self._model, weight):
+            return False
+        if weight in self._flow or self._flow.bind_alias(weight):
+            self._initialisers.add(self._flow.read(weight).producer)
+        return True
 
 
 def _distinct(result: Any, call: Invocation) -> Any:

@@ -18,23 +18,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+import exporter
 from exporter.ir import Scope
 from exporter.readers.aten.fx_metadata import RecordedCalls
 from exporter.readers.aten.vocabulary import repeated
-from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.fx_code import GeneratedCode
 from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name, module_at
 from exporter.readers.pytorch.tracing.structures import is_module, modules_in
 from exporter.readers.toolkit.scopes import classes_along
 
 _GENERATED = "<eval_with_key>"
-_NOT_THE_USERS = (
-    os.path.dirname(torch.__file__) + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    _GENERATED,
-)
-_APPLY = getattr(getattr(torch.autograd.Function.apply, "__func__", None), "__code__", None)
-_INITIALISE = compat.LAZY_INITIALISER.__code__
+_OURS = os.path.dirname(exporter.__file__) + os.sep
+_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, _OURS, _GENERATED)
+_MAKES_LAZY_WEIGHTS = "initialize_parameters"
 _ENTRIES = ("forward", "__call__")
 
 
@@ -50,10 +46,13 @@ class Call:
     caller: Call | None = None
     is_function: bool = False
     scope_classes: tuple[str, ...] = field(init=False)
+    settings: list[Any] = field(init=False)
+    """The module's attributes when the call began."""
 
     def __post_init__(self) -> None:
         classes = {call.scope: call.class_name or "" for call in self.outwards()}
         object.__setattr__(self, "scope_classes", classes_along(self.scope, classes))
+        object.__setattr__(self, "settings", _settings_of(self.module))
 
     def outwards(self) -> Iterator[Call]:
         """Yield this call and then those that it is inside."""
@@ -103,6 +102,7 @@ class CallStack:
         self._places: dict[FrameType, Place] = {}
         self._calls: Counter[Scope] = Counter()
         self._adopted: Counter[Scope] = Counter()
+        self._functions: dict[CodeType, type | None] = _custom_functions()
         self._generated: dict[FrameType, GeneratedCode] = {}
         if model is not None:
             index.add(model, ())
@@ -169,7 +169,7 @@ class CallStack:
                 call, step, has_begun = self._call_module(owner, place), None, False
             if owner is call.module and name in _ENTRIES:
                 step, has_begun = None, False
-        elif code is _APPLY and not (cls := frame.f_locals["cls"]).__module__.startswith("torch."):
+        elif is_users and (cls := self._function_of(code)):
             scope = self._next_call((*call.scope, cls.__name__))
             call = Call(scope, call.path, call.module, cls.__name__, call, is_function=True)
             step, has_begun = None, False
@@ -177,8 +177,14 @@ class CallStack:
             if has_begun and name not in _ENTRIES:
                 step = step or name
             has_begun = True
-        is_muted = is_muted or code is _INITIALISE
+        is_muted = is_muted or (is_method and code.co_name == _MAKES_LAZY_WEIGHTS)
         return Place(call, frame if is_users else user, step, has_begun, not is_users, is_muted)
+
+    def _function_of(self, code: CodeType) -> type | None:
+        """Return the custom autograd function whose `forward` this is. `apply` has no frame."""
+        if code.co_name == "forward" and code not in self._functions:  # It may be new.
+            self._functions |= {code: None} | _custom_functions()
+        return self._functions.get(code)
 
     def _call_module(self, module: nn.Module, place: Place) -> Call:
         caller = place.call
@@ -215,6 +221,20 @@ class CallStack:
                 return
 
 
+def _settings_of(module: nn.Module | None) -> list[Any]:
+    values = () if module is None else vars(module).values()
+    return [each for each in values if type(each) in (int, float, tuple)]
+
+
+def _custom_functions() -> dict[CodeType, type | None]:
+    classes, found = [torch.autograd.Function], {}
+    for cls in classes:  # The list grows as we go.
+        classes += cls.__subclasses__()
+        if "forward" in vars(cls) and inspect.isfunction(forward := inspect.unwrap(cls.forward)):
+            found[forward.__code__] = cls
+    return found
+
+
 def _is_far_and_stateless(module: nn.Module, paths: list[Scope], caller: Call) -> bool:
     """Tell a module that, like a function, is best shown inside each of its callers."""
     is_near = any(path[: len(caller.path)] == caller.path for path in paths)
@@ -236,6 +256,11 @@ def variables(place: Place) -> dict[str, Any]:
 def is_users_file(filename: str) -> bool:
     """Tell the model's code, a library's included, from PyTorch's and ours."""
     return not filename.startswith(_NOT_THE_USERS)
+
+
+def is_our_file(filename: str) -> bool:
+    """Tell the code of this package."""
+    return filename.startswith(_OURS)
 
 
 def _is_decorator(code: CodeType) -> bool:

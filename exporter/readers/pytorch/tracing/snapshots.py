@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 import random
+import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -14,6 +16,7 @@ import torch
 from torch import nn
 
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.simulation.fake_tensors import FakeTensor
 from exporter.readers.pytorch.tensors import storage_of
 from exporter.readers.pytorch.tracing.structures import (
     ATOMS,
@@ -95,7 +98,9 @@ class Snapshot:
     def keep(self, root: object) -> None:
         """Save the state of all that can be reached from `root`, unless that was done."""
         pending = [(root, 0)]
-        with compat.DisableTorchFunction():
+        if is_module(root) and id(root) not in self._seen:
+            self._seen |= {id(table): table for table in _lent_tables()}
+        with compat.without_function_modes():
             while pending:
                 item, depth = pending.pop()
                 if id(item) in self._seen:
@@ -124,6 +129,10 @@ class Snapshot:
         """Arrange for one object to be put back, and return what it holds."""
         later = self._undo.callback
         if is_tensor(item):
+            if type(item) is FakeTensor:  # Ours, with nothing to lose.
+                return []
+            if (inner := compat.physical(item)) is not item:
+                return [inner]
             state = _TensorState(item)
             later(state.restore)
             self._unsaved.setdefault(_memory(item), []).append(state)
@@ -150,7 +159,7 @@ class Snapshot:
         fields = {name: getattr(item, name) for name in slots_of(type(item)) if hasattr(item, name)}
         fields["__class__"] = type(item)  # A lazy module changes its class.
         write = object.__setattr__
-        if isinstance(item, torch.jit.RecursiveScriptModule):  # Its state lives in C++.
+        if compat.is_a(item, "RecursiveScriptModule"):  # Its state lives in C++.
             fields |= _script_attributes(item)
             write = _set_script_attribute
         self._undo.callback(_restore_fields, item, fields, write)
@@ -165,7 +174,7 @@ class _TensorState:
         self._data = tensor.data
         self._storage = storage_of(tensor)  # Alive, it keeps its identity.
         self._requires_grad = tensor.requires_grad
-        self._version = None if tensor.is_inference() else tensor._version
+        self._version = compat.version_counter(tensor)
         self._elements: torch.Tensor | None = None
         self._grad = tensor.grad if tensor.is_leaf else None
         if self._grad is not None and torch.is_grad_enabled():
@@ -188,11 +197,12 @@ class _TensorState:
 
     def save_elements(self) -> None:
         if self._elements is None and not self._data.is_meta:
-            self._elements = self._writable.clone()
+            with compat.DISPATCH_MODES.lifted():
+                self._elements = self._writable.clone()
 
     def restore(self) -> None:
         tensor, data = self._tensor, self._data
-        with compat.DisableTorchFunction(), torch.inference_mode(data.is_inference()):
+        with compat.without_function_modes(), torch.inference_mode(data.is_inference()):
             saved = self._elements
             if saved is not None and not (self._is_dense and torch.equal(self._writable, saved)):
                 self._writable.copy_(saved)
@@ -209,8 +219,17 @@ class _TensorState:
                 if tensor.grad is not self._grad:
                     tensor.grad = self._grad
             # A backward pass that is still to come refuses tensors whose version has moved.
-            if self._version is not None and tensor._version != self._version:
+            if self._version is not None and compat.version_counter(tensor) != self._version:
                 compat.set_version_counter(tensor, self._version)
+
+
+def _lent_tables() -> Iterator[Any]:
+    """Yield the tables of weights that `functional_call` has filled, and will itself put back."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "functional_call" and is_module(
+            x := frame.f_locals.get("module")
+        ):
+            yield from (table for each in nn.Module.modules(x) for table in compat.tables(each))
 
 
 def _memory(tensor: torch.Tensor) -> int:
@@ -247,13 +266,12 @@ def _restore_fields(item: Any, fields: dict[str, Any], write: Callable[..., None
 
 def _script_attributes(module: nn.Module) -> dict[str, Any]:
     """Return the attributes that a TorchScript module's methods may assign to."""
-    found = dict([*module._parameters.items(), *module._buffers.items()])
-    for method in module._c._method_names():
-        for node in module._c._get_method(method).graph.findAllNodes("prim::SetAttr"):
-            if module._c.hasattr(name := node.s("name")):
-                found[name] = module._c.getattr(name)
-    return found
+    state = compat.SCRIPT_OBJECT.of(module)
+    found: dict[str, Any] = dict([*compat.own_parameters(module), *compat.own_buffers(module)])
+    graphs = (compat.script_method(state, each).graph for each in compat.script_methods(state))
+    assigned = (node.s("name") for each in graphs for node in each.findAllNodes("prim::SetAttr"))
+    return found | {x: state.getattr(x) for x in ("training", *assigned) if state.hasattr(x)}
 
 
 def _set_script_attribute(module: nn.Module, name: str, value: Any) -> None:
-    module._c.setattr(name, value)
+    compat.SCRIPT_OBJECT.of(module).setattr(name, value)

@@ -78,7 +78,7 @@ class PackedWeights:
         """Let an op read the weights in its arguments."""
         for name, argument in arguments.items():
             objects = argument if isinstance(argument, list | tuple) else [argument]
-            if objects and isinstance(objects[0], torch.ScriptObject):
+            if objects and compat.is_a(objects[0], "ScriptObject"):
                 self._add(node, name, objects)
 
     def _add(self, node: Node, argument: str, objects: Sequence[Any]) -> None:

@@ -32,7 +32,8 @@ def _raise(message: str, *_: object) -> None:
 def _get_attribute(owner: Any, name: str) -> Any:
     if not isinstance(owner, nn.Module):
         return getattr(owner, name)
-    return owner._modules[name] if name in owner._modules else owner._c.getattr(name)
+    children = dict(compat.children(owner))
+    return children[name] if name in children else compat.SCRIPT_OBJECT.of(owner).getattr(name)
 
 
 # Ops on Python's own types. Through `torch.ops`, a list would be copied and a branch go unseen.
@@ -66,12 +67,12 @@ _METHODS = ("append", "extend", "insert", "pop", "clear", "reverse", "update", "
 
 def signature_of(function: Any) -> Callable[..., Any]:
     """Return a function with the parameters that the user wrote, which TorchScript hides."""
-    if not isinstance(function, torch.ScriptMethod | torch.jit.ScriptFunction):
+    if not compat.is_a(function, "ScriptMethod", "ScriptFunction"):
         return function  # type: ignore[no-any-return]
 
     def stand_in() -> None: ...
 
-    arguments = function.schema.arguments[isinstance(function, torch.ScriptMethod) :]
+    arguments = function.schema.arguments[compat.is_a(function, "ScriptMethod") :]
     parameters = [
         inspect.Parameter(
             re.sub(r"\W", "_", re.sub(r"\.\d+$", "", each.name)),
@@ -86,7 +87,11 @@ def signature_of(function: Any) -> Callable[..., Any]:
 
 def is_compiled(module: nn.Module) -> bool:
     """Tell whether a module's `forward` is TorchScript."""
-    return isinstance(module, torch.jit.ScriptModule) and module._c._has_method("forward")
+    return compat.is_a(module, "ScriptModule") and _compiled(module, "forward") is not None
+
+
+def _compiled(module: nn.Module, name: str) -> Any:
+    return compat.script_method(compat.SCRIPT_OBJECT.of(module), name)
 
 
 def raised_in_interpreter(error: BaseException) -> bool:
@@ -104,7 +109,7 @@ class Interpreter:
 
     def method(self, module: nn.Module, name: str) -> Callable[..., Any]:
         """Return a stand-in for one of a module's compiled methods."""
-        compiled = module._c._get_method(name)
+        compiled = _compiled(module, name)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread:
@@ -118,7 +123,7 @@ class Interpreter:
 
 def _call_method(self: nn.Module, name: str, args: Sequence[Any], stack: CallStack) -> Any:
     """Run a method. The stack takes a frame with a module for `self` as a call of that module."""
-    graph = self._c._get_method(name).graph.copy()
+    graph = _compiled(self, name).graph.copy()
     for node in graph.findAllNodes("prim::CallMethod"):
         if _is_module_type(node.inputsAt(0).type()):  # Keep these from being inlined.
             call = graph.create(_CALL, list(node.inputs())).insertBefore(node)
@@ -165,7 +170,7 @@ class _Run:
         if kind == "prim::GetAttr":
             return _get_attribute(operands[0], node.s("name"))
         if kind == "prim::SetAttr":
-            return operands[0]._c.setattr(node.s("name"), operands[1])
+            return compat.SCRIPT_OBJECT.of(operands[0]).setattr(node.s("name"), operands[1])
         if kind == "prim::isinstance":
             given = compat.infer_script_type(operands[0]).type()
             return any(given.isSubtypeOf(each) for each in node.tys("types"))

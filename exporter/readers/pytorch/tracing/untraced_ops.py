@@ -12,6 +12,7 @@ from exporter.ir import Category, Graph, Node
 from exporter.ir.tensors import element_count
 from exporter.ir.text import name_some
 from exporter.readers.aten.vocabulary import UNINITIALISED
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.tracing.scopes import Place, variables
 
 
@@ -33,6 +34,11 @@ class UntracedOps:
 
     def warnings(self, graph: Graph) -> Iterator[IncompleteGraphWarning]:
         """Yield a warning for each kind of gap."""
+        if not compat.DISPATCH_MODE:
+            yield IncompleteGraphWarning(
+                f"This release of PyTorch ({compat.VERSION}) does not show us what TorchScript "
+                "and C++ extensions run, so any such ops are missing. Upgrade tbexport."
+            )
         if self._foreign:
             yield IncompleteGraphWarning(
                 f"{name_some([node.path for node in self._foreign])} was computed outside the "

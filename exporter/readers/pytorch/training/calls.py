@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -18,17 +17,17 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from exporter.errors import ExportWarning, ModelRunError
 from exporter.ir import Graph
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.calling import ModelCall, Target, isolated, with_fallback
 from exporter.readers.pytorch.probes.backward import MeasuredGradients, WeightGradients
 from exporter.readers.pytorch.probes.gradients import Gradients
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.values import Values, record, statistics_of
 from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
-from exporter.readers.pytorch.tracing.snapshots import Snapshot, preserved, random_state_now
+from exporter.readers.pytorch.tracing.snapshots import Snapshot, random_state_now
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.pytorch.tracing.torchscript import (
     Interpreter,
     is_compiled,
-    raised_in_interpreter,
     signature_of,
 )
 from exporter.readers.pytorch.training import results
@@ -81,7 +80,7 @@ class RealCall:
                 with shards.standing_in():
                     recorder = self._recorder(shards, None, self._probes(is_real=True))
                 stop = stack.enter_context(recorder.recording())
-                stack.enter_context(_giving_way(recorder, stop))
+                stack.enter_context(_stop_before_compiled(recorder, stop))
             except Exception as fault:
                 stack.close()
                 self._outcome = fault
@@ -167,21 +166,10 @@ class RealCall:
         if self._outcome is None:
             self._is_repeated = True
             try:
-                self._outcome = self._repeat_with_fallback()
+                self._outcome = with_fallback(self._repeat)
             except Exception as fault:
                 self._outcome = fault
         return self._outcome
-
-    def _repeat_with_fallback(self) -> Graph:
-        shows_backward = Wanted.GRADIENTS in self.wanted and not self._measures_gradients
-        try:
-            return self._repeat(takes_gradients=shows_backward, interprets=True)
-        except ModelRunError as error:
-            cause = error.__cause__ or error
-            takes_gradients, is_beyond_us = "grad" in str(cause), raised_in_interpreter(cause)
-            if not (takes_gradients or is_beyond_us):
-                raise
-            return self._repeat(takes_gradients or shows_backward, interprets=not is_beyond_us)
 
     def _probes(self, is_real: bool) -> list[Probe]:
         measure = partial(statistics_of, with_histogram=Wanted.HISTOGRAMS in self.wanted)
@@ -218,34 +206,35 @@ class RealCall:
                 "call were not seen, and a sharded model cannot be called again by one process. "
                 "Without torch.compile, every=1 sees those of each step."
             )
+        module = unwrapped(self.model)
+        target = Target(self.function, class_name(module), getattr(module, self.method), self.model)
+        shows_backward = Wanted.GRADIENTS in self.wanted and not self._measures_gradients
         with (
             self._rewind(),
             shards.standing_in(),
-            replaced(unwrapped(self.model), self.stand_ins),
+            replaced(module, self.stand_ins),
             torch.no_grad(),
-            _in_isolation(),
-            preserved() as snapshot,
+            _on_its_own(),
+            isolated() as snapshot,
         ):
-            snapshot.keep([self.args, self.kwargs])
+            call = ModelCall(target, snapshot, self.args, self.kwargs)
             recorder = self._recorder(shards, snapshot, self._probes(is_real=False))
-            interpreter = Interpreter(recorder.stack)
-            for module in filter(is_compiled, self.model.modules() if interprets else ()):
-                vars(module)["forward"] = interpreter.method(module, "forward")
-            with torch.set_grad_enabled(takes_gradients), recorder.recording():
+            call.unwrap(Interpreter(recorder.stack) if interprets else None)
+            with torch.set_grad_enabled(takes_gradients or shows_backward), recorder.recording():
                 try:
-                    result = self.function(*self.args, **self.kwargs)
+                    result = call.run()
                 except Exception as error:
                     recorder.raise_own_fault()
-                    raise ModelRunError(
-                        f"{class_name(self.model)} could not be watched, so it was called again, "
-                        f"eagerly and on its own. That raised {type(error).__name__}: {error} "
+                    remedy = (
+                        "It could not be watched, so it was called again, eagerly and on its own. "
                         "Pass the plain model to export_to_tensorboard instead."
-                    ) from error
+                    )
+                    raise call.error(recorder.explain(error), remedy) from error
             return recorder.graph(result, self._warnings.append)
 
 
 @contextmanager
-def _giving_way(recorder: StepRecorder, stop: Callable[[], None]) -> Iterator[None]:
+def _stop_before_compiled(recorder: StepRecorder, stop: Callable[[], None]) -> Iterator[None]:
     """Stop a recording that has just begun, for good, before code that it would change."""
     ours = compat.FUNCTION_MODES.modes()[-1]
 
@@ -268,18 +257,15 @@ def _giving_way(recorder: StepRecorder, stop: Callable[[], None]) -> Iterator[No
 
 
 @contextmanager
-def _in_isolation() -> Iterator[None]:
-    """Keep a call away from the compiler, the optimizers, other processes and autocast's cache."""
+def _on_its_own() -> Iterator[None]:
+    """Keep a call away from the optimizers, other processes and autocast's cache."""
     with ExitStack() as undo:
-        undo.enter_context(compat.running_eagerly())
         undo.enter_context(register_optimizer_step_pre_hook(partial(_refuse_step, get_ident())))
-        undo.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", "None of the inputs have requires_grad")
         # A weight that was cast without gradients would be used again by the training.
         undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            undo.enter_context(_NoCollectives())
+            undo.enter_context(compat.dispatch_mode(_NoCollectives)())
         yield
 
 
@@ -288,10 +274,8 @@ def _refuse_step(thread: int, *_: Any) -> None:
         raise RuntimeError("It would step an optimizer.")
 
 
-class _NoCollectives(compat.TorchDispatchMode):
+class _NoCollectives:
     """Raises where this process would wait for the others, which make no second call."""
-
-    supports_higher_order_operators = True
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None

@@ -18,11 +18,6 @@ from exporter.readers.pytorch.training.calls import RealCall
 from exporter.readers.pytorch.training.shards import replaced
 from exporter.readers.pytorch.training.wanted import Wanted
 
-# Where `module.compile()` puts its own. It encloses the hooks, and copies of a module omit it.
-_CALL = "_compiled_call_impl"
-_HIDING = (compat.compiled_module_class(), nn.DataParallel)
-"""Wrappers in which a call cannot be caught: one compiles it, and one hands it to replicas."""
-
 _hooks: dict[tuple[int, str], _CallHook] = {}
 _lock = threading.RLock()
 """Guards `_hooks`, their listeners and the wrappers' classes. It is never held during a call."""
@@ -72,7 +67,8 @@ class _CallHook:
         self._model, self._method, self._stand_ins = model, method, stand_ins
         module = unwrapped(model)
         if method == "forward":
-            name, original = _CALL, module._compiled_call_impl or module._call_impl
+            name = compat.COMPILED_CALL.name
+            original = compat.COMPILED_CALL.of(module) or compat.CALL.of(module)
         else:
             name, original = method, getattr(module, method)
         self._original = original
@@ -113,7 +109,7 @@ class _CallHook:
                 model, self._method, self._original, args, kwargs, self._stand_ins, wanted
             )
             _thread.is_recording = Wanted.GRAPH in wanted
-            result = call.run(None if wrapper is None else wrapper._call_impl)
+            result = call.run(None if wrapper is None else compat.CALL.of(wrapper))
             _thread.is_recording = True  # The call may be repeated.
             with call.showing(result):
                 for listener, wish in wishes:
@@ -128,11 +124,12 @@ class _CallHook:
 
 def _watch_wrappers() -> None:
     """Keep hooks on the wrappers' classes while a call is awaited: trainers wrap out of sight."""
-    for cls in _HIDING:
+    # A call cannot be caught inside these: one compiles it, and one hands it to replicas.
+    for cls in (*compat.compiled_module_classes(), nn.DataParallel):
         if _hooks:
-            setattr(cls, _CALL, _call_wrapper)
-        elif _CALL in vars(cls):
-            delattr(cls, _CALL)
+            setattr(cls, compat.COMPILED_CALL.name, _call_wrapper)
+        elif compat.COMPILED_CALL.name in vars(cls):
+            delattr(cls, compat.COMPILED_CALL.name)
 
 
 def _call_wrapper(wrapper: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,4 +138,4 @@ def _call_wrapper(wrapper: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         hides = not isinstance(wrapper, nn.DataParallel) or len(wrapper.device_ids) > 1
         if hook and hides and hook.is_ready():
             return hook.fire(wrapper, args, kwargs)
-    return wrapper._call_impl(*args, **kwargs)
+    return compat.CALL.of(wrapper)(*args, **kwargs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
 from types import CodeType, FrameType
@@ -19,6 +18,7 @@ from exporter.readers.pytorch.probes.backward import MeasuredGradients
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.data_dependence import TESTS
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
+from exporter.readers.pytorch.tracing.pruning import drop_unread
 from exporter.readers.pytorch.tracing.recorder import Keeper, Recorder
 from exporter.readers.pytorch.tracing.scopes import Place
 from exporter.readers.pytorch.tracing.structures import is_module, is_tensor
@@ -79,8 +79,9 @@ class _Studies(Probe):
         return op()
 
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
-        for probe in () if id(tensor) in self._hidden else self._probes:
-            probe.holds(tensor, value)
+        if id(tensor) not in self._hidden:
+            for probe in self._probes:
+                probe.holds(tensor, value)
 
     def ran(self, node: Node) -> None:
         for probe in self._probes:
@@ -128,7 +129,8 @@ class StepRecorder(Recorder):
         self.add_unused_parameters(self._weights)
         graph = self.finish(result, warn)
         graph.format = "pytorch"
-        _drop_unread(graph, self._bookkeeping)
+        optional = {x for x in self._bookkeeping if x.kind is not NodeKind.PARAMETER}
+        drop_unread(graph, optional, optional.__contains__)
         add_work(graph)
         return graph
 
@@ -168,17 +170,17 @@ class StepRecorder(Recorder):
         if self._work is _Work.SHARDING:
             return function is torch.Tensor.to and args[0] in self._flow
         if self._work is _Work.UPDATE and self._keeper:
-            with compat.DisableTorchFunction():
+            with compat.without_function_modes():
                 place = self.stack.locate(frame)._replace(is_muted=True)
                 self._prepare(Invocation(function, args, kwargs), place)
         return self._work is not _Work.UPDATE
 
-    def _add_host_read(self, call: Invocation, result: Any, place: Place, is_guess: bool) -> None:
+    def _add_host_read(self, call: Invocation, result: Any, place: Place) -> None:
         if self._work is _Work.MODEL:
             # A step reads its own results into Python to log them, which is no cause to warn.
             is_logged = self._is_step and not place.call.scope and call.op not in TESTS
             place = place._replace(is_internal=place.is_internal or is_logged)
-            super()._add_host_read(call, result, place, is_guess)
+            super()._add_host_read(call, result, place)
 
     def _read(self, tensor: torch.Tensor, place: Place, besides: Collection[Value] = ()) -> Value:
         real = tensor
@@ -209,15 +211,3 @@ def _work_in(frame: FrameType | None) -> _Work:
 def _work_of(module: str | None, code: CodeType) -> _Work | None:
     name = f"{module}.{code.co_qualname}"
     return next((work for prefix, work in _WORK_OF.items() if name.startswith(prefix)), None)
-
-
-def _drop_unread(graph: Graph, optional: set[Node]) -> None:
-    """Remove those of some nodes that none of the others depends on. Weights always stay."""
-    readers = Counter(producer for node in graph.nodes for producer in node.producers())
-    kept = []
-    for node in reversed(graph.nodes):
-        if node in optional and not readers[node] and node.kind is not NodeKind.PARAMETER:
-            readers.subtract(node.producers())
-        else:
-            kept.append(node)
-    graph.nodes[:] = reversed(kept)

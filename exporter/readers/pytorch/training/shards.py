@@ -13,8 +13,6 @@ from torch import nn
 from exporter.readers.pytorch import compat
 from exporter.readers.toolkit.objects import is_instance
 
-_FSDP_PACKAGES = ("torch.distributed.fsdp.", "torch.distributed._composable.fsdp.")
-
 
 @contextmanager
 def replaced(owner: object, attributes: Mapping[str, Any]) -> Iterator[None]:
@@ -50,7 +48,7 @@ class Shards:
             if is_instance(module, "torch", "FSDPModule"):
                 policy = compat.sharding_policy(module)
                 dtypes |= dict.fromkeys(module.modules(), policy.param_dtype)
-            for name, weight in module._parameters.items():
+            for name, weight in compat.own_parameters(module):
                 if is_instance(weight, "torch", "DTensor"):
                     stand_in = _zeros(weight.shape, weight, dtypes.get(module))
                     stand_in = made.setdefault(id(weight), stand_in)
@@ -66,12 +64,11 @@ class Shards:
         return [each for own in self._stand_ins.values() for each in own.values()]
 
     def _unflatten(self, flat: Any) -> None:
-        weights = flat._params or [flat] * len(flat._shapes)
-        for (name, module, _), shape, weight in zip(
-            flat._param_infos, flat._shapes, weights, strict=True
-        ):
+        weights, shapes, places, tied = compat.flat_fields(flat)
+        weights = weights or [flat] * len(shapes)
+        for (name, module, _), shape, weight in zip(places, shapes, weights, strict=True):
             self._stand_ins.setdefault(module, {})[name] = _zeros(shape, weight)
-        for name, module, _, first_name, first, _ in flat._shared_param_infos:
+        for name, module, _, first_name, first, _ in tied:
             self._stand_ins.setdefault(module, {})[name] = self._stand_ins[first][first_name]
 
     def whole(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -94,9 +91,10 @@ class Shards:
     def _unsharded(self, module: nn.Module) -> dict[str, Any]:
         stand_ins = self._stand_ins.get(module, {})
         attributes: dict[str, Any] = dict(stand_ins)
-        if stand_ins or any(map(_is_flat, module._parameters.values())):
-            kept = {name: each for name, each in module._parameters.items() if not _is_flat(each)}
-            attributes["_parameters"] = kept | stand_ins
+        if stand_ins or any(compat.is_flat(each) for _, each in compat.own_parameters(module)):
+            table = compat.PARAMETERS.of(module)
+            kept = {name: each for name, each in table.items() if not compat.is_flat(each)}
+            attributes[compat.PARAMETERS.name] = kept | stand_ins
         if is_instance(module, "torch", "FullyShardedDataParallel"):
             attributes["forward"] = module.module.__call__
         elif is_instance(module, "torch", "FSDPModule"):
@@ -109,8 +107,8 @@ def _hooks_that_only_cast(module: nn.Module) -> dict[str, Any]:
     policy = compat.sharding_policy(module)
     given = policy.param_dtype if policy.cast_forward_inputs else None
     casts = {
-        "_forward_pre_hooks": lambda _, args, kwargs: compat.cast_floats((args, kwargs), given),
-        "_forward_hooks": lambda _, args, output: compat.cast_floats(output, policy.output_dtype),
+        compat.HOOKS_BEFORE: lambda _, args, kwargs: compat.cast_floats((args, kwargs), given),
+        compat.HOOKS_AFTER: lambda _, args, output: compat.cast_floats(output, policy.output_dtype),
     }
     return {
         table: OrderedDict(
@@ -123,17 +121,14 @@ def _hooks_that_only_cast(module: nn.Module) -> dict[str, Any]:
 def _flat_parameters(model: nn.Module) -> Iterator[Any]:
     """Yield the vectors into which the first FSDP joins the weights."""
     for module in model.modules():
-        yield from filter(_is_flat, module._parameters.values())
-        if is_instance(module, "torch", "FullyShardedDataParallel") and module._handle:
-            yield module._handle.flat_param
-
-
-def _is_flat(weight: Any) -> bool:
-    return bool(getattr(weight, "_is_flat_param", False))
+        found = [each for _, each in compat.own_parameters(module)]
+        if is_instance(module, "torch", "FullyShardedDataParallel"):
+            found.append(compat.flat_parameter(module))
+        yield from filter(compat.is_flat, found)
 
 
 def _is_fsdps(hook: Any) -> bool:
-    return str(getattr(hook, "__module__", "")).startswith(_FSDP_PACKAGES)
+    return str(getattr(hook, "__module__", "")).startswith(compat.FSDP_PACKAGES)
 
 
 def _zeros(shape: torch.Size, like: torch.Tensor, dtype: torch.dtype | None = None) -> nn.Parameter:

@@ -8,9 +8,9 @@ import pytest
 import exporter
 from exporter.errors import DataDependentWarning
 from tests.readers.pytorch.models import model_of, needs_torch, nn, torch
-from tests.readers.pytorch.tracing.test_zoo import CASES
+from tests.readers.pytorch.tracing.test_zoo import CASES, from_zoo
 from tests.support.memory import decoder, real_peak, tokens
-from tests.support.needs import require, shared_module
+from tests.support.needs import require
 
 
 def check(model, args=(), kwargs=None, optimizer=None, **settings):
@@ -35,8 +35,7 @@ def on_meta(model):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_zoo(name):
-    require("transformers")
-    model, args, kwargs = shared_module("zoo.py").ZOO[name]()
+    model, args, kwargs = from_zoo(name)
     if name == "resnet":  # On two images, oneDNN's fixed scratch memory is a sixth of the peak.
         args = (args[0].repeat(32, 1, 1, 1),)
     for optimizer in (None, torch.optim.Adam):
@@ -184,15 +183,11 @@ def test_a_model_that_needs_values_is_really_run_and_says_so():
     model = model_of(lambda self, x: (y := self.a(x))[y > 0] * 2, a=nn.Linear(64, 64))
     x = torch.randn(512, 64)
     assert "really run" in str(check(model, (x,)))
-    with pytest.raises(exporter.errors.ModelRunError, match="needs values"):
-        exporter.memory(on_meta(model), x)
-
-
-def test_a_test_without_values_is_false_and_warns():
-    model = model_of(lambda self, x: x if self.a(x).sum() > 0 else x * 2, a=nn.Linear(4, 4))
-    with pytest.warns(DataDependentWarning, match="path for False"):
-        found = exporter.memory(on_meta(model), torch.ones(100, 4)).to_dict()
-    assert found["parts_at_most"]["outputs"] == 1600
+    with pytest.warns(DataDependentWarning, match="heaviest case"):
+        found = exporter.memory(on_meta(model), x)
+    with torch.no_grad():
+        model.a.bias += 100  # Now the mask selects all.
+    assert found.peak_bytes == pytest.approx(real_peak(model, (x,)), rel=0.05)
 
 
 def test_experts_without_weights_are_loaded_evenly():

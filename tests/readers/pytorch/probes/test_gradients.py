@@ -15,8 +15,9 @@ from tests.readers.pytorch.models import (
     paths,
     torch,
 )
+from tests.readers.pytorch.tracing.test_zoo import from_zoo
 from tests.support.graphs import ancestors, at, only, read, read_quietly, with_op
-from tests.support.needs import require, shared_module
+from tests.support.needs import require
 
 checkpoint = require("torch.utils.checkpoint").checkpoint
 pytestmark = OLD_GRADIENT_SHAPES
@@ -178,7 +179,7 @@ def test_a_module_named_gradients_keeps_its_scope():
 )
 def test_the_zoo_has_finite_numbers_and_the_gradients_that_autograd_computes(name):
     require("transformers")
-    model, args, kwargs = shared_module("zoo.py").ZOO[name]()
+    model, args, kwargs = from_zoo(name)
     graph = read(model, args, kwargs=kwargs, gradients=True, find_nan=True)
     weights = [node for node in graph.nodes if node.attrs.get("trainable")]
     fed = {node.path: node.inputs[0].shape for node in with_op(graph, "AccumulateGrad")}

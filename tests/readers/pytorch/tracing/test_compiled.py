@@ -9,6 +9,7 @@ from tests.readers.pytorch.models import (
     NET_SCOPES,
     Net,
     ViewWriter,
+    jit,
     layers_behind,
     nn,
     operands,
@@ -25,15 +26,15 @@ X = torch.ones(3, 4)
 
 def reloaded(model):
     buffer = io.BytesIO()
-    torch.jit.save(torch.jit.script(model), buffer)
-    return torch.jit.load(io.BytesIO(buffer.getvalue()))
+    jit().save(jit().script(model), buffer)
+    return jit().load(io.BytesIO(buffer.getvalue()))
 
 
 FORMS = {
-    "script": torch.jit.script,
+    "script": lambda model: jit().script(model),
     "loaded": reloaded,
-    "method": lambda model: torch.jit.script(model).forward,
-    "trace": lambda model: torch.jit.trace(model, IMAGE),
+    "method": lambda model: jit().script(model).forward,
+    "trace": lambda model: jit().trace(model, IMAGE),
     "fx": torch.fx.symbolic_trace,
     "exported module": lambda model: torch.export.export(model, (IMAGE,)).module(),
 }
@@ -64,14 +65,14 @@ def test_an_exported_module_brings_its_inputs():
 def test_compiled_parts_of_an_eager_model():
     model = Net().eval()
     expected = ops(read(model, IMAGE))
-    model.blocks[0] = torch.jit.script(model.blocks[0])
+    model.blocks[0] = jit().script(model.blocks[0])
     model.blocks[1] = torch.fx.symbolic_trace(model.blocks[1])
     assert ops(read(model, IMAGE)) == expected
     assert isinstance(model.blocks[0].forward, torch.ScriptMethod)
 
 
 def test_scripted_writes_through_views():
-    assert layers_behind(read(torch.jit.script(ViewWriter()), X)) == ["abc", "ab"]
+    assert layers_behind(read(jit().script(ViewWriter()), X)) == ["abc", "ab"]
 
 
 class Looping(nn.Module):
@@ -91,7 +92,7 @@ class Looping(nn.Module):
 
 
 def test_scripted_control_flow_and_state():
-    model = torch.jit.script(Looping())
+    model = jit().script(Looping())
     with pytest.warns(DataDependentWarning):
         graph = read(model, X)
     assert operands(at(graph, "stack")) == ["x", "cell/tanh", "cell_call2/tanh"]
@@ -110,7 +111,7 @@ class Recurrent(nn.Module):
 
 
 def test_a_scripted_lstm_keeps_its_op():
-    assert "rnn/lstm" in ops(read(torch.jit.script(Recurrent()), X[None]))
+    assert "rnn/lstm" in ops(read(jit().script(Recurrent()), X[None]))
 
 
 class WithContext(nn.Module):
@@ -126,11 +127,11 @@ class WithContext(nn.Module):
 
 def test_script_that_the_interpreter_does_not_know_still_has_its_edges():
     model = WithContext()
-    assert judge(read(torch.jit.script(model), X), model, (X,)) == ([], [], 3)
+    assert judge(read(jit().script(model), X), model, (X,)) == ([], [], 3)
 
 
 def test_a_script_function():
-    @torch.jit.script
+    @jit().script
     def function(a, b):
         return a.sin() - b
 

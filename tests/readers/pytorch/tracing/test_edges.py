@@ -9,6 +9,7 @@ from exporter.errors import DataDependentWarning, IncompleteGraphWarning
 from exporter.ir import Category
 from tests.readers.pytorch.models import (
     ViewWriter,
+    jit,
     layers_behind,
     linears,
     model_of,
@@ -40,8 +41,7 @@ class Marked(torch.Tensor):
     pass
 
 
-@torch.jit.script
-def scripted(x, y):
+def sine_times(x, y):
     return torch.sin(x) * y
 
 
@@ -105,7 +105,7 @@ EXACT = [
     lambda self, x: self.a(x) + torch.zeros_like(self.b(x)),
     lambda self, x: torch.vmap(lambda row: self.a(row) * self.b.bias)(x),
     lambda self, x: torch.vmap(self.a, in_dims=1, out_dims=1)(self.b(x)[:, None].repeat(1, 2, 1)),
-    lambda self, x: scripted(self.a(x), self.b(x)),
+    lambda self, x: jit().script(sine_times)(self.a(x), self.b(x)),
     lambda self, x: (self.a(x).as_subclass(Marked) * 2).as_subclass(torch.Tensor),
     lambda self, x: torch.sparse.mm(self.a(x).to_sparse(), self.b.weight),
     lambda self, x: torch.nested.as_nested_tensor([self.a(x), self.b(x)[:2]]).to_padded_tensor(0),
@@ -254,8 +254,8 @@ def test_flex_attention_reads_what_its_score_function_captures():
 @pytest.mark.parametrize("test", [bool, lambda each: each.item()])
 def test_a_meta_model_that_branches_says_which_path_it_shows(test):
     def forward(self, x):
-        torch._check_tensor_all(x == x)
-        return self.a(x) if test(x.sum() > 0) else self.b(x)
+        torch._check_tensor_all(self.b.bias == 0)
+        return self.a(x) if test(self.a(x).sum() > 0) else self.b(x)
 
     model = model_of(forward, **linears("a", "b"))
     with pytest.warns(DataDependentWarning, match="path for False"):

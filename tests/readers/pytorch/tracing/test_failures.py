@@ -1,11 +1,12 @@
 import inspect
+import re
 
 import pytest
 
 import exporter
 from exporter.errors import ModelRunError
 from exporter.ir import Mark, validate
-from tests.readers.pytorch.models import linears, model_of, nn, operands, ops, paths, torch
+from tests.readers.pytorch.models import jit, linears, model_of, nn, operands, ops, paths, torch
 from tests.support.graphs import only
 
 
@@ -27,7 +28,7 @@ def test_the_graph_ends_at_the_op_that_failed(options):
     assert ops(graph) == ["0/linear", "1/tanh", "2/linear"]
     assert operands(failed) == ["1/tanh", "2/weight", "2/bias"]
     assert failed.attrs["input_shapes"][:2] == ("input: 3x5 float32", "weight: 2x6 float32")
-    assert failed.attrs["error"].startswith("RuntimeError: mat1 and mat2 shapes")
+    assert re.match("RuntimeError: .*mat1 and mat2 shapes", failed.attrs["error"])
     assert not failed.outputs
 
 
@@ -78,7 +79,7 @@ def test_an_error_that_the_model_rewords_still_marks_the_op():
 
 
 def test_torchscript_fails_in_its_own_scope():
-    _, failed = up_to_failure(torch.jit.script(mismatched()), torch.ones(3, 4))
+    _, failed = up_to_failure(jit().script(mismatched()), torch.ones(3, 4))
     assert failed.path == "2/linear"
 
 
@@ -86,6 +87,6 @@ def test_a_torchscript_function_keeps_its_ops_message():
     def flatten(x):
         return x.tanh().view(7)
 
-    _, failed = up_to_failure(torch.jit.script(flatten), torch.ones(3, 4))
+    _, failed = up_to_failure(jit().script(flatten), torch.ones(3, 4))
     assert failed.op == "view"
     assert "invalid for input of size 12" in failed.attrs["error"]

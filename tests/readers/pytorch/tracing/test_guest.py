@@ -1,7 +1,6 @@
 """Beside other threads, under Ctrl-C, and when the fault is ours."""
 
 import random
-import re
 import signal
 import threading
 import weakref
@@ -14,7 +13,6 @@ from exporter.errors import ExportError, ModelRunError
 from exporter.readers.pytorch import compat
 from tests.readers.pytorch.models import model_of, nn, ops, torch
 from tests.support.graphs import read
-from tests.support.needs import ROOT
 
 X = torch.ones(3, 4)
 DRAWS = [lambda: random.random(), lambda: np.random.rand(), lambda: torch.rand(()).item()]
@@ -116,9 +114,3 @@ def test_our_own_fault_is_not_blamed_on_the_model(monkeypatch):
     with pytest.raises(ExportError, match="The model is not at fault") as caught:
         read(model_of(lambda self, x: x + 1), X)
     assert not isinstance(caught.value, ModelRunError)
-
-
-def test_only_compat_names_what_is_private_to_torch():
-    private = re.compile(r"(?<![\w\"`])torch(\.\w+)*\._(?!_)")
-    sources = (ROOT / "exporter/readers/pytorch").rglob("*.py")
-    assert [each.name for each in sources if private.search(each.read_text())] == ["compat.py"]

@@ -11,7 +11,7 @@ import pytest
 
 from exporter.errors import MissingInputsError, ModelRunError, UsageError
 from exporter.readers.toolkit.calls import InputSpec
-from tests.readers.pytorch.models import Net, linears, model_of, nn, ops, torch
+from tests.readers.pytorch.models import Net, jit, linears, model_of, nn, ops, torch
 from tests.support.graphs import ancestors, at, read
 
 X = torch.ones(3, 4)
@@ -72,7 +72,7 @@ def test_all_that_forward_changes_is_put_back(fails):
     assert not torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
 
 
-@pytest.mark.parametrize("prepare", [lambda model: model, torch.jit.script])
+@pytest.mark.parametrize("prepare", [lambda model: model, lambda model: jit().script(model)])
 def test_a_backward_pass_can_follow_an_export(prepare):
     model, image = prepare(Net()), torch.randn(2, 2, 4, 4)
     loss = model(image).sum()
@@ -158,17 +158,22 @@ def test_a_meta_model_that_needs_values_says_so():
         while not self.a(x).sum() > 0:
             pass
 
-    for forward in (waits, lambda self, x: self.a(x).sum().item()):
+    for forward in (
+        waits,
+        lambda self, x: x[: int(self.a(x).sum())],
+        lambda self, x: x[self.a(x) > 0],
+    ):
         with pytest.raises(ModelRunError, match="use real weights"):
             read(model_of(forward, **linears("a")).to("meta"), X)
 
 
 @pytest.mark.parametrize(
-    "model",
-    [Net(), torch.jit.script(Net()), model_of(lambda self, image=None: image + 1)],
+    "build",
+    [Net, lambda: jit().script(Net()), lambda: model_of(lambda self, image=None: image + 1)],
     ids=["eager", "script", "optional"],
 )
-def test_missing_inputs_show_the_call_to_write(model):
+def test_missing_inputs_show_the_call_to_write(build):
+    model = build()
     with pytest.raises(MissingInputsError, match="inputs=image"):
         read(model)
 

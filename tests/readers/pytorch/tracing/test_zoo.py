@@ -6,7 +6,7 @@ import pytest
 
 from exporter.errors import DataDependentWarning
 from exporter.ir import NodeKind
-from tests.readers.pytorch.models import OLD_EXPERTS, paths, torch
+from tests.readers.pytorch.models import OLD_EXPERTS, jit, paths, torch
 from tests.readers.pytorch.oracle import judge, tensors
 from tests.support.graphs import read
 from tests.support.needs import require, shared_module
@@ -21,6 +21,13 @@ def zoo():
     return shared_module("zoo.py")
 
 
+def from_zoo(name):
+    require("transformers")
+    if name.startswith("scripted"):
+        jit()
+    return shared_module("zoo.py").ZOO[name]()
+
+
 def parameter_count(graph):
     weights = [node for node in graph.nodes if node.kind is NodeKind.PARAMETER]
     return sum(math.prod(node.outputs[0].shape) for node in weights)
@@ -32,8 +39,8 @@ def test_every_case_is_listed(zoo):
 
 @OLD_EXPERTS
 @pytest.mark.parametrize("name", CASES)
-def test_edges_types_and_state(zoo, name):
-    model, args, kwargs = zoo.ZOO[name]()
+def test_edges_types_and_state(name):
+    model, args, kwargs = from_zoo(name)
     before = copy.deepcopy(tensors([model.state_dict(), args, kwargs]))
     with pytest.warns(DataDependentWarning) if name == "control_flow" else nullcontext():
         graph = read(model, args, kwargs=kwargs)
