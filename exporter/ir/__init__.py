@@ -1,5 +1,6 @@
 """The graph in which all frameworks and all outputs meet."""
 
+from exporter.ir import dims
 from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
 from exporter.ir.builder import GraphBuilder
 from exporter.ir.dims import Dim
@@ -8,7 +9,7 @@ from exporter.ir.statistics import Statistics
 from exporter.ir.tensors import Shape, Tensor
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
-from exporter.ir.work import Work
+from exporter.ir.work import Formula, Work
 
 __all__ = [
     "Attr",
@@ -18,6 +19,7 @@ __all__ = [
     "Category",
     "DTypeAttr",
     "Dim",
+    "Formula",
     "FunctionAttr",
     "Graph",
     "GraphBuilder",
@@ -32,5 +34,6 @@ __all__ = [
     "Tensor",
     "Value",
     "Work",
+    "dims",
     "validate",
 ]

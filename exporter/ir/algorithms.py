@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeVar
 
@@ -40,6 +41,15 @@ def on_a_cycle(ordered: Iterable[T], reads: Callable[[T], Iterable[T]]) -> T | N
     return next(late, None)
 
 
+def readers_of(items: Iterable[T], reads: Callable[[T], Iterable[T]]) -> defaultdict[T, list[T]]:
+    """Map each item that is read to its readers, in their order and once for each reading."""
+    readers = defaultdict(list)
+    for item in items:
+        for read in reads(item):
+            readers[read].append(item)
+    return readers
+
+
 def reached_from(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> dict[T, T]:
     """Map the starts, and all that they lead to, to the nearest start."""
     origins = {start: start for start in starts}
@@ -54,11 +64,8 @@ def reached_from(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) ->
 
 def strong_components(items: Collection[T], reads: Callable[[T], Iterable[T]]) -> list[list[T]]:
     """Return the largest groups of items that all reach one another (Kosaraju's algorithm)."""
-    readers: dict[T, list[T]] = {item: [] for item in items}
-    for item in items:
-        for read in reads(item):
-            if read in readers:
-                readers[read].append(item)
+    found = readers_of(items, reads)
+    readers = {item: found[item] for item in items}
     components = []
     for start in reversed(dependency_order(items, reads)):
         component, pending = [], [start]

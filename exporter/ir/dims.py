@@ -94,6 +94,13 @@ def as_size(dim: Dim) -> Dim:
     return None if isinstance(dim, int) and not 0 <= dim < 1 << 63 else dim
 
 
+def as_whole(number: Dim | float) -> Dim:
+    """Return a size that a format computes or stores as a float, rounded towards zero."""
+    if isinstance(number, float):
+        return int(number) if math.isfinite(number) else None
+    return number
+
+
 def symbols(dim: Dim) -> frozenset[str]:
     """Return the names in a size."""
     return _parse(dim).symbols() if isinstance(dim, str) else frozenset()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from exporter.ir.dims import Dim, symbols
+from exporter.ir.dims import Dim, is_unknown, symbols
+from exporter.ir.dtypes import element_bits as element_bits
 
 Shape: TypeAlias = tuple[Dim, ...] | None
 """`None` is an unknown rank; `()` is a scalar. No size is negative."""
@@ -17,18 +17,16 @@ Scalar: TypeAlias = bool | int | float | complex | str | bytes
 
 PREVIEW_ELEMENTS = 32
 """A constant keeps its values only when it has at most this many."""
+MOST_FOLLOWED = 128
+"""While shapes are worked out, the elements of tensors up to this size are followed."""
+HIGHEST_RANK = 64
 
 _LONGEST_LABEL = 24
-_BITS = re.compile(r"(?:q?u?int|b?float|nf|complex)(\d{1,3})(?!\d)\w*")
 
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """A constant. `values` holds every element in row-major order, or `None` when left out.
-
-    A dtype is spelled as NumPy does (`float32`, `bool`), plus `bfloat16` and `string`. Any
-    other keeps its framework's name in lower case, or is `unknown(N)` for an unknown code N.
-    """
+    """A constant. `values` holds every element in row-major order, or `None` when left out."""
 
     dtype: str | None
     shape: Shape
@@ -50,10 +48,11 @@ def element_count(shape: Shape) -> int | None:
     return math.prod(sizes) if len(sizes) == len(shape) else None
 
 
-def element_bits(dtype: str | None) -> int:
-    """Return the width of one stored element, or 0 if that is not known."""
-    width = _BITS.fullmatch(dtype or "")
-    return int(width[1]) * (2 if "_x2" in width[0] else 1) if width else 8 * (dtype == "bool")
+def without_anonymous(shape: Shape) -> Shape:
+    """Return a shape in which sizes that depend on anonymous symbols are unknown."""
+    if shape is None or not any(map(is_unknown, shape)):
+        return shape
+    return tuple(None if is_unknown(size) else size for size in shape)
 
 
 def is_small(shape: Shape) -> bool:

@@ -27,7 +27,11 @@ takes only some axes. A product of matrices is `out0 * in0[-1]`.
 BATCH = "batch"
 """The name for the first axis of an input, where that is unknown. A formula may use it."""
 
-_TERM = re.compile(r"(in|out)(\d{1,9})(?:\[(-?\d{1,9})\]|\[(-?\d{1,9})?:(-?\d{1,9})?\])?")
+COSTLIEST_BRANCH = (
+    "Multiply-accumulates count only the costliest branch of each choice: an upper bound."
+)
+
+TERM = re.compile(r"(in|out)(\d{1,9})(?:\[(-?\d{1,9})\]|\[(-?\d{1,9})?:(-?\d{1,9})?\])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,10 @@ class Work:
     """Whether an output's unknown axis may not be as long as that of an operand."""
     hidden_weights: str | None = None
     """Why weights that the op reads are not among the graph's parameters."""
+    precision: str | None = None
+    """The dtype in which the op multiplies, where those of its operands do not tell."""
+    note: str | None = None
+    """What a summary must say of how the node is counted, as a sentence."""
 
 
 def evaluate_formula(
@@ -57,14 +65,10 @@ def evaluate_formula(
     unbound: set[str] = set()
 
     def size(name: str) -> int | None:
-        if not (term := _TERM.fullmatch(name)):
+        if not (term := TERM.fullmatch(name)):
             return batch if name == BATCH else None
-        axis, start, stop = (None if each is None else int(each) for each in term.groups()[2:])
-        try:
-            shape = (operands if term[1] == "in" else outputs)[int(term[2])]
-            sizes = shape and (shape[start:stop] if axis is None else (shape[axis],))
-        except IndexError:
-            return None
+        shapes, port = operands if term[1] == "in" else outputs, int(term[2])
+        sizes = selected(term, shapes[port]) if port < len(shapes) else None
         if sizes is None or None in sizes:
             return None
         unbound.update(*(symbols(each) or [each] for each in sizes if isinstance(each, str)))
@@ -74,3 +78,11 @@ def evaluate_formula(
     if unbound and result is not None:
         return frozenset(unbound)
     return result if isinstance(result, int) and result >= 0 else frozenset()
+
+
+def selected(term: re.Match[str], shape: Shape) -> Shape:
+    """Return the sizes that a term takes from its tensor's shape, if that has them."""
+    axis, start, stop = (None if each is None else int(each) for each in term.groups()[2:])
+    if shape is None or axis is None:
+        return shape and shape[start:stop]
+    return (shape[axis],) if -len(shape) <= axis < len(shape) else None

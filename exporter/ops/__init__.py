@@ -4,10 +4,14 @@ A reader maps its own op types to these kinds in one `OpTable`.
 See `docs/internals/adding-an-op.md`.
 """
 
-from exporter.ops.control import Branch, Call, Control, Loop
-from exporter.ops.creation import Fill, OneHot, Range, ShapeOf, SizeOf
-from exporter.ops.einsum import Einsum
-from exporter.ops.elementwise import (
+from exporter.ops.annotating import OpTable, count_costliest
+from exporter.ops.inference import Inference, infer_types
+from exporter.ops.kind import OpKind, Other, Product, Uncounted, amend, uncounted
+from exporter.ops.kinds.control import EMPTY_LIST, Branch, Call, Control, Loop, join
+from exporter.ops.kinds.creation import Assignment, Fill, OneHot, Range, ShapeOf, SizeOf
+from exporter.ops.kinds.detection import PriorBoxes, RegionPooling
+from exporter.ops.kinds.einsum import Einsum
+from exporter.ops.kinds.elementwise import (
     Activation,
     Comparison,
     Elementwise,
@@ -16,8 +20,9 @@ from exporter.ops.elementwise import (
     Quantization,
     SameShape,
     Select,
+    broadcast,
 )
-from exporter.ops.indexing import (
+from exporter.ops.kinds.indexing import (
     END,
     Concat,
     Expand,
@@ -31,12 +36,12 @@ from exporter.ops.indexing import (
     StridedSlice,
     Tile,
     Unstack,
+    concatenated,
+    sliced,
 )
-from exporter.ops.kind import OpKind, Other, Product, Uncounted
-from exporter.ops.op import Op, attr, dtype_like, operand, shape_like
-from exporter.ops.products import Attention, Contraction, Embedding, Linear, MatMul, Recurrent
-from exporter.ops.reductions import Reduction, TopK
-from exporter.ops.reshaping import (
+from exporter.ops.kinds.products import Contraction, Embedding, Linear, MatMul
+from exporter.ops.kinds.reductions import Reduction, TopK
+from exporter.ops.kinds.reshaping import (
     Bundle,
     Cast,
     Flatten,
@@ -47,23 +52,58 @@ from exporter.ops.reshaping import (
     Transpose,
     Unsqueeze,
     View,
+    reshaped,
 )
-from exporter.ops.spatial import (
+from exporter.ops.kinds.sequences import Attention, Recurrent
+from exporter.ops.kinds.spatial import (
     AdaptivePooling,
     Convolution,
     DepthToSpace,
+    Fold,
+    Fourier,
     Pooling,
     Resize,
     Spatial,
+    Unfold,
     Window,
 )
-from exporter.ops.table import OpTable
-from exporter.ops.xla import GeneralConvolution, StoredContraction
+from exporter.ops.kinds.xla import GeneralConvolution, StoredContraction, window_positions
+from exporter.ops.op import (
+    UNKNOWN,
+    Op,
+    Operand,
+    Setting,
+    Sizes,
+    attr,
+    choice,
+    dtype_like,
+    known,
+    operand,
+    per_axis,
+    replaced,
+    shape_like,
+)
+from exporter.ops.roles import (
+    Role,
+    classify_stored,
+    mark_constant_weights,
+    mark_state,
+    mark_unlearned,
+    only_rearranges,
+    stored_as,
+    stored_roles,
+    weight_behind,
+)
+from exporter.ops.table import Entry
+from exporter.ops.trips import Counters, counted_trips, sliced_trips, steps_between
 
 __all__ = [
+    "EMPTY_LIST",
     "END",
+    "UNKNOWN",
     "Activation",
     "AdaptivePooling",
+    "Assignment",
     "Attention",
     "Branch",
     "Bundle",
@@ -74,18 +114,23 @@ __all__ = [
     "Contraction",
     "Control",
     "Convolution",
+    "Counters",
     "DepthToSpace",
     "Einsum",
     "Elementwise",
     "Embedding",
+    "Entry",
     "Expand",
     "Fill",
     "Flatten",
+    "Fold",
+    "Fourier",
     "GatedActivation",
     "Gather",
     "GatherND",
     "GeneralConvolution",
     "Identity",
+    "Inference",
     "Linear",
     "Loop",
     "MatMul",
@@ -95,21 +140,27 @@ __all__ = [
     "Op",
     "OpKind",
     "OpTable",
+    "Operand",
     "Other",
     "Pad",
     "Pooling",
+    "PriorBoxes",
     "Product",
     "Quantization",
     "Range",
     "Rearrangement",
     "Recurrent",
     "Reduction",
+    "RegionPooling",
     "Reshape",
     "Resize",
+    "Role",
     "SameShape",
     "Select",
+    "Setting",
     "ShapeOf",
     "SizeOf",
+    "Sizes",
     "Slice",
     "Spatial",
     "Split",
@@ -121,12 +172,38 @@ __all__ = [
     "TopK",
     "Transpose",
     "Uncounted",
+    "Unfold",
     "Unsqueeze",
     "Unstack",
     "View",
     "Window",
+    "amend",
     "attr",
+    "broadcast",
+    "choice",
+    "classify_stored",
+    "concatenated",
+    "count_costliest",
+    "counted_trips",
     "dtype_like",
+    "infer_types",
+    "join",
+    "known",
+    "mark_constant_weights",
+    "mark_state",
+    "mark_unlearned",
+    "only_rearranges",
     "operand",
+    "per_axis",
+    "replaced",
+    "reshaped",
     "shape_like",
-]
+    "sliced",
+    "sliced_trips",
+    "steps_between",
+    "stored_as",
+    "stored_roles",
+    "uncounted",
+    "weight_behind",
+    "window_positions",
+]  # fmt: skip

@@ -8,19 +8,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from exporter.ir import Dim, Tensor, dims
-from exporter.ir.tensors import element_count
-
-MOST_FOLLOWED = 128
-"""The elements of tensors up to this size are followed through the graph."""
+from exporter.ir.dtypes import rounded_to
+from exporter.ir.tensors import MOST_FOLLOWED, element_count
 
 _INTEGER_BITS = {"int64": 63, "int32": 31}
-_FOLLOWED = (*_INTEGER_BITS, "bool", "float32", "float64")
+_FOLLOWED = (*_INTEGER_BITS, "bool", "float16", "float32", "float64")
 _LARGEST_DENOMINATOR = 1 << 10
 
 
@@ -50,12 +47,7 @@ def stored(element: Any, dtype: str | None) -> Any:
         return int(element) if -bound <= element < bound else None
     if dtype == "bool":
         return bool(element)
-    return single(element) if dtype == "float32" else float(element)
-
-
-def single(number: float) -> float:
-    """Round a number to single precision."""
-    return float(struct.unpack("f", struct.pack("f", number))[0])
+    return rounded_to(dtype, element)
 
 
 def of(tensor: Tensor) -> tuple[Any, ...]:
@@ -66,13 +58,17 @@ def of(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def pick(
-    tensor: Tensor, indices: Sequence[Iterable[int]], order: Sequence[int] | None = None
+    tensor: Tensor, indices: Sequence[Sequence[int]], order: Sequence[int] | None = None
 ) -> list[Any]:
     """Return the elements at these indices of each axis, going through the axes in some order."""
     values = of(tensor)
     sizes: Any = tensor.shape
+    if any(
+        not -size <= x < size for size, chosen in zip(sizes, indices, strict=True) for x in chosen
+    ):
+        raise ValueError("an index lies outside its axis")
     offsets = [
-        [range(size)[index] * math.prod(sizes[axis + 1 :]) for index in chosen]
+        [index % size * math.prod(sizes[axis + 1 :]) for index in chosen]
         for axis, (size, chosen) in enumerate(zip(sizes, indices, strict=True))
     ]
     ordered = offsets if order is None else [offsets[axis] for axis in order]
@@ -88,6 +84,8 @@ def whole_axes(tensor: Tensor) -> list[Sequence[int]]:
 def broadcast_to(tensor: Tensor, shape: Any) -> list[Any]:
     """Return a tensor's elements, repeated to fill a small shape."""
     own = (*(1,) * (len(shape) - len(tensor.shape or ())), *(tensor.shape or ()))
+    if 0 in shape:
+        return []
     indices = [[0] * new if old == 1 else range(new) for old, new in zip(own, shape, strict=True)]
     return pick(Tensor(tensor.dtype, own, of(tensor)), indices)
 
@@ -99,10 +97,13 @@ def apply(function: str, operands: Sequence[Any]) -> Any:
         return (first if condition else second) if condition is not None else None
     if None in operands:
         return None
-    rule, arity = FUNCTIONS[function]
+    rule, arity = FUNCTIONS.get(function, (bool, 0))
     if len(operands) != arity and not (arity == 2 and function in _ASSOCIATIVE):
         raise ValueError("the operands do not fit the function")
-    return reduce(rule, operands) if arity == 2 else rule(*operands)
+    try:
+        return reduce(rule, operands) if arity == 2 else rule(*operands)
+    except ArithmeticError:  # The model divides by zero, or rounds infinity.
+        return None
 
 
 def _ratio(element: Any) -> Ratio:

@@ -1,15 +1,16 @@
-"""One use of an op, as the rules see it, and the ways in which a table gives a setting."""
+"""One use of an op, as the rules see it, and the ways in which a table gives a setting.
+
+A rule raises `ValueError`, with the reason, where a node does not fit it or too little is known.
+Any other error is a fault in the rule, and nothing catches it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from exporter.ir import Dim, Node, Shape, Tensor, Value
-from exporter.ir.work import Formula
-
-if TYPE_CHECKING:
-    from exporter.ops.table import OpTable
+from exporter.ir import Dim, Formula, Node, Tensor, Value
+from exporter.ir.tensors import HIGHEST_RANK, MOST_FOLLOWED
 
 T = TypeVar("T")
 
@@ -23,40 +24,71 @@ Setting: TypeAlias = T | Callable[["Op"], Any]
 """A value that is the same for all nodes of a type, or a function that finds it for one node."""
 
 MISFITS = (ArithmeticError, LookupError, ValueError)
-"""What a rule raises where a node is not as its op should be, or too little is known of it."""
 
-HIGHEST_RANK = 64
 UNKNOWN = Tensor(None, None)
 _REQUIRED: Any = object()
 
 
-class Op:
-    """A node, with what is known of its operands. Each method may raise one of `MISFITS`."""
+class Lookup(Protocol):
+    """What a rule can ask its table about other nodes. `Table` says what each gives."""
 
-    __slots__ = ("_known", "node", "results", "table")
+    key: Callable[[Node], str]
+
+    def kind_of(self, node: Node) -> Any: ...  # noqa: D102
+    def source_of(self, value: Value, through: Any = None) -> Value: ...  # noqa: D102
+    def declared_type(self, value: Value) -> Tensor: ...  # noqa: D102
+
+
+class _Entries(tuple[Any, ...]):
+    """A shape or a list from a file, which may be shorter than a rule needs."""
+
+    __slots__ = ()
+
+    def __getitem__(self, at: Any) -> Any:
+        if type(at) is slice:
+            return _Entries(tuple.__getitem__(self, at))
+        if not -len(self) <= at < len(self):
+            raise ValueError(f"{list(self)[:HIGHEST_RANK]} has no entry {at}")
+        return tuple.__getitem__(self, at)
+
+
+class Op:
+    """A node, with what is known of its operands. Its methods check what they return."""
+
+    __slots__ = ("known", "node", "results", "table")
 
     def __init__(
-        self, node: Node, table: OpTable, known: Callable[[Value], Tensor] | None = None
+        self, node: Node, table: Lookup, known: Callable[[Value], Tensor] | None = None
     ) -> None:
         self.node, self.table = node, table
-        self._known = known or table.stated
+        self.known = known or table.declared_type
+        """Gives what is known of any value, such as one in a body."""
         self.results: Sequence[Sequence[Tensor]] = ()
         """What each of the node's bodies returns."""
 
+    def as_if(self, shape: Sequence[Dim], operand: Setting[Operand] = 0) -> Op:
+        """Return the same node, as if one operand had another shape."""
+        value = self.node.inputs[self.position(operand)]
+        other = Tensor(self.tensor(operand).dtype, tuple(shape))
+        return Op(self.node, self.table, lambda x: other if x is value else self.known(x))
+
     def position(self, operand: Setting[Operand]) -> int:
         """Return an operand's place among the node's inputs."""
-        if type(operand) is int and 0 <= operand < len(self.node.inputs):
+        count = len(self.node.inputs)
+        if type(operand) is int and 0 <= operand < count:
             return operand
         found = self.get(operand)
-        if isinstance(found, str):
+        if isinstance(found, str) and found in self.node.input_names:
             return self.node.input_names.index(found)
-        return range(len(self.node.inputs))[self.whole(found)]
+        if isinstance(found, int) and -count <= found < count:
+            return found % count
+        raise ValueError(f"it has no operand {found!r}")
 
     def has(self, operand: Setting[Operand] | None) -> bool:
         """Tell whether an optional operand is given."""
         try:
             return operand is not None and self.node.inputs[self.position(operand)] is not None
-        except MISFITS:
+        except ValueError:
             return False
 
     def given(self) -> list[int]:
@@ -66,11 +98,19 @@ class Op:
     def tensor(self, operand: Setting[Operand]) -> Tensor:
         """Return what is known of an operand. Its `values` may hold symbols and `None`."""
         value = self.node.inputs[self.position(operand)]
-        return UNKNOWN if value is None else self._known(value)
+        return UNKNOWN if value is None else self.known(value)
 
     def shape(self, operand: Setting[Operand]) -> Sizes:
         """Return an operand's shape, whose rank must be known."""
-        return known(self.tensor(operand).shape)
+        return _Entries(known(self.tensor(operand).shape))
+
+    def output_shape(self, port: int = 0) -> Sizes:
+        """Return the shape that the format states for an output, whose rank must be known."""
+        return _Entries(known(_Entries(self.node.outputs)[port].shape))
+
+    def value(self, operand: Setting[Operand]) -> Value:
+        """Return an operand that must be given, for a rule that asks where it comes from."""
+        return known(self.node.inputs[self.position(operand)])
 
     def rank(self, operand: Setting[Operand] | None) -> int | None:
         """Return the number of an operand's axes, if it is given and that is known."""
@@ -82,12 +122,12 @@ class Op:
         tensor = self.tensor(operand)
         match tensor.values, tensor.shape:
             case None, ():
-                return (None,)
+                return _Entries([None])
             case None, (int(length),) if length <= 2 * HIGHEST_RANK:
-                return (None,) * length
-        return known(tensor.values)
+                return _Entries([None] * length)
+        return _Entries(known(tensor.values))
 
-    def term(self, operand: Setting[Operand]) -> Formula:
+    def formula_name(self, operand: Setting[Operand]) -> Formula:
         """Return what a formula calls an operand."""
         return f"in{self.position(operand)}"
 
@@ -99,15 +139,17 @@ class Op:
         """Return a setting as a list, of which a single value is the only entry."""
         found = known(self.get(setting))
         if isinstance(found, Tensor):
-            return known(found.values)
-        return tuple(found) if isinstance(found, tuple | list | range) else (found,)
+            found = known(found.values)
+        if isinstance(found, range) and found[MOST_FOLLOWED:]:
+            raise ValueError("a list is too long")
+        return _Entries(found if isinstance(found, tuple | list | range) else (found,))
 
     def sizes(self, setting: Setting[Any]) -> Sizes:
         """Return a list of whole numbers, of which some may be symbolic or unknown."""
         found = self.listed(setting)
         if not all(each is None or isinstance(each, int | str) for each in found):
             raise ValueError("a size is not a whole number")
-        return tuple(int(each) if isinstance(each, bool) else each for each in found)
+        return _Entries(int(each) if isinstance(each, bool) else each for each in found)
 
     def size(self, setting: Setting[Any]) -> Dim:
         """Return a whole number that may be symbolic or unknown."""
@@ -119,12 +161,13 @@ class Op:
         found = self.listed(setting)
         if not all(isinstance(each, int) for each in found):
             raise ValueError("a setting is not a whole number")
-        return tuple(map(int, found))
+        return _Entries(map(int, found))
 
     def whole(self, setting: Setting[Any]) -> int:
         """Return a whole number."""
-        (only,) = self.wholes(setting)
-        return only
+        if type(found := self.get(setting)) is not int:
+            (found,) = self.wholes(found)
+        return int(found)
 
     def flag(self, setting: Setting[Any]) -> bool:
         """Return a setting that is on or off."""
@@ -139,18 +182,35 @@ class Op:
 
     def axes(self, setting: Setting[Any], rank: int) -> list[int]:
         """Return a list of axes, with those that count from the end made positive."""
-        return [range(rank)[axis] for axis in self.wholes(setting)]
+        return [self.axis(axis, rank) for axis in self.wholes(setting)]
 
     def axis(self, setting: Setting[Any], rank: int) -> int:
         """Return one axis, from 0."""
-        return range(rank)[self.whole(setting)]
+        if not -rank <= (axis := self.whole(setting)) < rank:
+            raise ValueError(f"there is no axis {axis} among {rank}")
+        return axis % rank
 
 
 def attr(name: str, default: Any = _REQUIRED) -> Callable[[Op], Any]:
     """Return the setting that is a node's attribute. The default may be a setting itself."""
-    if default is _REQUIRED:
-        return lambda op: op.node.attrs[name]
-    return lambda op: op.node.attrs[name] if name in op.node.attrs else op.get(default)
+
+    def find(op: Op) -> Any:
+        if name not in op.node.attrs and default is _REQUIRED:
+            raise ValueError(f"it has no attribute {name!r}")
+        return op.node.attrs[name] if name in op.node.attrs else op.get(default)
+
+    return find
+
+
+def choice(setting: Setting[Any], meanings: Mapping[Any, T]) -> Callable[[Op], T]:
+    """Return the setting that is what another one, such as a word or a code, stands for."""
+
+    def find(op: Op) -> T:
+        if (given := op.get(setting)) not in meanings:
+            raise ValueError(f"we do not know what {str(given)[:40]!r} stands for")
+        return meanings[given]
+
+    return find
 
 
 def operand(which: Operand, default: Any = _REQUIRED) -> Callable[[Op], Any]:
@@ -182,6 +242,6 @@ def per_axis(given: Sequence[T], rank: int) -> list[T]:
     return list(given) if len(given) == rank else list(given) * rank
 
 
-def replaced(shape: Sizes, axis: int, *sizes: Dim) -> Shape:
+def replaced(shape: Sizes, axis: int, *sizes: Dim) -> Sizes:
     """Return a shape with these sizes in the place of one axis, which counts from 0."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -1,31 +1,27 @@
-"""A format's table of ops, and how each node is counted by it."""
+"""Looks up the kind of each op of one format."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import TypeAlias
 
-from exporter.ir import BodyKind, Category, Graph, Node, NodeKind, Tensor, Value, Work, dims
-from exporter.ops.control import Call
-from exporter.ops.elements import is_followed
+from exporter.ir import BodyKind, Category, Node, NodeKind, Tensor, Value
 from exporter.ops.kind import OpKind, Uncounted
-from exporter.ops.op import MISFITS, Op
-from exporter.ops.reshaping import Bundle, Cast, View
+from exporter.ops.kinds.control import Call
+from exporter.ops.kinds.reshaping import Bundle, Cast, View
+from exporter.ops.op import Op
 
 Entry: TypeAlias = OpKind | Callable[[Op], OpKind | None]
 """A kind, or a function that picks one for a node. `None` is an op that we do not know."""
 
 UNLISTED = Uncounted("what {op} computes is unknown")
-_MISFIT = Uncounted("this form of {op} has no formula")
+MISFIT = Uncounted("this form of {op} has no formula")
 _CALL = Call()
 _LONGEST_CHAIN = 16
 
 
-class OpTable:
+class Table:
     """Maps a format's own op types to kinds. An op that it lacks has no shape and no cost."""
 
     def __init__(
@@ -34,6 +30,7 @@ class OpTable:
         key: Callable[[Node], str] = attrgetter("op"),
         *,
         implies_weights: bool = False,
+        has_scalars: bool = True,
     ) -> None:
         """Make a table.
 
@@ -42,9 +39,10 @@ class OpTable:
             key: Gives a node's name in the table, where that is not just its op type.
             implies_weights: Whether only an op's type tells which weights it has, so that those
                 of an unlisted op are missing from the graph.
+            has_scalars: If not, an op that would give a scalar gives a vector of one element.
 
         """
-        self.key, self._implies_weights = key, implies_weights
+        self.key, self.implies_weights, self.has_scalars = key, implies_weights, has_scalars
         self.entries: dict[str, Entry] = {}
         for names, entry in entries.items():
             for name in names.split():
@@ -53,13 +51,26 @@ class OpTable:
 
     def kind_of(self, node: Node) -> OpKind:
         """Return the kind of an op."""
+        try:
+            return self._find(node)
+        except ValueError:
+            return MISFIT
+
+    def _find(self, node: Node) -> OpKind:
         if node.bodies and node.bodies[0].kind is BodyKind.CALL:
             return _CALL  # A function may be named like any op.
         entry = self.entries.get(self.key(node), UNLISTED)
+        return entry if isinstance(entry, OpKind) else entry(Op(node, self)) or UNLISTED
+
+    def why_unknown(self, node: Node) -> str:
+        """Say why an op has no shapes, although its operands have."""
         try:
-            return entry if isinstance(entry, OpKind) else entry(Op(node, self)) or UNLISTED
-        except MISFITS:
-            return _MISFIT
+            if (kind := self._find(node)) is UNLISTED:
+                return f"We do not know the op {node.op!r}"
+            (kind.shapes or kind.output_shapes)(Op(node, self))
+        except ValueError as error:
+            return f"Our rule for {node.op!r} does not fit ({error})"
+        return f"We have no rule for the shapes of {node.op!r}"
 
     def category(self, name: str) -> Category:
         """Return an op type's category, for a reader that needs it before the node is whole."""
@@ -73,28 +84,7 @@ class OpTable:
             node.category = kind.category
         return kind
 
-    def add_work(self, graph: Graph) -> None:
-        """Say what each op of a graph costs, in place. A reader names this as its `add_work`."""
-        for node in graph.walk():
-            if node.kind is NodeKind.OP:
-                kind, op = self.categorise(node), Op(node, self)
-                try:
-                    node.work = kind.work(op)
-                except MISFITS:
-                    node.work = _MISFIT.work(op)
-                for value in node.outputs:
-                    if value.shape and None in value.shape:
-                        node.work = _with_unnamed_axis(node.work, kind, op)
-                        break
-                if kind is UNLISTED and self._implies_weights and not node.input_names:
-                    reason = f"the weights of {node.op} are unknown"
-                    node.work = replace(node.work or Work(), hidden_weights=reason)
-                if isinstance(kind, View):
-                    _share_memory(kind, op)
-                if kind.packed:
-                    _unpack_weights(kind.packed, op)
-
-    def behind(self, value: Value, through: Callable[[OpKind], bool] | None = None) -> Value:
+    def source_of(self, value: Value, through: Callable[[OpKind], bool] | None = None) -> Value:
         """Return the data behind a chain of ops that hand it on, or of the kinds `through`."""
         for _ in range(_LONGEST_CHAIN):
             node = value.producer
@@ -108,77 +98,12 @@ class OpTable:
             value = node.inputs[op.position(data)] or value
         return value
 
-    def stated(self, value: Value) -> Tensor:
+    def declared_type(self, value: Value) -> Tensor:
         """Return a value's type as the graph has it, with the elements of a small constant."""
-        source = self.behind(value).producer
+        source = self.source_of(value).producer
         constant = source.attrs.get("value") if source.kind is NodeKind.CONSTANT else None
         return Tensor(value.dtype, value.shape, getattr(constant, "values", None))
-
-    def folded(self, value: Value) -> Tensor:
-        """Return the same, with the elements that a few ops work out from constants and shapes."""
-
-        @cache
-        def fold(depth: int, value: Value) -> Tensor:
-            tensor, node = self.stated(value), value.producer
-            if tensor.values or not (depth and node.kind is NodeKind.OP and is_followed(tensor)):
-                return tensor
-            results = self.kind_of(node).infer(Op(node, self, partial(fold, depth - 1)))
-            return replace(tensor, values=results[value.port].values)
-
-        return fold(_LONGEST_CHAIN, value)
 
 
 def _hands_on(kind: OpKind) -> bool:
     return isinstance(kind, View) and not isinstance(kind, Cast)
-
-
-def _share_memory(kind: View, op: Op) -> None:
-    with suppress(*MISFITS):
-        position, dtype = op.position(kind.data), op.tensor(kind.data).dtype
-        for value in op.node.outputs:
-            if value.dtype == dtype:
-                value.shares = position
-
-
-def _unpack_weights(packed: Callable[[Op], Mapping[int | str, int]], op: Op) -> None:
-    try:
-        counts = {op.position(each): count for each, count in packed(op).items()}
-    except MISFITS:
-        op.node.work = replace(op.node.work or Work(), hidden_weights="its weights are packed")
-        return
-    for position, count in counts.items():
-        if value := op.node.inputs[position]:
-            weight = op.table.behind(value, lambda kind: kind.keeps_elements).producer
-            weight.work = replace(weight.work or Work(), elements=str(count))
-
-
-def _with_unnamed_axis(work: Work | None, kind: OpKind, op: Op) -> Work | None:
-    """Say how long an output's unnamed axis is, so that a summary can follow the batch along it."""
-    if kind.keeps_elements and op.has(kind.data):
-        return _sized(work, op.term(kind.data), False)
-    if kind.keeps_axes and kind.category is not Category.MOVEMENT:
-        return work
-    node = op.node
-    positions = {value: position for position, value in enumerate(node.inputs)}
-
-    def in_terms(value: Value) -> Tensor:
-        tensor = op.table.stated(value)
-        axes = enumerate(tensor.shape or ())
-        sizes = (d if isinstance(d, int) else f"in{positions[value]}[{at}]" for at, d in axes)
-        return tensor if tensor.shape is None else replace(tensor, shape=tuple(sizes))
-
-    lengths = []
-    for value, found in zip(node.outputs, kind.infer(Op(node, op.table, in_terms)), strict=True):
-        if value.shape and None in value.shape:
-            fits = len(found.shape or ()) == len(value.shape)
-            lengths.append((found.shape or ())[value.shape.index(None)] if fits else None)
-    elements = None
-    if None in (first := node.outputs[0].shape or ()) and lengths[0] is not None:
-        axis = first.index(None)
-        elements = f"({lengths[0]}) * out0[:{axis}] * out0[{axis + 1}:]"
-    return _sized(work, elements, any(dims.symbols(each) != {each} for each in lengths))
-
-
-@lru_cache(maxsize=4096)
-def _sized(work: Work | None, elements: str | None, resizes: bool) -> Work:
-    return replace(work or Work(), elements=elements, resizes=resizes)

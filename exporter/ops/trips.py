@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from exporter.ir import Binding, Body, BodyKind, NodeKind, Value
-from exporter.ir.work import Formula
-from exporter.ops.elementwise import Elementwise
+from exporter.ir import Binding, Body, BodyKind, Formula, NodeKind, Value
+from exporter.ops.kinds.elementwise import Elementwise
 from exporter.ops.op import Op
 
 _COMPARISONS = {  # The counter's direction as the left operand, and whether it meets the limit.
@@ -92,8 +91,8 @@ class Counters:
         if function == "subtract" and self.binding(operands[0], self.body) == counter:
             taken = self.fixed(operands[1], self.body)
             return taken and -taken
-        for own, other in (operands, operands[::-1]) if function == "add" else ():
-            if self.binding(own, self.body) == counter:
+        for own, other in (operands, operands[::-1]):
+            if function == "add" and self.binding(own, self.body) == counter:
                 return self.fixed(other, self.body)
         return None
 
@@ -104,23 +103,23 @@ class Counters:
     def result(self, body: Body, index: int) -> Value | None:
         """Return what a body returns."""
         value = body.graph.outputs[index].inputs[0]
-        return value and self.op.table.behind(value)
+        return value and self.op.table.source_of(value)
 
     def arithmetic(self, value: Value | None) -> tuple[str | None, list[Value | None]]:
         """Return the elementwise function that gives a value, and its operands."""
-        node = value and self.op.table.behind(value).producer
+        node = value and self.op.table.source_of(value).producer
         if node and isinstance(kind := self.op.table.kind_of(node), Elementwise):
             return Op(node, self.op.table).get(kind.function), node.inputs
         return None, []
 
     def number(self, value: Value | None) -> int | None:
         """Return the whole number in a constant, or one that follows from stated shapes."""
-        values = (value and self.op.table.folded(value).values) or ()
+        values = (value and self.op.known(value).values) or ()
         return values[0] if len(values) == 1 and type(values[0]) is int else None
 
     def binding(self, value: Value | None, body: Body) -> Binding | None:
         """Return the binding of a value that is one of a body's formal inputs."""
-        node = value and self.op.table.behind(value).producer
+        node = value and self.op.table.source_of(value).producer
         if not node or node.kind is not NodeKind.INPUT:
             return None
         return dict(zip(body.graph.inputs, body.bindings, strict=True)).get(node)

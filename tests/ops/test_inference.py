@@ -3,9 +3,7 @@ import pytest
 from exporter import ops
 from exporter.errors import UnknownShapeWarning, UsageError
 from exporter.ir import BodyKind, GraphBuilder, NodeKind, Tensor, validate
-from exporter.ops import attr, operand
-from exporter.ops.inference import infer_types
-from exporter.ops.roles import Role, mark_constant_weights, stored_roles
+from exporter.ops import Role, attr, infer_types, mark_constant_weights, operand, stored_roles
 from exporter.readers.toolkit import Request, infer_shapes
 from tests.support.costs import figures, macs, reasons
 
@@ -76,7 +74,8 @@ def test_an_unlisted_op_has_no_shape_and_no_cost():
     net = Net()
     y = net("QuantizedInnerProduct", net.input("x", "float32", (2, 3)))
     net("relu", y)
-    assert infer_types(net.graph, TABLE) == [y.producer]
+    infer_types(net.graph, TABLE)
+    assert y.shape is None
     assert reasons(figures(net.inferred())) == ["what QuantizedInnerProduct computes is unknown"]
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from exporter import ops
 from exporter.ir import GraphBuilder, dims
 from exporter.ir.work import evaluate_formula
-from exporter.ops.inference import infer_types
+from exporter.ops import infer_types
 from tests.support.needs import require
 
 torch = require("torch")

@@ -4,8 +4,7 @@ import numpy as np
 
 from exporter import ops
 from exporter.ir import GraphBuilder, Tensor
-from exporter.ops import attr
-from exporter.ops.inference import infer_types
+from exporter.ops import attr, infer_types
 
 TABLE = ops.OpTable(
     {

@@ -11,6 +11,7 @@ from exporter.analysis.costs.nodes import NOTHING, NodeCounter, lacking, stored_
 from exporter.analysis.costs.sizes import Sizes, check_names
 from exporter.ir import Body, BodyKind, Graph, Node, NodeKind
 from exporter.ir.dims import LARGEST
+from exporter.ir.work import COSTLIEST_BRANCH
 from exporter.passes.inline import inline
 
 _BRANCHES = (BodyKind.TRUE, BodyKind.FALSE, BodyKind.CASE)
@@ -31,7 +32,13 @@ class Costs:
     )
     """For a measure and a reason, the nodes that the total lacks."""
     has_branches: bool = False
-    """Whether a cheaper branch has multiply-accumulates that the total does without."""
+    """Whether the multiply-accumulates are those of the costliest branch of some choice."""
+
+    def notes(self) -> list[str]:
+        """Return what the readers say of how their nodes are counted."""
+        counted = (node for node, cost in self.of.items() if cost.parameters or node.inputs)
+        found = (node.work.note for node in counted if node.work and node.work.note)
+        return list(dict.fromkeys([*found, COSTLIEST_BRANCH] if self.has_branches else found))
 
     def backward(self) -> Cost | None:
         """Return the cost of the backward pass, if the graph has one."""
@@ -53,9 +60,10 @@ def count_costs(graph: Graph, dims: Mapping[str, int], flat: Graph | None = None
         for cost in set(costs.of.values())
         if (measures := [each for each in MEASURES if not cost.figure(each)[1]])
     }
-    for node, cost in costs.of.items() if unknown else ():
-        for measure in unknown.get(cost, ()):
-            costs.left_out[measure, counter.why_unknown(node, measure)].append(node)
+    if unknown:
+        for node, cost in costs.of.items():
+            for measure in unknown.get(cost, ()):
+                costs.left_out[measure, counter.why_unknown(node, measure)].append(node)
     if flat is not graph:
         _Runs(costs).count(graph, frozenset())
     return costs
@@ -110,9 +118,9 @@ class _Runs:
             elif inside:
                 multiplying += self._repeat(inside, holder, body)
         branches.sort(key=self._macs, reverse=True)
-        for cheaper in filter(None, branches[1:]):
+        for cheaper in branches[1:]:
             self._multiply(cheaper, 0)
-            self._costs.has_branches = True
+        self._costs.has_branches |= any(branches)
         return multiplying + (branches[0] if branches else [])
 
     def _repeat(self, nodes: list[Node], holder: Node, body: Body) -> list[Node]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from exporter.ir import Shape
 from exporter.ir.dims import LARGEST
-from exporter.ir.tensors import element_bits, element_count
+from exporter.ir.dtypes import element_bits
+from exporter.ir.tensors import element_count
 
 MEASURES = ("parameters", "weight_bytes", "macs", "activation_bytes")
 """The figures that every model has."""

@@ -81,8 +81,10 @@ class NodeCounter:
             if node.inputs:
                 self._stored.add(node)
                 return 0
+        if node.category is _CONTROL:
+            return 0
         total = 0
-        for value in () if node.category is _CONTROL else node.outputs:
+        for value in node.outputs:
             if (size := size_of(value.dtype, self._sizes.shape(value))[1]) is None:
                 return None
             total += size
@@ -106,8 +108,8 @@ class NodeCounter:
 def _parameter_cost(count: int | None, size: int | None, trainable: bool, frozen: bool) -> Cost:
     return Cost(
         parameters=count or 0,
-        trainable=(count or 0) * trainable,
-        frozen=(count or 0) * frozen,
+        trainable=(trainable and count) or 0,
+        frozen=(frozen and count) or 0,
         weight_bytes=size or 0,
         unknown_parameters=int(count is None),
         unknown_weight_bytes=int(size is None),

@@ -7,8 +7,8 @@ from collections import Counter
 
 from exporter.analysis.costs.counting import Costs
 from exporter.ir import Category, Node, NodeKind, Value
+from exporter.ir.dtypes import is_quantised
 
-_QUANTISED = re.compile(r"q?u?int(4|8|16)\w*|float[48]_?e\w*")
 _LONGEST_CHAIN = 4
 
 
@@ -17,14 +17,14 @@ def macs_by_dtype(costs: Costs) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for node, cost in costs.of.items():
         if cost.macs:
-            counts[_dtype(node) or "unknown"] += cost.macs
+            counts[(node.work and node.work.precision) or _dtype(node) or "unknown"] += cost.macs
     return dict(counts.most_common())
 
 
 def _dtype(node: Node) -> str | None:
     """Go by the result, which autocast sets. Narrow factors may have a wider one, so by them."""
     factors = [each for each in node.inputs if each][:2]
-    if factors and _is_quantised(factors[0]):
+    if factors and is_quantised(factors[0].dtype):
         return _plain(factors[0].dtype)
     restored = list(map(_before_dequantising, factors))
     if len(restored) == 2 and restored[0] and restored[1]:
@@ -35,17 +35,13 @@ def _dtype(node: Node) -> str | None:
     return result
 
 
-def _is_quantised(value: Value) -> bool:
-    return bool(_QUANTISED.fullmatch(value.dtype or ""))
-
-
 def _before_dequantising(value: Value) -> Value | None:
     """Return what a float was restored from, as in ONNX's QDQ form, which runtimes fuse."""
     for _ in range(_LONGEST_CHAIN):
         node = value.producer
         if node.kind is not NodeKind.OP or not node.inputs or not (operand := node.inputs[0]):
             break
-        if _is_quantised(operand):
+        if is_quantised(operand.dtype):
             return operand
         if node.category is not Category.MOVEMENT:
             break

@@ -40,8 +40,10 @@ class Sizes:
         """Learn the sizes of a node's outputs, and return those that the batch now reaches."""
         if not node.inputs and node.kind is NodeKind.INPUT:
             return [value for value in node.outputs if self._add_input(value)]
+        if not self._followed:
+            return []
         reached = []
-        for value in node.outputs if self._followed else ():
+        for value in node.outputs:
             is_open = value not in self._followed and _has_one_unknown(value.shape)
             if is_open and (size := self._unknown_size(value)) is not None:
                 self._followed[value] = size
@@ -129,6 +131,7 @@ class Sizes:
         return sizes.pop() if len(sizes) == 1 and self._keeps_batch(value, reached) else None
 
     def _keeps_batch(self, value: Value, reached: list[Value]) -> bool:
+        """Judge an output for which no rule gave a formula. In stored logs, most have none."""
         node = value.producer
         if node.work and node.work.resizes:
             return False
@@ -173,7 +176,7 @@ def check_names(graph: Graph, dims: Mapping[str, int], has_unnamed_batch: bool) 
     """Refuse a name that the model lacks: the figures would not be for the size asked for."""
     shapes = {value.shape for node in graph.walk() for value in node.outputs}
     whole = {dim for shape in shapes for dim in shape or () if isinstance(dim, str)}
-    names = set([BATCH] * has_unnamed_batch).union(*map(symbols, whole))
+    names = set([BATCH] if has_unnamed_batch else []).union(*map(symbols, whole))
     names.update(graph.dims)
     for name, size in dims.items():
         if graph.dims.get(name, size) != size:

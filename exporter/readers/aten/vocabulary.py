@@ -18,7 +18,8 @@ RESHAPES_IN_PLACE = words(
 VIEWS = RESHAPES_IN_PLACE | words(
     """view view_as _unsafe_view slice select narrow expand expand_as broadcast_to permute transpose
     t numpy_T mT movedim moveaxis swapaxes swapdims squeeze unsqueeze unflatten unfold diagonal
-    as_strided alias detach detach_ split split_with_sizes tensor_split chunk unbind"""
+    as_strided alias detach detach_ split split_with_sizes tensor_split chunk unbind H mH
+    unsafe_split unsafe_chunk view_as_real view_as_complex"""
 )
 """These give tensors that share the elements of their first operand."""
 

@@ -108,9 +108,8 @@ def _weights(layer: Layer) -> list[Weight]:
             weight = weight._replace(trainable=layer.learning_rates[index : index + 1] != [0])
         name = "".join(layer.shared_names[index : index + 1])
         is_in_one_phase = len(layer.phases) == 1  # Its namesake in the other has the same weights.
-        weights.append(
-            weight._replace(shared_as=name or (layer.name, index) * is_in_one_phase or None)
-        )
+        key = name or ((layer.name, index) if is_in_one_phase else None)
+        weights.append(weight._replace(shared_as=key))
     return weights
 
 

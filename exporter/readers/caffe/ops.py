@@ -7,11 +7,9 @@ from itertools import pairwise
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Dim, Shape, dims
+from exporter.ir import Category, Dim, Formula, Shape, dims
 from exporter.ir.attrs import Attr
-from exporter.ops import Op, attr
-from exporter.ops.op import Operand, replaced
-from exporter.ops.table import Entry
+from exporter.ops import Entry, Op, Operand, attr, replaced
 from exporter.readers.toolkit.layers import Weight, statistics
 
 
@@ -31,20 +29,22 @@ def weights_of(type: str, settings: Mapping[str, Attr], bottoms: int, specs: int
         case _ if key in _CONVOLUTIONS.split() or key in _DENSE:
             names = ["weight", "bias"] if settings.get("bias_term", True) else ["weight"]
         case "scale":
-            names = ["scale"] * (bottoms == 1) + ["bias"] * bool(settings.get("bias_term"))
-        case "bias":
-            names = ["bias"] * (bottoms == 1)
+            names = ["scale"] if bottoms == 1 else []
+            names += ["bias"] if settings.get("bias_term") else []
+        case "bias" if bottoms == 1:
+            names = ["bias"]
         case "prelu" | "normalize" | "parameter":
             names = [{"prelu": "slope", "normalize": "scale", "parameter": "value"}[key]]
         case "batchnorm":
             affine = [Weight("scale"), Weight("bias")] if settings.get("scale_bias") else []
             return [*statistics("mean", "variance"), *statistics("count", shape=(1,)), *affine]
         case "bn":
-            return [Weight("scale"), Weight("bias"), *statistics("mean", "variance") * (specs > 2)]
+            kept = statistics("mean", "variance") if specs > 2 else []
+            return [Weight("scale"), Weight("bias"), *kept]
         case "lstm" | "rnn":
-            states = (1 + (key == "lstm")) * bool(settings.get("expose_hidden"))
-            names = ["W_x", "b", *["W_static"] * (bottoms - states > 2), "W_h"]
-            names += ["W_o", "b_o"] * (key == "rnn")
+            states = 1 + (key == "lstm") if settings.get("expose_hidden") else 0
+            names = ["W_x", "b", "W_static", "W_h"] if bottoms - states > 2 else ["W_x", "b", "W_h"]
+            names += ["W_o", "b_o"] if key == "rnn" else []
     return [Weight(name) for name in names]
 
 
@@ -74,13 +74,31 @@ _KERNEL, _STRIDE, _PAD = _both("kernel", None, "kernel_size"), _both("stride", 1
 _WINDOW = ops.Window(_KERNEL, _STRIDE, _PAD, attr("dilation", attr("hole", 1)))
 _POOLING = ops.Pooling(ops.Window(_KERNEL, _STRIDE, _PAD, rounding=_rounding))
 _GLOBAL_POOLING = ops.AdaptivePooling()
-_SEVERAL_INPUTS = ops.Uncounted("{op} has several inputs")
+
+
+class _Convolution(ops.Convolution):
+    """Applies the same weights to each of its inputs, which have one shape."""
+
+    def output_shapes(self, op: Op) -> Sequence[Shape]:
+        """Give an output for each."""
+        return [*super().output_shapes(op)] * len(op.node.outputs)
+
+    def macs(self, op: Op) -> Formula:
+        """Count each."""
+        return f"{super().macs(op)} * {len(op.node.outputs)}"
 
 
 def _convolution(**settings: Any) -> Entry:
-    settings = {"groups": attr("group", 1), "filters": _OUTPUTS, "channel_axis": _AXIS} | settings
-    kind = ops.Convolution(_WINDOW, weight="weight", bias="bias", **settings)
-    return lambda op: _SEVERAL_INPUTS if op.has("input1") else kind
+    settings = {
+        "groups": attr("group", 1),
+        "filters": _OUTPUTS,
+        "channel_axis": _channel_axis,
+    } | settings
+    return _Convolution(_WINDOW, weight="weight", bias="bias", **settings)
+
+
+def _channel_axis(op: Op) -> int:
+    return op.axis(_AXIS, op.rank(0) or 4)
 
 
 def _channels(op: Op) -> Dim:
@@ -144,30 +162,17 @@ def _pyramid(op: Op) -> list[Shape]:
     return [(op.shape(0)[0], dims.multiply(_channels(op), (4**levels - 1) // 3))]
 
 
-def _columns(op: Op) -> list[Shape]:
-    batch, channels, *space = op.shape(0)
-    kernel = op.sizes(_KERNEL) * len(space)
-    return [(batch, dims.multiply(channels, *kernel[: len(space)]), *_WINDOW.slide(op, (*space,)))]
+def _priors(op: Op) -> ops.OpKind:
+    if any(op.node.attrs.get(name) for name in ("density", "fixed_size", "offset_w")):
+        return ops.OpKind(shapes=lambda _: [(1, 2, None)])
+    sizes, larger, ratios = (attr(name, ()) for name in ("min_size", "max_size", "aspect_ratio"))
+    count = len(op.listed(attr("width", ())))
+    return ops.PriorBoxes([1, 2], sizes, larger, ratios, attr("flip", True), count=count)
 
 
-def _priors(op: Op) -> list[Shape]:
-    def given(name: str) -> tuple[Any, ...]:
-        return op.listed(attr(name, ()))
-
-    if given("density") or given("fixed_size") or given("offset_w"):
-        return [(1, 2, None)]
-    ratios = [1.0]
-    for ratio in given("aspect_ratio")[:100]:
-        if all(abs(ratio - other) >= 1e-6 for other in ratios):
-            ratios += [ratio, 1 / ratio] if op.flag(attr("flip", True)) else [ratio]
-    count = len(given("width")) or len(ratios) * len(given("min_size")) + len(given("max_size"))
-    return [(1, 2, dims.multiply(4 * count, *op.shape(0)[2:]))]
-
-
-def _regions(channels: Any, height: str, width: str) -> ops.OpKind:
-    return ops.Pooling(
-        shapes=lambda op: [(op.shape(1)[0], *map(op.size, (channels, attr(height), attr(width))))]
-    )
+def _as_image(op: Op) -> list[Shape]:
+    """Give fewer axes than four the old form, in which each blob had that many."""
+    return [(*op.shape(0), 1, 1, 1, 1)[:4]]
 
 
 def _interpolated(op: Op) -> Sequence[Dim]:
@@ -189,7 +194,7 @@ def _upsampled(op: Op) -> Sequence[Dim]:
     scales = op.listed(_both("scale", 2 if op.has(1) else None)) * 2
     crops = op.sizes(_both("pad_out", 0)) * 2
     return [
-        dims.subtract(dims.multiply(size, int(scale)), crop) if scale == int(scale or 0) else None
+        dims.subtract(dims.multiply(size, int(scale)), crop) if scale in range(1, 1 << 10) else None
         for size, scale, crop in zip(op.shape(0)[2:], scales, crops, strict=False)
     ]
 
@@ -205,18 +210,19 @@ def _recurrent(gates: int) -> Entry:
             **dict.fromkeys(["b", "b_o"], (rows,)),
         }
 
-    def shapes(op: Op) -> list[Shape]:
-        (steps, streams), hidden = op.shape(0)[:2], op.whole(_OUTPUTS)
-        return [(steps, streams, hidden), *[(1, streams, hidden)] * 2]
-
-    kind = ops.Recurrent(
+    return _Recurrent(
         ["W_x", "W_h", "W_o"],
+        layout="TB -> TBH 1BH 1BH",
+        hidden=_OUTPUTS,
         feature_axes=lambda op: (op.rank(0) or 3) - 2,
-        shapes=shapes,
         weights=weights,
     )
-    static = ops.Uncounted("{op} has a static input", shapes=shapes, weights=weights)
-    return lambda op: static if op.has("W_static") else kind
+
+
+class _Recurrent(ops.Recurrent):
+    def macs(self, op: Op) -> Formula:
+        """Add the input that is the same in all steps, which is multiplied once."""
+        return super().macs(op) + (" + in0[1] * {W_static}" if op.has("W_static") else "")
 
 
 def _batch(op: Op) -> list[Shape]:
@@ -263,11 +269,15 @@ _ENTRIES: dict[str, Entry] = {
     "rnn": _recurrent(1),
     "pooling": lambda op: _GLOBAL_POOLING if op.node.attrs.get("global_pooling") else _POOLING,
     "spp": ops.Pooling(shapes=_pyramid),
-    "roipooling roialign": _regions(_channels, "pooled_h", "pooled_w"),
-    "psroipooling": _regions(attr("output_dim"), "group_size", "group_size"),
+    "roipooling roialign": ops.RegionPooling(_both("pooled", None)),
+    "psroipooling": ops.RegionPooling(attr("group_size"), attr("output_dim")),
     "relu relu6 elu sigmoid tanh bnll swish mish clip threshold softmax": ops.Activation(),
     "prelu": ops.Activation(weights=_per_channel(is_shared=False)),
-    "batchnorm bn lrn mvn": ops.Normalization(1),
+    "batchnorm bn": ops.Normalization(
+        weights=lambda op: dict.fromkeys(op.given()[1:], op.shape(0)[1:2] or (1,))
+    ),
+    "lrn": ops.Normalization(),
+    "mvn": ops.Normalization(shapes=_as_image),
     "normalize": ops.Normalization(weights=_per_channel(is_shared=True)),
     "scale bias": ops.SameShape(weights=_scale_shapes),
     "absval power exp log dropout eltwise": ops.SameShape(),
@@ -282,7 +292,7 @@ _ENTRIES: dict[str, Entry] = {
     "shufflechannel": ops.SameShape(category=Category.MOVEMENT),
     "tile": ops.Tile(_tiled),
     "crop": ops.Movement(shapes=_cropped),
-    "im2col": ops.Movement(shapes=_columns),
+    "im2col": ops.Unfold(_WINDOW, joins_space=False, channel_axis=_channel_axis),
     "batchreindex": ops.Gather(0),
     "filter": ops.Movement(shapes=lambda op: [(None, *op.shape(at)[1:]) for at in op.given()]),
     "reorg": lambda op: ops.DepthToSpace(attr("stride"), not op.node.attrs.get("reverse")),
@@ -290,11 +300,12 @@ _ENTRIES: dict[str, Entry] = {
     "upsample": ops.Resize(_upsampled),
     "reduction": ops.Reduction(shapes=lambda op: [op.shape(0)[: op.whole(attr("axis", 0))]]),
     "argmax": ops.Reduction(shapes=_argmax),
-    "priorbox": ops.Other(shapes=_priors),
+    "priorbox": _priors,
     "detectionoutput": ops.Other(shapes=lambda op: [(1, 1, None, 7)]),
     "detectionevaluate": ops.Other(shapes=lambda op: [(1, 1, None, 5)]),
     "proposal": ops.Other(shapes=lambda op: [(None, 5), (None, 1)]),
-    "accuracy softmaxloss euclideanloss hingeloss contrastiveloss infogainloss multiboxloss "
+    "accuracy": ops.Reduction(shapes=lambda op: [(), (op.shape(0)[op.whole(_AXIS)],)]),
+    "softmaxloss euclideanloss hingeloss contrastiveloss infogainloss multiboxloss "
     "multinomiallogisticloss sigmoidcrossentropyloss smoothl1loss": ops.Reduction(
         shapes=lambda op: [()]
     ),

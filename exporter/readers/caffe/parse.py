@@ -49,7 +49,7 @@ def parse(file: ModelFile) -> Net:
     if is_binary(file):
         net = parse_without_weights(schema, file.data, {"Blob": ["data"]})
     else:
-        net = parse_text_message(file.text(), schema())
+        net = parse_text_message(file.text(errors="replace"), schema())
     if any(layer.HasField("layer") for layer in net.layers):
         raise UnsupportedModelError(
             f"{file} has Caffe's first kind of layers, from before 2014. "

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from exporter.errors import MalformedError
 from exporter.ir import Shape, Tensor
-from exporter.ir.tensors import Scalar, element_count, is_small, shape_of
-from exporter.ops.op import HIGHEST_RANK
+from exporter.ir.tensors import HIGHEST_RANK, Scalar, element_count, is_small, shape_of
 from exporter.readers.cntk.ops import op_name
 from exporter.readers.toolkit.parsed import member, members
 

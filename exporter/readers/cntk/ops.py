@@ -10,11 +10,19 @@ from typing import Any
 
 from exporter import ops
 from exporter.ir import Category, Dim, Graph, Shape, dims
-from exporter.ops import Op, OpKind, attr, shape_like
-from exporter.ops.elementwise import broadcast
-from exporter.ops.op import Sizes, known, replaced
-from exporter.ops.reshaping import reshaped
-from exporter.ops.roles import mark_constant_weights
+from exporter.ir.tensors import HIGHEST_RANK
+from exporter.ops import (
+    Op,
+    OpKind,
+    Sizes,
+    attr,
+    broadcast,
+    known,
+    mark_constant_weights,
+    replaced,
+    reshaped,
+    shape_like,
+)
 
 # An op's id is its position here. Ten to a paragraph.
 _NAMES = """
@@ -47,6 +55,9 @@ OPS = tuple(_NAMES.split())
 
 LEADING_AXIS = "EndStaticAxis"
 """Stands for a new axis, before all static ones."""
+
+LOSSES = """SumAll SquaredError CrossEntropyWithSoftmax ClassificationError Logistic LambdaRank NDCG
+    EditDistanceError ForwardBackward LatticeSequenceWithSoftmax"""
 
 OPERAND_NAMES = {
     "BatchNormalization": ("input", "scale", "bias", "mean", "variance", "count"),
@@ -86,7 +97,7 @@ def _listed(name: str, default: object = ()) -> Callable[[Op], Sequence[Any]]:
 def _axis(op: Op, name: str, rank: int) -> int:
     """Return an axis, counted from the end. It may lie before the first."""
     axis = -rank - 1 if op.get(attr(name)) == LEADING_AXIS else op.whole(attr(name))
-    return axis if axis < 0 else axis - rank
+    return axis if -HIGHEST_RANK < axis < 0 else op.axis(axis, rank) - rank
 
 
 def _static_axes(op: Op) -> Sequence[int]:
@@ -110,7 +121,7 @@ def _summed(op: Op) -> Sequence[int]:
 
 def _times(op: Op) -> list[Shape]:
     right, left = op.shape(0), op.shape(1)
-    summed = range(len(right) + 1)[len(right) - op.whole(attr("outputRank"))]
+    summed = op.axis(len(right) - op.whole(attr("outputRank")), len(right) + 1)
     return [(*left[: max(len(left) - summed, 0)], *right[summed:])]
 
 
@@ -199,7 +210,9 @@ _GATES = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
 TABLE = ops.OpTable(
     {
         "Times": ops.Contraction(_summed, shapes=_times),
-        "TransposeTimes": ops.Linear(lambda op: (1, *op.shape(0))[-2], data=1, weight=0, bias=None),
+        "TransposeTimes": ops.Linear(
+            lambda op: op.sizes((1, *op.shape(0)))[-2], data=1, weight=0, bias=None
+        ),
         "Convolution": ops.Convolution(
             data=1,
             weight=0,
@@ -230,10 +243,7 @@ TABLE = ops.OpTable(
         "ReduceElements": ops.Reduction(
             _static_axes, attr("reductionKeepDimensions", True), empty_keeps_all=True
         ),
-        """SumAll CosDistance SquaredError CrossEntropyWithSoftmax ClassificationError Logistic
-        LambdaRank NDCG EditDistanceError ForwardBackward LatticeSequenceWithSoftmax""": (
-            ops.Reduction(())
-        ),
+        f"{LOSSES} CosDistance": ops.Reduction(()),
         "TopK": ops.TopK(attr("numItems"), attr("axis")),
         "Pass NoOp StopGradient": ops.Identity(),
         "Cast": ops.Cast(),

@@ -8,7 +8,7 @@ from exporter.ir import Graph, GraphBuilder, Node, Scope, Shape, Tensor, Value
 from exporter.ir.graph import common_scope
 from exporter.ir.tensors import element_count
 from exporter.readers.cntk.container import dictionary
-from exporter.readers.cntk.inference import BATCH_AXIS, infer_types
+from exporter.readers.cntk.inference import BATCH_AXIS, add_types
 from exporter.readers.cntk.model import Function, Kind, Model, Type, Variable, decode
 from exporter.readers.cntk.ops import OPERAND_NAMES
 from exporter.readers.cntk.settings import attributes
@@ -63,7 +63,7 @@ class _Translator:
         for uid, variable in model.variables.items():
             if None not in variable.type and self._wiring.is_needed(uid):
                 self._types.setdefault(self._value(self._wiring.source(uid)), variable.type)
-        infer_types(list(self._nodes.values()), self._types)
+        add_types(self.builder.graph, self._types)
         for value, known in self._types.items():
             if value:
                 value.dtype, value.shape = known.dtype, _shape(known)

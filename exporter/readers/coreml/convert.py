@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from exporter.ir import Graph, GraphBuilder, Value
-from exporter.ops.roles import classify_stored
+from exporter.ops import classify_stored
 from exporter.readers.coreml.container import model_file
 from exporter.readers.coreml.networks import add_layer, network_graph
 from exporter.readers.coreml.ops import TABLE

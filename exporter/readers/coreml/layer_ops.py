@@ -6,12 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Dim, Shape, dims
-from exporter.ir.work import Formula
-from exporter.ops import Op, attr, shape_like
-from exporter.ops.indexing import both_ends
-from exporter.ops.op import Operand
-from exporter.ops.table import Entry
+from exporter.ir import Category, Dim, Formula, Shape, dims
+from exporter.ops import Entry, Op, Operand, attr, choice, shape_like
 from exporter.readers.coreml.program_ops import bit_masks
 
 _CHANNELS = -3
@@ -33,7 +29,7 @@ def _numbers(position: int, default: Any = None) -> Callable[[Op], Any]:
     def numbers(op: Op) -> Any:
         if not op.has(position):
             return op.get(default)
-        return [int(each) if isinstance(each, float) else each for each in op.values(position)]
+        return list(map(dims.as_whole, op.values(position)))
 
     return numbers
 
@@ -65,7 +61,7 @@ def _each_axis(name: str, default: int = 1) -> Callable[[Op], Any]:
 
 def _padding_3d(op: Op) -> Any:
     kind = op.text(attr("paddingType"))
-    return [op.node.attrs[f"customPadding{side}"] for side in _SIDES] if kind == "CUSTOM" else kind
+    return [op.get(attr(f"customPadding{side}")) for side in _SIDES] if kind == "CUSTOM" else kind
 
 
 _WINDOW_3D = ops.Window(
@@ -119,13 +115,6 @@ def _recurrent_weights(op: Op) -> Mapping[Operand, Shape]:
     }
 
 
-def _recurrent_shapes(op: Op) -> Sequence[Shape]:
-    (steps, batch, *_), hidden = op.shape(0), op.whole(attr("outputVectorSize"))
-    width = hidden * (2 if op.node.op == "biDirectionalLSTM" else 1)
-    first = (steps if op.flag(attr("sequenceOutput")) else 1, batch, width, 1, 1)
-    return [first, *[(1, batch, hidden, 1, 1)] * 4]
-
-
 def _old_reshape(op: Op) -> Sequence[Dim]:
     target, shape = op.sizes(attr("targetShape")), op.shape(0)
     if len(target) == 4 and len(shape) == 5:
@@ -153,8 +142,8 @@ def _constant_pad(op: Op) -> Sequence[Shape]:
     amounts = op.sizes(_numbers(1, attr("padAmounts")))
     if not op.flag(attr("padToGivenOutputSizeMode")):
         return ops.Pad(amounts, paired=True).output_shapes(op)
-    axes = zip(op.shape(0), both_ends(amounts, paired=True), strict=True)
-    return [tuple(dims.maximum(size, *ends) for size, ends in axes)]
+    axes = zip(op.shape(0), amounts[::2], amounts[1::2], strict=True)
+    return [tuple(dims.maximum(*sizes) for sizes in axes)]
 
 
 def _sliding_windows(op: Op) -> Sequence[Shape]:
@@ -225,7 +214,11 @@ LAYERS: dict[str, Entry] = {
     "simpleRecurrent gru uniDirectionalLSTM biDirectionalLSTM": ops.Recurrent(
         lambda op: [name for name in op.node.input_names if name.endswith("Matrix")],
         feature_axes=lambda op: min(len(op.shape(0)), 3),
-        shapes=_recurrent_shapes,
+        layout=lambda op: (
+            f"TB -> {'T' if op.flag(attr('sequenceOutput')) else 1}BW11{' 1BH11' * 4}"
+        ),
+        hidden=attr("outputVectorSize"),
+        directions=lambda op: 1 + (op.node.op == "biDirectionalLSTM"),
         weights=_recurrent_weights,
         settings=[f"input{at}" for at in range(1, 5)],  # The first states.
     ),
@@ -250,7 +243,7 @@ LAYERS: dict[str, Entry] = {
     "whereBroadcastable": ops.Select(),
     "cumSum argSort matrixBandPart lowerTriangular upperTriangular fillLike randomNormalLike "
     "randomUniformLike randomBernoulliLike": ops.SameShape(),
-    "reduce": ops.Reduction(lambda op: [_AXES[x] for x in op.text(attr("axis"))], True),
+    "reduce": ops.Reduction(lambda op: [choice(x, _AXES)(op) for x in op.text(attr("axis"))], True),
     "reduceL1 reduceL2 reduceMax reduceMin reduceSum reduceProd reduceMean reduceLogSum "
     "reduceSumSquare reduceLogSumExp": ops.Reduction(
         lambda op: () if op.flag(attr("reduceAll")) else op.get(attr("axes")), attr("keepDims")
@@ -282,7 +275,7 @@ LAYERS: dict[str, Entry] = {
         attr("startIndex"),
         attr("endIndex"),
         _given("stride", 1),
-        lambda op: _AXES[op.text(attr("axis"))[0]],
+        choice(lambda op: op.text(attr("axis"))[:1], _AXES),
     ),
     "sliceStatic": ops.StridedSlice(attr("beginIds"), attr("endIds"), attr("strides"), _masks),
     "sliceDynamic": lambda op: (
@@ -314,7 +307,7 @@ LAYERS: dict[str, Entry] = {
     "slidingWindows": ops.Movement(shapes=_sliding_windows),
     "upsample": ops.Resize(
         scales=lambda op: (
-            op.node.attrs["fractionalScalingFactor"] or _given("scalingFactor", 1)(op)
+            op.node.attrs.get("fractionalScalingFactor") or _given("scalingFactor", 1)(op)
         ),
         channel_axis=_CHANNELS,
         single_precision=True,
@@ -326,7 +319,7 @@ LAYERS: dict[str, Entry] = {
         ]
     ),
     "reorganizeData": lambda op: ops.DepthToSpace(
-        attr("blockSize"), op.node.attrs["mode"] == "SPACE_TO_DEPTH", channel_axis=_CHANNELS
+        attr("blockSize"), op.get(attr("mode")) == "SPACE_TO_DEPTH", channel_axis=_CHANNELS
     ),
     "oneHot": ops.OneHot(_numbers(1, attr("oneHotVectorSize")), attr("axis"), settings=[1]),
     "rangeStatic": ops.Range(attr("startValue"), attr("endValue"), attr("stepSizeValue")),

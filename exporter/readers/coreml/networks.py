@@ -9,13 +9,12 @@ from typing import Any
 from exporter.errors import MalformedError
 from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Shape, Tensor, Value
 from exporter.ir.tensors import element_count, shape_of
-from exporter.ops.inference import infer_types
+from exporter.ops import infer_types
 from exporter.readers.coreml.ops import TABLE
 from exporter.readers.coreml.parse import Feature, features, flattened, kind_of, stored
 from exporter.readers.coreml.variables import add_inputs, look_up
 from exporter.readers.toolkit import Request, split_path
-from exporter.readers.toolkit.shapes import size_inputs
-from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
+from exporter.readers.toolkit.shapes import size_inputs, warn_of_gaps
 
 _CONSTANTS = ("loadConstant", "loadConstantND")
 _RANK = 5
@@ -50,8 +49,8 @@ def network_graph(network: Any, description: Any, request: Request) -> Graph:
             node.attrs["type"] = each.dtype
         else:
             outputs[value] = each.shape
-    remedy = "We do not know this layer or this form of it, so the shapes after it are unknown too."
-    warn_of_unknown_shapes(infer_types(builder.graph, TABLE), request, remedy)
+    infer_types(builder.graph, TABLE)
+    warn_of_gaps(builder.graph, TABLE, request)
     for value, tensor in flat.items():
         if not _holds(tensor, value.shape):
             value.shape = tensor.shape
@@ -155,7 +154,8 @@ class _Layers:
             for name in names:
                 self.blobs[name] = node.add_output("float32", name=name)
             for value, declared in zip(node.outputs, layer.output_types, strict=False):
-                value.shape = shape_of(declared.shape) or None
+                # A reshape declares its target, in which a 0 is no size.
+                value.shape = tuple(x if x > 0 else None for x in declared.shape) or None
 
     def _inner(self) -> _Layers:
         return _Layers(GraphBuilder(), self.blobs.new_child(), self._flat)

@@ -13,7 +13,7 @@ _OPAQUE = ops.Uncounted(
 _MODELS = {
     "glmRegressor glmClassifier": ops.Product(
         lambda op: " + ".join(
-            op.term(name) for name in op.node.input_names if name.startswith("weights")
+            op.formula_name(name) for name in op.node.input_names if name.startswith("weights")
         )
     ),
     "oneHotEncoder featureVectorizer dictVectorizer categoricalMapping arrayFeatureExtractor": (

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Shape
+from exporter.ir import Category, Dim, Shape
 from exporter.ir.tensors import element_count
-from exporter.ops import Op, attr, dtype_like, operand, shape_like
-from exporter.ops.op import known
-from exporter.ops.table import Entry
+from exporter.ops import Entry, Op, attr, dtype_like, known, operand, shape_like
 
 
 def _argument(name: str, default: Any = None) -> Callable[[Op], Any]:
@@ -43,7 +41,7 @@ def _decompression(data: str | int = 0, is_packed: bool = False) -> ops.Rearrang
     """Count a packed or sparse weight by the dense one that is made from it."""
 
     def packed(op: Op) -> dict[int | str, int]:
-        return {data: known(element_count(op.node.outputs[-1].shape))}
+        return {data: known(element_count(op.output_shape(-1)))}
 
     return ops.Rearrangement(
         data=data, packed=packed if is_packed else None, category=Category.ELEMENTWISE
@@ -55,15 +53,15 @@ def _pad(op: Op) -> Sequence[Shape]:
     return ops.Pad(amounts, range(-(len(amounts) // 2), 0), paired=True).output_shapes(op)
 
 
-def _recurrent_shapes(op: Op) -> Sequence[Shape]:
-    steps, batch, _ = op.shape(0)
-    length = steps if op.flag(attr("output_sequence", False)) else 1
-    return [(length, batch, None), (batch, None), (batch, None)]
+def _reshape_target(op: Op) -> list[Dim]:
+    """Let a 0 copy the size at the same place from the right."""
+    target = op.sizes(_argument("shape"))
+    old = ((1,) * len(target) + op.shape(0))[-len(target) :] if 0 in target else target
+    return [copied if size == 0 else size for size, copied in zip(target, old, strict=True)]
 
 
 def _gather(op: Op) -> ops.OpKind:
-    source = op.node.inputs[0].producer.op if op.node.inputs[0] else ""
-    is_lookup = source.lower().startswith("const") and op.rank(0) == 2
+    is_lookup = op.value(0).producer.op.lower().startswith("const") and op.rank(0) == 2
     category = Category.EMBEDDING if is_lookup else Category.MOVEMENT
     return ops.Gather(attr("axis", 0), batch_axes=attr("batch_dims", 0), category=category)
 
@@ -105,7 +103,9 @@ OPERATIONS: dict[str, Entry] = {
     "scaled_dot_product_attention": ops.Attention(value="value", settings=["attn_mask"]),
     "lstm gru rnn": ops.Recurrent(
         ["weight_ih", "weight_hh", "weight_ih_back", "weight_hh_back"],
-        shapes=_recurrent_shapes,
+        layout=lambda op: f"TB -> {'T' if op.flag(attr('output_sequence', False)) else 1}BW BW BW",
+        hidden=lambda op: op.shape("weight_hh")[-1],
+        directions=lambda op: 1 + op.has("weight_hh_back"),
         settings=["initial_h", "initial_c"],
     ),
     "max_pool avg_pool l2_pool": ops.Pooling(_window(attr("kernel_sizes"))),
@@ -132,7 +132,7 @@ OPERATIONS: dict[str, Entry] = {
     "topk": ops.TopK(_argument("k", 1), attr("axis", -1)),
     "cast": ops.Cast(),
     "identity read_state": ops.Identity(),
-    "reshape": ops.Reshape(_argument("shape"), zero_copies=True),
+    "reshape": ops.Reshape(_reshape_target),
     "reshape_like flatten2d": ops.View(),
     "squeeze": ops.Squeeze(_argument("axes", ())),
     "expand_dims": ops.Unsqueeze(_argument("axes")),

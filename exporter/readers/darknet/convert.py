@@ -12,7 +12,7 @@ from exporter.readers.toolkit.layers import OUTPUTS, LayerBuilder
 
 def read(file: ModelFile, request: Request) -> Graph:
     """Read a network, with a batch of 1. Each layer is named by its type and Darknet's index."""
-    net, *sections = parse(file.text())
+    net, *sections = parse(file.text(errors="replace"))
     builder = LayerBuilder(file.name)
     previous = builder.input("input", "float32", _input_shape(net))
     previous.producer.attrs = net.settings

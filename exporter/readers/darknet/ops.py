@@ -8,9 +8,7 @@ from typing import Any
 from exporter import ops
 from exporter.ir import Category, Dim, Shape, dims
 from exporter.ir.attrs import Attr
-from exporter.ops import Op, attr
-from exporter.ops.indexing import concatenated
-from exporter.ops.op import Operand, Sizes, replaced
+from exporter.ops import Op, Operand, Sizes, attr, concatenated, replaced
 from exporter.readers.toolkit.layers import Weight, statistics
 
 HEADS = ("yolo", "gaussian_yolo", "region", "detection", "iseg")
@@ -54,7 +52,8 @@ def weights_of(type: str, settings: Mapping[str, Attr]) -> list[Weight]:
     parts = _PARTS.get(type, [])
     if type == "conv_lstm":
         parts = parts[: 5 if settings.get("bottleneck") else 8]
-        parts += ["vf", "vi", "vo"] * bool(settings.get("peephole"))
+        if settings.get("peephole"):
+            parts += ["vf", "vi", "vo"]
     return [weight for part in parts for weight in of_layer(f"{part}_")]
 
 
@@ -100,7 +99,8 @@ def _with_vectors(op: Op, matrices: Mapping[str, Sizes], axis: int = 0) -> dict[
 
 
 def _kernel(op: Op, filters: Dim, channels: Dim, size: Any = _SIZE) -> Sizes:
-    return (filters, dims.floor_divide(channels, op.whole(_GROUPS)), *op.sizes(size) * 2)
+    groups = 1 if op.node.attrs.get("xnor") else max(op.whole(_GROUPS), 1)
+    return (filters, dims.floor_divide(channels, groups), *op.sizes(size) * 2)
 
 
 def _features(op: Op) -> Dim:
@@ -108,12 +108,14 @@ def _features(op: Op) -> Dim:
 
 
 def _pooling(op: Op) -> ops.OpKind:
-    if op.node.attrs.get("maxpool_depth"):
+    if op.node.attrs.get("maxpool_depth") and "max" in op.node.op.lower():
         return ops.Pooling(
             shapes=lambda op: [replaced(op.shape(0), 1, op.size(attr("out_channels", 1)))]
         )
     size = op.whole(attr("size", _STRIDE))
     padding = op.whole(attr("padding", size - 1))  # For both ends together.
+    if "avg" in op.node.op.lower():  # It has no antialiasing.
+        return ops.Pooling(ops.Window(size, _blur_strides, [0, 0, padding, padding]))
     window = ops.Window(size, _strides, [0, 0, padding, padding])
     return ops.Pooling(shapes=_blurred(ops.Pooling(window)))
 
@@ -124,7 +126,7 @@ def _route(op: Op) -> list[Shape]:
 
 
 def _shortcut_weights(op: Op) -> dict[Operand, Shape]:
-    each = op.shape(0)[1] if op.node.attrs["weights_type"] == "per_channel" else 1
+    each = op.shape(0)[1] if op.node.attrs.get("weights_type") == "per_channel" else 1
     return {"weights": (dims.multiply(len(op.node.inputs) - 1, each),)}
 
 
@@ -174,12 +176,9 @@ def _recurrent_image(op: Op) -> list[Shape]:
     return [(op.shape(0)[0], op.size(attr("output_filters", _OUTPUT)), *space)]
 
 
-def _dilated_padding(op: Op) -> int:
-    return _padding(_SIZE)(op) * op.whole(attr("dilation", 1))
-
-
 _CELL_SIZE = attr("size", 3)
-_WINDOW = ops.Window(_SIZE, _strides, _dilated_padding, attr("dilation", 1))
+_WINDOW = ops.Window(_SIZE, _strides, _padding(_SIZE))
+"""A dilation brings its own padding, and so never changes a size."""
 
 TABLE = ops.OpTable(
     {
@@ -216,7 +215,7 @@ TABLE = ops.OpTable(
             weights=lambda op: _with_vectors(op, _part_sizes(op, _features(op))),
         ),
         "crnn conv_lstm": ops.Product(
-            lambda op: f"out0[0] * out0[2:] * ({' + '.join(map(op.term, _matrices(op)))})",
+            lambda op: f"out0[0] * out0[2:] * ({' + '.join(map(op.formula_name, _matrices(op)))})",
             category=Category.RECURRENT,
             shapes=_recurrent_image,
             weights=_recurrent_kernels,

@@ -8,7 +8,7 @@ from itertools import accumulate
 from exporter.errors import MalformedError, UsageError
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Tensor, Value
 from exporter.ir.tensors import element_count
-from exporter.ops.roles import stored_as, stored_roles
+from exporter.ops import stored_as, stored_roles
 from exporter.readers.executorch import ops
 from exporter.readers.executorch.values import Slot, read_slot
 from exporter.readers.toolkit.files import ModelFile

@@ -8,7 +8,7 @@ from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
 from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Value
 from exporter.ir.text import name_some
-from exporter.ops.roles import mark_unlearned
+from exporter.ops import mark_unlearned
 from exporter.readers.ge.arrange import arrange, drop_common_scope
 from exporter.readers.ge.ops import CALLS, CASES, IFS, TABLE, WHILES
 from exporter.readers.ge.shapes import settle_shapes

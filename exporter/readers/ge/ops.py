@@ -8,8 +8,7 @@ from typing import Any
 
 from exporter import ops
 from exporter.ir import Category, NodeKind, Value
-from exporter.ops import Op, OpKind, attr, operand
-from exporter.ops.op import Setting, known
+from exporter.ops import Op, OpKind, Setting, attr, known, operand
 from exporter.readers.ge.codes import PLAIN_FORMATS
 from exporter.readers.ge.stored import strings
 
@@ -26,8 +25,7 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall", "GraphOp", "FunctionOp")
 
 def _format(op: Op, port: int) -> str | None:
     """Return the framework's order of an operand's axes: as its reader says, or its producer."""
-    value = op.node.inputs[port]
-    return _read_format(op, port) or (_own_format(value) if value else None)
+    return _read_format(op, port) or _own_format(op.value(port))
 
 
 def _read_format(op: Op, port: int) -> str | None:
@@ -107,7 +105,7 @@ def _filter_gradient(gradient: int, size: Setting[Any]) -> Callable[[Op], OpKind
     """Count the gradient of a filter as the convolution that applies it."""
 
     def pick(op: Op) -> OpKind:
-        axis = known(_own_format(op.node.outputs[0])).index("N")
+        axis = known(next(map(_own_format, op.node.outputs), None)).index("N")
         formula = f"in{gradient} * out0 // out0[{axis}]"
         return ops.Product(formula, category=Category.OTHER, shapes=lambda op: [op.sizes(size)])
 
@@ -293,10 +291,11 @@ TABLE = ops.OpTable(
         """ZerosLike OnesLike Fills ReverseV2 ReverseV2D ReverseSequence Roll Assign AssignAdd
         AssignSub ScatterUpdate ScatterAdd ScatterNdUpdate ScatterElements TensorScatterUpdate
         ReluGrad ReluGradV2 Relu6Grad LeakyReluGrad EluGrad GeluGrad FastGeluGrad SigmoidGrad
-        TanhGrad SqrtGrad RsqrtGrad SoftmaxGrad LogSoftmaxGrad SigmoidCrossEntropyWithLogits
-        ApplyAdam ApplyAdamD ApplyAdamW ApplyMomentum ApplyMomentumD ApplyGradientDescent
+        TanhGrad SqrtGrad RsqrtGrad SoftmaxGrad LogSoftmaxGrad
+        SigmoidCrossEntropyWithLogits""": ops.SameShape(category=Category.OTHER),
+        """ApplyAdam ApplyAdamD ApplyAdamW ApplyMomentum ApplyMomentumD ApplyGradientDescent
         ApplyRMSProp ApplyRMSPropD ApplyAdagrad ApplyAdagradD ApplyFtrl ApplyFtrlD
-        SGD""": ops.SameShape(category=Category.OTHER),
+        SGD""": ops.SameShape(category=Category.OTHER, statistics=range(1, 10)),
         """Data RefData NetOutput Aipp AippConfig AippData ImageData Sort BiasAddGrad BatchNormGrad
         BNTrainingUpdateGrad BNTrainingReduceGrad BNInferGrad LayerNormGrad LayerNormXBackprop
         LayerNormBetaGammaBackprop MaxPoolGrad MaxPoolGradWithArgmax AvgPoolGrad AvgPoolGradD

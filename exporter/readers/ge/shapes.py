@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from exporter.ir import Category, Graph, Node, NodeKind
-from exporter.ops.inference import infer_types
+from exporter.ops import infer_types
 from exporter.readers.ge.codes import PLAIN_FORMATS
 from exporter.readers.ge.ops import TABLE
 from exporter.readers.toolkit.reader import Request

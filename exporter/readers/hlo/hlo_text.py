@@ -35,7 +35,7 @@ _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 
 
 def parse_hlo(file: ModelFile) -> Module:
-    """Return a module. Of computations without a header, the last is the entry."""
+    """Return a module. If no computation is marked as the entry, the last one is."""
     items = syntax.parse_brackets(file, _TOKEN, "([{")
     module = Module(word(items, 1) if word(items, 0) == "HloModule" else "")
     frames = _frame_sources(items)
@@ -50,7 +50,7 @@ def parse_hlo(file: ModelFile) -> Module:
             module.functions[last] = _computation(item, frames)
             module.entry = last if is_entry else module.entry
             name, is_entry = "", False
-    if is_entry or (word(items, 0) == "HloModule" and not module.entry):
+    if is_entry or (word(items, 0) == "HloModule" and not last):
         raise MalformedError("it has no ENTRY computation")
     for region in module.functions.values():
         for callee in (each for line in region.blocks[0].instructions for each in line.regions):

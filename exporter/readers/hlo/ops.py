@@ -5,16 +5,14 @@ The text states every rank, so shape rules are only for sizes that a module leav
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Node, Shape, dims
-from exporter.ir.work import Formula
-from exporter.ops import Op, attr, operand
-from exporter.ops.trips import counted_trips
-from exporter.ops.xla import window_positions
+from exporter.ir import Category, Formula, Node, Shape, dims
+from exporter.ops import Op, attr, counted_trips, operand, window_positions
 
 BLOCK_ARGUMENT = "BlockArgument"
 """Our op for a value that jumps pass to a block. It reads what each of them passes."""
@@ -59,7 +57,7 @@ def _axes(place: int, letters: str) -> Callable[[Op], list[int]]:
     """Return the axes of a convolution's input, kernel or output, from `b01f_01io->b01f`."""
 
     def axes(op: Op) -> list[int]:
-        labels = op.text(attr("dim_labels")).replace("->", "_").split("_")[place]
+        labels = op.listed(re.split("_|->", op.text(attr("dim_labels"))))[place]
         return [labels.index(each) for each in (*letters, *sorted(filter(str.isdigit, labels)))]
 
     return axes
@@ -97,7 +95,7 @@ def _direction(op: Op) -> str | None:
 def _broadcast(op: Op) -> Sequence[Shape]:
     """Keep each open size. Only a size of 1 can grow, and that is stated."""
     sizes = dict(zip(op.wholes(attr("broadcast_dimensions")), op.shape(0), strict=True))
-    return [tuple(sizes.get(axis) for axis in range(len(op.node.outputs[0].shape or ())))]
+    return [tuple(sizes.get(axis) for axis in range(len(op.output_shape())))]
 
 
 def _padded(op: Op) -> Sequence[Shape]:
@@ -202,7 +200,7 @@ TABLE = ops.OpTable(
         @xla.sdy.FuncResultSharding""": ops.Identity(),
         "convert arith.index_cast": ops.Cast(dtype=lambda op: op.node.outputs[0].dtype),
         "reshape tensor.extract tensor.from_elements": ops.View(
-            shapes=lambda op: [op.node.outputs[0].shape]
+            shapes=lambda op: [op.output_shape()]
         ),
         "dynamic_reshape": lambda op: ops.Reshape(operand(1)) if "." in op.node.op else ops.View(),
         "transpose": ops.Transpose(_either("permutation", "dimensions")),

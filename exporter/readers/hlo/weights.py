@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from exporter.ir import Graph, Node, NodeKind, Work
 from exporter.ir.work import MULTIPLYING
-from exporter.ops.roles import Role, mark_constant_weights, prepares
+from exporter.ops import Role, mark_constant_weights, only_rearranges
 from exporter.readers.hlo.ops import TABLE
 from exporter.readers.hlo.program import Variable
 from exporter.readers.toolkit.pytree_paths import Leaf, leaf_at
@@ -58,7 +58,7 @@ def mark_closed_over(graph: Graph, splats: Collection[Node]) -> None:
     One number for all elements is a mere filling, unless it is multiplied or broadcast as a bias.
     """
     fillings = set(splats) - {
-        TABLE.behind(value).producer
+        TABLE.source_of(value).producer
         for node in graph.walk()
         for value in node.inputs[:1]
         if value and TABLE.key(node) in _BROADCASTS
@@ -77,7 +77,7 @@ def add_work(graph: Graph) -> None:
         return
     for node in nodes:
         operands = filter(None, node.inputs if node.category in MULTIPLYING else ())
-        kinds = {TABLE.behind(value, prepares).producer.kind for value in operands}
+        kinds = {TABLE.source_of(value, only_rearranges).producer.kind for value in operands}
         if NodeKind.INPUT in kinds and NodeKind.CONSTANT not in kinds:
             reason = "its weights may be among the arguments, which have no names to tell by"
             node.work = replace(node.work or Work(), hidden_weights=reason)

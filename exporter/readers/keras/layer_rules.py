@@ -8,12 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from exporter import ops
-from exporter.ir import Dim, Shape, Tensor, dims
-from exporter.ir.work import Formula
-from exporter.ops import Op, attr
-from exporter.ops.elementwise import broadcast
-from exporter.ops.indexing import concatenated
-from exporter.ops.op import Sizes, known, per_axis
+from exporter.ir import Dim, Formula, Shape, Tensor, dims
+from exporter.ops import Op, Sizes, attr, broadcast, choice, concatenated, known, per_axis
 
 GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 _KERNEL = re.compile(r"(.*\.)?(\w*kernel|[WU](_[a-z])?)")
@@ -42,12 +38,16 @@ def kernel(op: Op) -> int:
 
 def channel_axis(op: Op) -> int:
     """Return a layer's `data_format` as an axis."""
-    return {"channels_first": 1, "channels_last": -1}[op.text(attr("data_format", "channels_last"))]
+    return choice(attr("data_format", "channels_last"), {"channels_first": 1, "channels_last": -1})(
+        op
+    )
 
 
 def each_kernel_once(op: Op) -> Formula:
     """Let each position of the output meet every kernel, as in a separable convolution."""
-    return f"out0 // {op.whole(attr('filters'))} * ({' + '.join(map(op.term, kernels(op)))})"
+    return (
+        f"out0 // {op.whole(attr('filters'))} * ({' + '.join(map(op.formula_name, kernels(op)))})"
+    )
 
 
 def merged(op: Op) -> Sequence[Shape]:
@@ -81,7 +81,7 @@ def cells(op: Op) -> list[Op]:
 
 def gates(cell: Op) -> int:
     """Return how many products a standard cell makes of its input and its state."""
-    return GATES[cell.node.op.removeprefix("CuDNN").removesuffix("Cell")]
+    return choice(cell.node.op.removeprefix("CuDNN").removesuffix("Cell"), GATES)(cell)
 
 
 def directions(op: Op) -> list[Op]:
@@ -150,7 +150,7 @@ def attention_key(op: Op) -> int:
 def projections(op: Op) -> list[Formula]:
     """Count an attention layer's dense layers from its settings, since weights may be packed."""
     queries, keys, key_size, value_size = heads(op)
-    gate = value_size * op.flag(attr("use_gate", False))
+    gate = value_size if op.flag(attr("use_gate", False)) else 0
     return [
         f"in0 * {queries * (key_size + gate)}",
         f"in{attention_key(op)} * {keys * key_size}",
@@ -167,12 +167,6 @@ def multi_head_outputs(op: Op) -> Sequence[Shape]:
         return [output]
     scores = (query[0], heads(op).queries, query[1], op.shape(1)[1])
     return [output, scores if len(query) == 3 else None]
-
-
-def attention_outputs(op: Op) -> Sequence[Shape]:
-    """Return the same for a layer with one head and no projections."""
-    rows, (*_, keys, width) = op.shape(0)[:-1], op.shape(1)
-    return [(*rows, width), *[(*rows, keys)] * op.flag(attr("return_attention_scores", False))]
 
 
 def einsum_dense(op: Op) -> tuple[Sizes, Sizes, Sizes]:
@@ -203,7 +197,7 @@ def category_encoding(op: Op) -> Sequence[Shape]:
     """Put the tokens in the place of the last axis or, for `one_hot`, after it."""
     *leading, last = op.shape(0)
     is_kept = op.text(attr("output_mode")) == "one_hot" and (last != 1 or not leading)
-    return [(*leading, *[last] * is_kept, op.size(attr("num_tokens")))]
+    return [(*(op.shape(0) if is_kept else leading), op.size(attr("num_tokens")))]
 
 
 def margins(op: Op) -> list[Dim]:

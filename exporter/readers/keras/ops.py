@@ -11,10 +11,7 @@ from typing import Any
 from exporter import ops
 from exporter.ir import Category, Node, Shape, dims
 from exporter.ir.work import MULTIPLYING, Formula
-from exporter.ops import END, Op, attr
-from exporter.ops.op import known, per_axis
-from exporter.ops.table import Entry
-from exporter.ops.trips import counted_trips
+from exporter.ops import END, Entry, Op, attr, counted_trips, known, per_axis
 from exporter.readers.keras import layer_rules as rules
 from exporter.readers.keras.layer_rules import channel_axis, kernel
 from exporter.readers.keras.variables import packed
@@ -75,16 +72,18 @@ _POOLING = ops.Pooling(
     channel_axis=channel_axis,
 )
 _DENSE = ops.Linear(attr("units"), weight=kernel, bias="bias", kernel="IO", packed=packed)
+_ATTENTION = ops.Attention(
+    value=1, outputs=lambda op: "OS" if op.flag(attr("return_attention_scores", False)) else "O"
+)
 _WEIGHTED_SUM = ops.Product(
-    "out0 * in1[-2]", category=Category.ATTENTION, shapes=rules.attention_outputs
+    "out0 * in1[-2]", category=Category.ATTENTION, shapes=_ATTENTION.output_shapes
 )
 _SAME_AXES = ops.Other(keeps_axes=True)
 
 
 def _conv_lstm_outputs(op: Op) -> Sequence[Shape]:
     batch, steps, *frame = op.shape(0)
-    step = Op(op.node, op.table, lambda _: replace(op.tensor(0), shape=(batch, *frame)))
-    (state,) = replace(_CONVOLUTION, weight="").output_shapes(step)
+    (state,) = replace(_CONVOLUTION, weight="").output_shapes(op.as_if((batch, *frame)))
     return rules.with_states(op, steps, [known(state)] * 2)
 
 
@@ -107,13 +106,13 @@ def _attention(op: Op) -> ops.OpKind | None:
     if "use_scale" not in op.node.attrs:  # Many models bring an `Attention` of their own.
         return None
     is_dot = op.text(attr("score_mode", "dot")) == "dot"
-    return ops.Attention(shapes=rules.attention_outputs) if is_dot else _WEIGHTED_SUM
+    return _ATTENTION if is_dot else _WEIGHTED_SUM
 
 
 def _old_merge(op: Op) -> ops.OpKind:
     modes = {"concat": ops.Concat(attr("concat_axis")), "dot": rules.dot("dot_axes")}
     modes |= dict.fromkeys(("sum", "mul", "ave", "max"), ops.Elementwise(shapes=rules.merged))
-    return modes[op.text(attr("mode"))]
+    return ops.choice(attr("mode"), modes)(op)
 
 
 def _activation(op: Op) -> Sequence[Shape]:
@@ -175,7 +174,7 @@ _LAYERS: dict[str, Entry] = {
         rules.each_kernel_once, category=Category.CONVOLUTION, shapes=_CONVOLUTION.output_shapes
     ),
     "LocallyConnected": ops.Product(
-        lambda op: f"in0[0] * {op.term(kernel)}", category=Category.CONVOLUTION
+        lambda op: f"in0[0] * {op.formula_name(kernel)}", category=Category.CONVOLUTION
     ),
     "Embedding": ops.Embedding(
         attr("input_dim"), attr("output_dim"), weight="embeddings", packed=packed
@@ -221,7 +220,7 @@ _LAYERS: dict[str, Entry] = {
     Solarization""": ops.SameShape(),
     "MaxPooling AveragePooling": _POOLING,
     "GlobalMaxPooling GlobalAveragePooling": ops.AdaptivePooling(
-        lambda op: [1] * op.flag(attr("keepdims", False)), channel_axis=channel_axis
+        lambda op: [1] if op.flag(attr("keepdims", False)) else [], channel_axis=channel_axis
     ),
     "AdaptiveMaxPooling AdaptiveAveragePooling": ops.AdaptivePooling(
         attr("output_size"), channel_axis=channel_axis

@@ -2,7 +2,7 @@
 
 from exporter.readers.toolkit.reader import FileReader, lazy
 
-_add_work = lazy(f"{__name__}.ops:TABLE.add_work")
+_add_work = lazy(f"{__name__}.ops:add_work")
 
 READERS = (
     FileReader(

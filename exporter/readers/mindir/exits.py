@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
+from exporter import ops
 from exporter.ir import Category, Node, Tensor, Value
-from exporter.ops.control import either
 from exporter.readers.mindir.abstract_values import (
     AbstractValue,
     Literal,
@@ -81,7 +81,7 @@ def _unite(terms: Sequence[AbstractValue], emitter: Emitter, port: Port) -> Abst
     if len(packs) == len(terms) and len({len(each.items) for each in packs}) == 1:
         columns = zip(*(each.items for each in packs), strict=True)
         return pack([_unite(column, emitter, port) for column in columns])
-    return port(terms, reduce(either, map(_type, terms)))
+    return port(terms, reduce(ops.join, map(_type, terms)))
 
 
 def _type(term: AbstractValue) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from exporter import ops
-from exporter.ir import Category, Node
+from exporter.ir import Category, Graph, Node
 from exporter.ops import Op, OpKind, attr, operand
 
 
@@ -108,8 +108,9 @@ TABLE = ops.OpTable(
         DropoutGrad""": ops.Other(keeps_axes=True),
         """Fill FillV2 FillScalar Zeros Ones Empty Eye Range Arange StandardNormal UniformReal
         UniformInt DropoutGenMask NonZero Unique NMSWithMask ROIAlign CropAndResize
-        UnsortedSegmentSum Print TupleGetItem AllReduce AllGather ReduceScatter Adam AdamWeightDecay
-        SGD ApplyMomentum ApplyAdagrad ApplyRMSProp""": ops.Other(),
+        UnsortedSegmentSum Print TupleGetItem AllReduce AllGather ReduceScatter""": ops.Other(),
+        """Adam AdamWeightDecay SGD ApplyMomentum ApplyAdagrad
+        ApplyRMSProp""": ops.Other(statistics=range(1, 10)),
         "Switch": lambda op: ops.Branch() if op.node.bodies else ops.Control(),
         "SwitchLayer": ops.Branch(),
         "While": ops.Loop(),
@@ -158,9 +159,6 @@ _SETTINGS = {op: names.split() for ops, names in _SIGNATURES.items() for op in o
 
 INTERNAL_SETTINGS = frozenset({"input_names", "output_names", "side_effect_propagate"})
 
-STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")
-"""How the names of stored tensors end that are not learned. The file does not mark them."""
-
 
 def setting_names(op: str, operands: int) -> list[str | None]:
     """Return, for each operand, the setting that it is. Another release's signature gives none."""
@@ -168,3 +166,12 @@ def setting_names(op: str, operands: int) -> list[str | None]:
     if len(names) != operands:
         return [None] * operands
     return [None if name == "_" else name for name in names]
+
+
+STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")
+
+
+def add_work(graph: Graph) -> None:
+    """Say how each node is counted. The file keeps statistics and state as parameters."""
+    TABLE.add_work(graph)
+    ops.mark_state(graph, TABLE)

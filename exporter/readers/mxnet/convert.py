@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Shape, Value
-from exporter.readers.mxnet.ops import DTYPES, STORED_PORTS, TABLE, output_count
+from exporter.readers.mxnet.ops import DTYPES, NUMPY_TABLE, STORED_PORTS, TABLE, output_count
 from exporter.readers.mxnet.parse import Port, Record, Symbol, parse
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, split_path
 from exporter.readers.toolkit.layers import OUTPUTS
@@ -21,7 +21,8 @@ _BRANCHES = (BodyKind.CONDITION, BodyKind.TRUE, BodyKind.FALSE)
 def read(file: ModelFile, request: Request) -> Graph:
     """Read a symbol. Its inputs have no sizes unless the user gives them."""
     graph = _Converter(parse(file.text()), file.name, is_main=True).graph
-    infer_shapes(graph, TABLE, request)
+    is_numpy = any(node.op.startswith("_np") for node in graph.walk())
+    infer_shapes(graph, NUMPY_TABLE if is_numpy else TABLE, request)
     return graph
 
 

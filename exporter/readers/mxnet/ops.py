@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from exporter import ops
 from exporter.ir import Category, Dim, NodeKind, Shape, dims
 from exporter.ir.attrs import Attr
-from exporter.ops import END, Op, attr
-from exporter.ops.control import either
-from exporter.ops.op import Operand, Sizes, replaced
-from exporter.ops.reshaping import reshaped
+from exporter.ops import END, Op, Operand, Sizes, attr, choice, join, replaced, reshaped
 
 DTYPES: dict[Attr, str] = {
     **dict(enumerate(["float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"])),
@@ -43,7 +41,7 @@ def output_count(op: str, settings: Mapping[str, Attr]) -> int:
         return count
     if op == "RNN" and settings.get("state_outputs"):
         return 3 if settings.get("mode") == "lstm" else 2
-    return 1
+    return 2 if op == "topk" and settings.get("ret_typ") == "both" else 1
 
 
 def _listed(name: str, default: Any) -> Callable[[Op], Any]:
@@ -96,14 +94,18 @@ def _reshape_target(op: Op) -> list[Dim]:
     codes, old = list(op.wholes(attr("shape", ()))), list(op.shape(0))
     if not codes:
         return [
-            old[0] if at == 0 and op.node.attrs.get("keep_highest") else size or -1
+            op.shape(0)[0] if at == 0 and op.node.attrs.get("keep_highest") else size or -1
             for at, size in enumerate(op.wholes(attr("target_shape")))
         ]
     step = -1 if op.node.attrs.get("reverse") else 1
     codes, old = codes[::-step], old[::-step]  # Each is now a stack, with its next entry last.
     new: list[Dim] = []
     while codes:
-        match code := codes.pop():
+        if len(old) < {0: 1, -3: 2, -4: 1}.get(code := codes.pop(), 0) or (
+            code == -4 and not codes[1:]
+        ):
+            raise ValueError("the codes need more axes than there are")
+        match code:
             case 0:
                 new.append(old.pop())
             case -2:
@@ -157,28 +159,33 @@ def _resized(op: Op, axes: Any, sizes: Sizes) -> list[Shape]:
     return [tuple(new.get(axis, size) for axis, size in enumerate(shape))]
 
 
-def _like(op: Op, own: str, other: str) -> list[Shape]:
+def _sliced_axes(op: Op) -> list[int]:
+    return op.axes(attr("axes", ()), len(op.shape(0)))
+
+
+def _like(op: Op, own: Any, other: Any) -> list[Shape]:
     """Give some axes, or else all, the sizes of the second operand's."""
     like = op.shape(1)
-    axes = op.wholes(attr(other, ())) or range(len(like))
-    return _resized(op, op.get(attr(own, ())) or axes, tuple(like[axis] for axis in axes))
+    axes = op.wholes(other) or range(len(like))
+    return _resized(op, op.get(own) or axes, tuple(like[axis] for axis in axes))
 
 
 def _reduced_axes(op: Op) -> list[int]:
     rank = len(op.shape(0))
-    axes = op.axes(attr("axis", ()), rank)
-    return (
-        [at for at in range(rank) if at not in axes]
-        if axes and op.node.attrs.get("exclude")
-        else axes
-    )
+    axes = op.axes(attr("axis", ()), rank) or list(range(rank))
+    is_inverted = op.node.attrs.get("exclude") and op.node.attrs.get("axis", ()) != ()
+    return [at for at in range(rank) if at not in axes] if is_inverted else axes
 
 
-def _reduction(**settings: Any) -> ops.OpKind:
-    kind = ops.Reduction(_reduced_axes, attr("keepdims", False))
-    return ops.Reduction(
-        shapes=lambda op: [each or (1,) for each in kind.output_shapes(op)], **settings
-    )
+def _sorted(op: Op) -> Sequence[Shape]:
+    """Keep the best `k`, or all. With an axis of `None`, they are those of the whole tensor."""
+    count = op.whole(attr("k", 1)) if op.node.op == "topk" else 0
+    if op.node.attrs.get("ret_typ") == "mask":
+        return [op.shape(0)]
+    if op.node.attrs.get("axis", -1) is None:
+        op = op.as_if([dims.multiply(*op.shape(0))])
+    axis = op.get(attr("axis", -1)) or (-1 if op.rank(0) == 1 else 0)
+    return ops.TopK(count if count > 0 else op.shape(0)[op.whole(axis)], axis).output_shapes(op)
 
 
 def _upsampled(op: Op) -> list[Shape]:
@@ -205,49 +212,38 @@ def _bilinear(op: Op) -> ops.OpKind | None:
         return None
     if "scale_height" in attrs:
         return ops.Resize(
-            scales=lambda op: [attrs["scale_height"], attrs.get("scale_width")],
+            scales=lambda op: [
+                attrs["scale_height"],
+                attrs.get("scale_width", attrs["scale_height"]),
+            ],
             single_precision=True,
         )
     return ops.Resize(lambda op: [attrs.get("height", 1), attrs.get("width", 1)])
 
 
-def _gates(op: Op) -> int:
-    return {"lstm": 4, "gru": 3}.get(op.text(attr("mode")), 1)
-
-
-def _directions(op: Op) -> int:
-    return 1 + op.flag(attr("bidirectional", False))
-
-
-def _state(op: Op, size: Any) -> Sizes:
-    return (op.whole(attr("num_layers")) * _directions(op), op.shape(0)[1], op.whole(size))
+_HIDDEN, _GATES = (
+    attr("state_size"),
+    choice(attr("mode"), {"lstm": 4, "gru": 3, "rnn_relu": 1, "rnn_tanh": 1}),
+)
 
 
 def _rnn_weights(op: Op) -> dict[Operand, Shape]:
     """All layers' matrices and biases are one vector."""
-    hidden, output, layers = map(op.whole, (_HIDDEN, _PROJECTED, attr("num_layers")))
-    sides = _directions(op)
-    columns = dims.add(op.shape(0)[2], ((layers - 1) * sides + layers) * output)
-    gates = dims.multiply(sides * _gates(op) * hidden, columns)
-    projections = layers * sides * hidden * op.whole(attr("projection_size", 0))
-    biases = 2 * layers * sides * _gates(op) * hidden
-    size = dims.add(gates, projections, biases)
-    return {1: (size,), 2: _state(op, _PROJECTED), 3: _state(op, _HIDDEN)}
+    hidden, layers, sides = map(op.whole, (_HIDDEN, _RNN.layers, _RNN.directions))
+    projection, rows = op.whole(_RNN.projection), sides * op.whole(_GATES) * hidden
+    columns = ((layers - 1) * sides + layers) * (projection or hidden) + 2 * layers
+    matrices = dims.multiply(rows, dims.add(op.shape(0)[2], columns))
+    _, state, cell = _RNN.output_shapes(op)
+    return {1: (dims.add(matrices, layers * sides * hidden * projection),), 2: state, 3: cell}
 
 
-_HIDDEN = attr("state_size")
-_PROJECTED = attr("projection_size", _HIDDEN)
 _RNN = ops.Recurrent(
-    gates=_gates,
+    layout="TB -> TBW LBH LBC",
+    gates=_GATES,
     hidden=_HIDDEN,
     layers=attr("num_layers"),
-    directions=_directions,
+    directions=lambda op: 1 + op.flag(attr("bidirectional", False)),
     projection=attr("projection_size", 0),
-    shapes=lambda op: [
-        (*op.shape(0)[:2], _directions(op) * op.whole(_PROJECTED)),
-        _state(op, _PROJECTED),
-        _state(op, _HIDDEN),
-    ],
     weights=_rnn_weights,
 )
 
@@ -280,15 +276,25 @@ def _repeated(op: Op) -> list[Shape]:
     return [replaced(shape, axis, dims.multiply(shape[axis], repeats))]
 
 
-def _anchors(op: Op) -> list[Shape]:
-    count = len(op.listed(attr("sizes", 1))) + len(op.listed(attr("ratios", 1))) - 1
-    return [(1, dims.multiply(count, *op.shape(0)[2:]), 4)]
+def _scores(op: Op) -> list[Shape]:
+    """Return the batch times the heads, the queries and the keys, from interleaved projections."""
+    steps, batch, _ = op.shape(0)
+    return [(dims.multiply(batch, op.whole(attr("heads"))), steps, op.shape(-1)[0])]
 
 
-def _heads(op: Op) -> tuple[Dim, Dim, Dim]:
-    """Return the steps, the batch times the heads, and the width of interleaved projections."""
-    steps, batch, width = op.shape(0)
-    return steps, dims.multiply(batch, op.whole(attr("heads"))), dims.floor_divide(width, 3)
+def _mixed(parts: int) -> ops.OpKind:
+    """Return the weighted sums of values that are one of some interleaved projections."""
+    return ops.Product(
+        "out0 * in0[0]",
+        shapes=lambda op: [
+            (op.shape(1)[1], op.shape(0)[1], dims.floor_divide(op.shape(0)[2], parts))
+        ],
+    )
+
+
+def _region_channels(op: Op) -> Dim:
+    is_shared = op.flag(attr("position_sensitive", False))
+    return dims.quotient(op.shape(0)[1:2], op.sizes(attr("pooled_size"))) if is_shared else None
 
 
 def _stacked(op: Op) -> list[Shape]:
@@ -312,127 +318,137 @@ _OLD_NAMES = [f"_{name}" for name in "Plus Minus Mul Div Power Maximum Minimum".
 _SCALAR += [f"{name}Scalar" for name in [*_OLD_NAMES, "_RMinus", "_RDiv", "_RPower"]]
 _BROADCAST = [f"{prefix}_{name}" for prefix in ("", "broadcast", "elemwise") for name in _BINARY]
 _BROADCAST += [*_OLD_NAMES, *(f"_npi_{name}" for name in _NUMPY)]
-_REGIONS = ops.Pooling(
-    shapes=lambda op: [(op.shape(1)[0], op.shape(0)[1], *op.sizes(attr("pooled_size")))]
-)
+_REDUCTION = ops.Reduction(_reduced_axes, attr("keepdims", False), empty_keeps_all=True)
 
-TABLE = ops.OpTable(
-    {
-        _CONVOLUTIONS: _convolution(),
-        "Deconvolution": _convolution("IO", transposed=True, output_space=_target_space),
-        "_contrib_DeformableConvolution": _convolution(weight=2, bias=3),
-        "_contrib_ModulatedDeformableConvolution": _convolution(weight=3, bias=4),
-        "FullyConnected": ops.Linear(
-            attr("num_hidden"), lambda op: 1 if op.flag(attr("flatten", True)) else -1
-        ),
-        "Embedding _contrib_SparseEmbedding": ops.Embedding(attr("input_dim"), attr("output_dim")),
-        "RNN": _RNN,
-        "batch_dot _linalg_gemm2 _linalg_gemm _npi_matmul": ops.MatMul(
-            1, attr("transpose_a", False), attr("transpose_b", False)
-        ),
-        "dot": ops.Contraction(
-            lambda op: 0 if op.node.attrs.get("transpose_a") else -1,
-            lambda op: -1 if op.node.attrs.get("transpose_b") else 0,
-        ),
-        "_contrib_interleaved_matmul_selfatt_qk": ops.Product(
-            "in0 // 3 * in0[0]", shapes=lambda op: [(_heads(op)[1], *[_heads(op)[0]] * 2)]
-        ),
-        "_contrib_interleaved_matmul_selfatt_valatt": ops.Product(
-            "out0 * in0[0]", shapes=lambda op: [(*op.shape(0)[:2], _heads(op)[2])]
-        ),
-        "Pooling Pooling_v1": _pooling,
-        "_contrib_AdaptiveAvgPooling2D": ops.AdaptivePooling(_listed("output_size", 1)),
-        "ROIPooling _contrib_ROIAlign": _REGIONS,
-        _BATCH_NORMS: ops.Normalization(attr("axis", 1)),
-        "LayerNorm": ops.Normalization(attr("axis", -1)),
-        "InstanceNorm LRN L2Normalization": ops.Normalization(1),
-        "GroupNorm": ops.Normalization(
-            weights=lambda op: dict.fromkeys([1, 2], op.sizes(attr("num_groups", 1)))
-        ),
-        "Activation relu sigmoid tanh softsign hard_sigmoid softmax log_softmax softmin clip "
-        "SoftmaxActivation masked_softmax": ops.Activation(),
-        "LeakyReLU": ops.Activation(weights=lambda op: {1: op.shape(0)[1:2]}),
-        "SoftmaxOutput Softmax SVMOutput": ops.Activation(weights=_class_labels),
-        "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput": ops.SameShape(
-            weights=lambda op: {1: op.shape(0)}
-        ),
-        " ".join(_BROADCAST) + " add_n ElementWiseSum _grad_add": ops.Elementwise(),
-        " ".join(_SCALAR) + " abs sign round rint ceil floor trunc fix square sqrt rsqrt cbrt exp "
-        "expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh "
-        "arctanh erf erfinv gamma gammaln negative reciprocal logical_not smooth_l1 zeros_like "
-        "ones_like Dropout SequenceMask _contrib_div_sqrt_dim _contrib_box_decode": ops.SameShape(),
-        "where": ops.SameShape(data=1),
-        "SequenceReverse reverse flip sort argsort _contrib_box_nms": ops.SameShape(
-            category=Category.MOVEMENT
-        ),
-        "_copy identity BlockGrad stop_gradient MakeLoss make_loss": ops.Identity(),
-        "Cast cast amp_cast": ops.Cast(dtype=_DTYPE),
-        "amp_multicast": ops.Movement(shapes=lambda op: [op.tensor(at).shape for at in op.given()]),
-        "Flatten flatten": ops.Flatten(1),
-        "Reshape reshape": ops.Reshape(_reshape_target),
-        "_np_reshape": ops.Reshape(attr("newshape")),
-        "reshape_like": ops.Reshape(_reshaped_like),
-        "expand_dims": ops.Unsqueeze(_AXIS),
-        "squeeze": ops.Squeeze(attr("axis", ())),
-        "transpose _np_transpose _npi_transpose": ops.Transpose(attr("axes", ())),
-        "SwapAxis swapaxes": ops.Transpose(
-            swaps=lambda op: [op.get(attr(x, 0)) for x in ("dim1", "dim2")]
-        ),
-        "Concat concat _rnn_param_concat": ops.Concat(attr("dim", 1)),
-        "_npi_concatenate": ops.Concat(attr("dim", attr("axis", 0))),
-        "stack": ops.Stack(attr("axis", 0)),
-        "SliceChannel split": lambda op: (
-            ops.Unstack if op.node.attrs.get("squeeze_axis") else ops.Split
-        )(attr("axis", 1)),
-        "slice crop": ops.Slice(_bounds("begin", 0, END), _bounds("end", END, -END), _steps),
-        "slice_axis": ops.Slice(attr("begin", 0), attr("end", END), axes=_AXIS),
-        "slice_like": ops.Movement(shapes=lambda op: _like(op, "axes", "axes")),
-        "Crop": ops.Resize(lambda op: op.shape(1)[2:] if op.has(1) else op.sizes(attr("h_w"))),
-        "broadcast_like": ops.Movement(shapes=lambda op: _like(op, "lhs_axes", "rhs_axes")),
-        "broadcast_axis broadcast_axes": ops.Movement(
-            shapes=lambda op: _resized(op, _AXIS, op.sizes(attr("size")))
-        ),
-        "broadcast_to": ops.Expand(lambda op: [size or -1 for size in op.wholes(attr("shape"))]),
-        "tile": ops.Tile(attr("reps")),
-        "repeat": ops.Movement(shapes=_repeated),
-        "Pad pad": ops.Pad(attr("pad_width"), paired=True),
-        "take": ops.Gather(attr("axis", 0)),
-        "gather_nd": ops.Movement(
-            shapes=lambda op: [op.shape(1)[1:] + op.shape(0)[op.whole(op.shape(1)[0]) :]]
-        ),
-        "one_hot": ops.OneHot(attr("depth"), dtype=_DTYPE),
-        "SequenceLast": ops.Unstack(attr("axis", 0)),
-        "pick": ops.Reduction(attr("axis", -1), attr("keepdims", False)),
-        "topk": lambda op: (
-            ops.SameShape()
-            if op.node.attrs.get("ret_typ") == "mask" or op.whole(attr("k", 1)) < 1
-            else ops.TopK(attr("k", 1), attr("axis", -1))
-        ),
-        "sum sum_axis mean prod max min max_axis min_axis nansum nanprod norm": _reduction(),
-        "argmax argmin": _reduction(dtype="float32"),
-        "UpSampling": ops.Movement(shapes=_upsampled, weights=_upsampling_kernel),
-        "_contrib_BilinearResize2D": _bilinear,
-        "BilinearSampler": ops.Resize(lambda op: op.shape(1)[2:]),
-        "depth_to_space": ops.DepthToSpace(attr("block_size")),
-        "space_to_depth": ops.DepthToSpace(attr("block_size"), inverse=True),
-        "_zeros _ones _full _random_uniform _random_normal": ops.Fill(
-            lambda op: [size or None for size in op.wholes(attr("shape"))], dtype=_DTYPE
-        ),
-        "_arange": ops.Other(shapes=_arange, dtype=_DTYPE),
-        "_contrib_arange_like": ops.OpKind(
-            shapes=lambda op: [
-                (op.shape(0)[op.whole(_AXIS)],) if "axis" in op.node.attrs else op.shape(0)
-            ]
-        ),
-        "shape_array": ops.ShapeOf(),
-        "_contrib_MultiBoxPrior": ops.OpKind(shapes=_anchors),
-        "_contrib_MultiBoxDetection": ops.OpKind(
-            shapes=lambda op: [(op.shape(0)[0], op.shape(2)[1], 6)]
-        ),
-        "_foreach": ops.Loop(unstacks=True, shapes=_stacked, dtype=ops.dtype_like(0)),
-        "_while_loop": ops.Loop(lambda op: None, shapes=_stacked),
-        "_cond": ops.Branch(
-            shapes=lambda op: [either(*each).shape for each in zip(*op.results[1:], strict=True)]
-        ),
-    },
-)
+_ENTRIES: dict[str, ops.Entry] = {
+    _CONVOLUTIONS: _convolution(),
+    "Deconvolution": _convolution("IO", transposed=True, output_space=_target_space),
+    "_contrib_DeformableConvolution": _convolution(weight=2, bias=3),
+    "_contrib_ModulatedDeformableConvolution": _convolution(weight=3, bias=4),
+    "FullyConnected": ops.Linear(
+        attr("num_hidden"), lambda op: 1 if op.flag(attr("flatten", True)) else -1
+    ),
+    "Embedding _contrib_SparseEmbedding": ops.Embedding(attr("input_dim"), attr("output_dim")),
+    "RNN": _RNN,
+    "batch_dot _linalg_gemm2 _linalg_gemm _npi_matmul": ops.MatMul(
+        1, attr("transpose_a", False), attr("transpose_b", False)
+    ),
+    "dot": ops.Contraction(
+        lambda op: 0 if op.node.attrs.get("transpose_a") else -1,
+        lambda op: -1 if op.node.attrs.get("transpose_b") else 0,
+    ),
+    "_contrib_interleaved_matmul_selfatt_qk": ops.Product("in0 // 3 * in0[0]", shapes=_scores),
+    "_contrib_interleaved_matmul_encdec_qk": ops.Product("in0 * in1[0]", shapes=_scores),
+    "_contrib_interleaved_matmul_selfatt_valatt": _mixed(3),
+    "_contrib_interleaved_matmul_encdec_valatt": _mixed(2),
+    "Pooling Pooling_v1": _pooling,
+    "_contrib_AdaptiveAvgPooling2D": ops.AdaptivePooling(_listed("output_size", 1)),
+    "ROIPooling _contrib_ROIAlign": ops.RegionPooling(attr("pooled_size"), _region_channels),
+    "_contrib_PSROIPooling _contrib_DeformablePSROIPooling": ops.RegionPooling(
+        attr("pooled_size"), attr("output_dim")
+    ),
+    _BATCH_NORMS: ops.Normalization(attr("axis", 1)),
+    "LayerNorm": ops.Normalization(attr("axis", -1)),
+    "InstanceNorm LRN L2Normalization": ops.Normalization(1),
+    "GroupNorm": ops.Normalization(
+        weights=lambda op: dict.fromkeys([1, 2], op.sizes(attr("num_groups", 1)))
+    ),
+    "Activation relu sigmoid tanh softsign hard_sigmoid softmax log_softmax softmin clip "
+    "SoftmaxActivation masked_softmax": ops.Activation(),
+    "LeakyReLU": ops.Activation(weights=lambda op: {1: op.shape(0)[1:2]}),
+    "SoftmaxOutput Softmax SVMOutput": ops.Activation(weights=_class_labels),
+    "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput": ops.SameShape(
+        weights=lambda op: {1: op.shape(0)}
+    ),
+    " ".join(_BROADCAST) + " add_n ElementWiseSum _grad_add": ops.Elementwise(),
+    " ".join(_SCALAR) + " abs sign round rint ceil floor trunc fix square sqrt rsqrt cbrt exp "
+    "expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh "
+    "arctanh erf erfinv gamma gammaln negative reciprocal logical_not smooth_l1 zeros_like "
+    "ones_like Dropout SequenceMask _contrib_div_sqrt_dim _contrib_box_decode": ops.SameShape(),
+    "where": ops.SameShape(data=1),
+    "SequenceReverse reverse flip _contrib_box_nms": ops.SameShape(category=Category.MOVEMENT),
+    "_copy identity BlockGrad stop_gradient MakeLoss make_loss": ops.Identity(),
+    "Cast cast amp_cast": ops.Cast(dtype=_DTYPE),
+    "amp_multicast": ops.Movement(shapes=lambda op: [op.tensor(at).shape for at in op.given()]),
+    "Flatten flatten": ops.Flatten(1),
+    "Reshape reshape": ops.Reshape(_reshape_target),
+    "_np_reshape": ops.Reshape(attr("newshape")),
+    "reshape_like": ops.Reshape(_reshaped_like),
+    "expand_dims": ops.Unsqueeze(_AXIS),
+    "squeeze": ops.Squeeze(attr("axis", ())),
+    "transpose _np_transpose _npi_transpose": ops.Transpose(attr("axes", ())),
+    "SwapAxis swapaxes": ops.Transpose(
+        swaps=lambda op: [op.get(attr(x, 0)) for x in ("dim1", "dim2")]
+    ),
+    "Concat concat _rnn_param_concat": ops.Concat(attr("dim", 1)),
+    "_npi_concatenate": ops.Concat(attr("dim", attr("axis", 0))),
+    "stack": ops.Stack(attr("axis", 0)),
+    "SliceChannel split": lambda op: (
+        ops.Unstack if op.node.attrs.get("squeeze_axis") else ops.Split
+    )(attr("axis", 1)),
+    "slice crop": ops.Slice(_bounds("begin", 0, END), _bounds("end", END, -END), _steps),
+    "slice_axis": ops.Slice(attr("begin", 0), attr("end", END), axes=_AXIS),
+    "slice_like": ops.Movement(shapes=lambda op: _like(op, _sliced_axes, _sliced_axes)),
+    "Crop": ops.Resize(lambda op: op.shape(1)[2:] if op.has(1) else op.sizes(attr("h_w"))),
+    "broadcast_like": ops.Movement(
+        shapes=lambda op: _like(op, attr("lhs_axes", ()), attr("rhs_axes", ()))
+    ),
+    "broadcast_axis broadcast_axes": ops.Movement(
+        shapes=lambda op: _resized(op, _AXIS, op.sizes(attr("size")))
+    ),
+    "broadcast_to": ops.Expand(lambda op: [size or -1 for size in op.wholes(attr("shape"))]),
+    "tile": ops.Tile(attr("reps")),
+    "repeat": ops.Movement(shapes=_repeated),
+    "Pad pad": ops.Pad(attr("pad_width"), paired=True),
+    "take": ops.Gather(attr("axis", 0)),
+    "gather_nd": ops.Movement(
+        shapes=lambda op: [op.shape(1)[1:] + op.shape(0)[op.whole(op.shape(1)[0]) :]]
+    ),
+    "one_hot": ops.OneHot(attr("depth"), dtype=_DTYPE),
+    "SequenceLast": ops.Unstack(attr("axis", 0)),
+    "pick": ops.Reduction(attr("axis", -1), attr("keepdims", False)),
+    "topk sort argsort": ops.Reduction(shapes=_sorted),
+    "sum sum_axis mean prod max min max_axis min_axis nansum nanprod norm": _REDUCTION,
+    "argmax argmin": replace(_REDUCTION, dtype="float32"),
+    "UpSampling": ops.Movement(shapes=_upsampled, weights=_upsampling_kernel),
+    "_contrib_BilinearResize2D": _bilinear,
+    "SpatialTransformer": ops.Resize(attr("target_shape")),
+    "im2col": ops.Unfold(_WINDOW),
+    "col2im": ops.Fold(_KERNEL, attr("output_size")),
+    "argmax_channel batch_take": ops.Reduction(1),
+    "size_array": ops.SizeOf(),
+    "_contrib_box_iou": ops.OpKind(shapes=lambda op: [op.shape(0)[:-1] + op.shape(1)[:-1]]),
+    "BilinearSampler": ops.Resize(lambda op: op.shape(1)[2:]),
+    "depth_to_space": ops.DepthToSpace(attr("block_size")),
+    "space_to_depth": ops.DepthToSpace(attr("block_size"), inverse=True),
+    "_zeros _ones _full _random_uniform _random_normal": ops.Fill(
+        lambda op: [size or None for size in op.wholes(attr("shape"))], dtype=_DTYPE
+    ),
+    "_arange": ops.Other(shapes=_arange, dtype=_DTYPE),
+    "_contrib_arange_like": ops.OpKind(
+        shapes=lambda op: [
+            (op.shape(0)[op.whole(_AXIS)],) if "axis" in op.node.attrs else op.shape(0)
+        ]
+    ),
+    "shape_array": ops.ShapeOf(),
+    "_contrib_MultiBoxPrior": ops.PriorBoxes(
+        [1],
+        attr("sizes", 1),
+        (),
+        attr("ratios", 1),
+        scales_all=False,
+        merges_ratios=False,
+        is_flat=False,
+    ),
+    "_contrib_MultiBoxDetection": ops.OpKind(
+        shapes=lambda op: [(op.shape(0)[0], op.shape(2)[1], 6)]
+    ),
+    "_foreach": ops.Loop(unstacks=True, shapes=_stacked, dtype=ops.dtype_like(0)),
+    "_while_loop": ops.Loop(lambda op: None, shapes=_stacked),
+    "_cond": ops.Branch(
+        shapes=lambda op: [join(*each).shape for each in zip(*op.results[1:], strict=True)]
+    ),
+}
+TABLE = ops.OpTable(_ENTRIES, has_scalars=False)
+NUMPY_TABLE = ops.OpTable(_ENTRIES)
+"""For a symbol that follows NumPy, which has scalars."""

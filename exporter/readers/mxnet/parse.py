@@ -59,10 +59,14 @@ def _symbol(document: dict[str, Any]) -> Symbol:
 def _record(node: dict[str, Any], index: int) -> Record:
     spelled = (member(node, key, dict, {}) for key in ("param", "attr", "attrs"))
     settings = {key: _setting(str(text)) for each in spelled for key, text in each.items()}
+    op = member(node, "op", str) or "null"
+    meant = ("axis",) if op in ("topk", "sort", "argsort") else ()  # Or None is the default.
     return Record(
-        op=member(node, "op", str) or "null",
+        op=op,
         name=member(node, "name", str, ""),
-        settings={key: value for key, value in settings.items() if value is not None},
+        settings={
+            key: value for key, value in settings.items() if value is not None or key in meant
+        },
         inputs=_ports(node, "inputs", index),
         subgraphs=[_symbol(each) for each in members(node, "subgraphs", dict)],
     )

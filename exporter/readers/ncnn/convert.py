@@ -76,6 +76,14 @@ def _node(builder: LayerBuilder, layer: Layer, inputs: list[Value]) -> Node:
     attrs = {name: value for name, value in layer.settings.items() if name != "shape_hints"}
     scope, name = _place(layer)
     node = builder.layer(layer.type, name, scope, inputs, attrs, weights)
+    if layer.ports:
+        names = list(node.input_names or [f"input{at or ''}" for at in range(len(inputs))])
+        at = 0
+        for port, blob in layer.ports:
+            if blob in layer.bottoms[at:]:
+                at = layer.bottoms.index(blob, at) + 1
+                names[at - 1] = port
+        node.input_names = tuple(names)
     node.original_name = layer.name if layer.name != node.path else None
     return node
 

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
+import operator
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise, permutations
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Dim, Shape, dims
-from exporter.ops import END, Op, attr
-from exporter.ops.elementwise import broadcast
-from exporter.ops.op import Sizes, replaced
-from exporter.ops.table import Entry
+from exporter.ir import Category, Dim, Node, Shape, dims
+from exporter.ir.dtypes import rounded_to
+from exporter.ops import END, Entry, Op, Sizes, attr, broadcast, choice, known, replaced
+from exporter.readers.ncnn import pnnx
+from exporter.readers.ncnn.weights import weight_dtype
 
 _AUTO = -233
 """What ncnn writes for a size that is absent or is worked out."""
+_BOUNDS = ("starts", "ends", "axes")
 _AXES = ("", "w", "hw", "chw", "cdhw")
 _AXIS, _OUTPUTS = attr("axis", 0), attr("num_output")
 _ENDS = {"d": ("front", "behind"), "h": ("top", "bottom"), "w": ("left", "right")}
@@ -23,7 +29,7 @@ _ENDS = {"d": ("front", "behind"), "h": ("top", "bottom"), "w": ("left", "right"
 
 def _by_axis(op: Op, operand: int = 0) -> dict[str, Dim]:
     shape = op.shape(operand)
-    return dict(zip(_AXES[len(shape)], shape, strict=True))
+    return dict(zip("".join(_AXES[len(shape) :][:1]), shape, strict=True))
 
 
 def _space(op: Op) -> str:
@@ -60,12 +66,20 @@ def _int8_or_float(op: Op) -> str:
     return "int8" if 100 < op.whole(attr("int8_scale_term", 0)) < 200 else "float32"
 
 
+def _precision(op: Op) -> str | None:
+    """Tell a layer that quantises its input. Narrower weights are only unpacked into floats."""
+    return "int8" if weight_dtype(op.whole(attr("int8_scale_term", 0))) == "int8" else None
+
+
 _MOVES = _each("stride", 1), _padding, _each("dilation", 1)
 _WINDOW = ops.Window(None, *_MOVES, output_padding=_output_padding)
+_KERNEL = _each("kernel", 0)
 
 
-def _convolution(**settings: Any) -> ops.OpKind:
-    return ops.Convolution(_WINDOW, channel_axis=0, dtype=_int8_or_float, **settings)
+def _convolution(**settings: Any) -> ops.Convolution:
+    return ops.Convolution(
+        _WINDOW, channel_axis=0, dtype=_int8_or_float, precision=_precision, **settings
+    )
 
 
 def _convolved(op: Op) -> Sequence[Shape]:
@@ -79,8 +93,10 @@ def _convolved(op: Op) -> Sequence[Shape]:
 
 
 def _deconvolution(kernel: str) -> Entry:
-    kind = _convolution(transposed=True, kernel=kernel, output_space=_output_space)
-    return lambda op: None if op.node.attrs.get("dynamic_weight") else kind
+    """Allow for a weight that is an input, which is laid out as in PyTorch."""
+    stored = _convolution(transposed=True, kernel=kernel, output_space=_output_space)
+    fed = replace(stored, kernel="IO*", groups=attr("group", 1))
+    return lambda op: fed if op.node.attrs.get("dynamic_weight") else stored
 
 
 _PLAIN_CONVOLUTION = _convolution()
@@ -92,7 +108,7 @@ def _pooling(op: Op) -> ops.OpKind:
     if op.node.attrs.get("adaptive_pooling"):
         return ops.AdaptivePooling(_adaptive_sizes, channel_axis=0)
     rounding = "floor" if op.node.attrs.get("pad_mode") else "ceil_always"
-    return ops.Pooling(ops.Window(_each("kernel", 0), *_MOVES, rounding), channel_axis=0)
+    return ops.Pooling(ops.Window(_KERNEL, *_MOVES, rounding), channel_axis=0)
 
 
 def _adaptive_sizes(op: Op) -> list[Dim]:
@@ -129,38 +145,37 @@ def _gemm_macs(op: Op) -> str:
 
 
 def _multi_head_attention(op: Op) -> ops.OpKind:
-    def shapes(op: Op) -> list[Shape]:
-        return [((op.tensor(0).shape or (None,))[0], op.shape("out_weight")[0])]
-
-    if op.node.attrs.get("kv_cache"):
-        return ops.Uncounted("{op} has a cache", category=Category.ATTENTION, shapes=shapes)
-    last = op.position("q_weight") - 1 - op.flag(attr("attn_mask", 0))
+    """Allow for a cache. That of another sequence holds all its keys, which are projected once."""
+    is_cached, first = op.flag(attr("kv_cache", 0)), op.position("q_weight")
+    last = first - 1 - op.flag(attr("attn_mask", 0)) - 2 * is_cached
     rows = {"q": 0, "k": min(1, last), "v": min(2, last), "out": 0}
-    projections = [f"{op.term(at)}[0] * {{{name}_weight}}" for name, at in rows.items()]
+    past = first - 2 if is_cached else None
+    if past and last and op.rank(past):
+        del rows["k"], rows["v"]
+
+    def shapes(op: Op) -> list[Shape]:
+        output = ((op.tensor(0).shape or (None,))[0], op.shape("out_weight")[0])
+        if not (past and op.rank(past)):
+            return [output]
+        heads, length, width = op.shape(past)
+        return [output, *[(heads, length if last else dims.add(length, output[0]), width)] * 2]
+
     queries = "in0[0] * {q_weight}[0]"
     return ops.Attention(
-        rows["k"], 0, projections=projections, queries=queries, mixed=queries, shapes=shapes
+        min(1, last),
+        0,
+        past=None if last else past,
+        projections=[f"in{at}[0] * {{{name}_weight}}" for name, at in rows.items()],
+        queries=queries,
+        mixed=queries,
+        shapes=shapes,
+        precision=_precision,
     )
 
 
 def _scaled_attention(op: Op) -> ops.OpKind:
     past = 3 + op.flag(attr("attn_mask", 0)) if op.node.attrs.get("kv_cache") else None
-
-    def shapes(op: Op) -> list[Shape]:
-        found: list[Shape] = [(*op.shape(0)[:-1], op.shape(2)[-1])]
-        for at in (1, 2) if past else ():
-            cached = op.tensor((past or 0) + at - 1).shape or (None, None)
-            found.append(replaced(op.shape(at), 1, dims.add(op.shape(at)[1], cached[-2])))
-        return found
-
-    return ops.Attention(past=past, shapes=shapes)
-
-
-def _recurrent_shapes(op: Op) -> list[Shape]:
-    sides, size = op.shape("weight_hc")[0], op.size(_OUTPUTS)
-    steps = (op.tensor(0).shape or (None,))[-2:-1] or (1 if op.rank(0) else None,)
-    cell = op.size(attr("hidden_size", _OUTPUTS))
-    return [(*steps, dims.multiply(sides, size)), (sides, size), (sides, cell)]
+    return ops.Attention(value=2, past=past, outputs="OKV" if past else "O", precision=_precision)
 
 
 def _broadcast(op: Op) -> list[Shape]:
@@ -175,7 +190,7 @@ def _broadcast(op: Op) -> list[Shape]:
     return [broadcast(map(padded, shapes))]
 
 
-_ARITHMETIC: dict[str, Callable[[Dim, Dim], Dim]] = {
+_ON_SIZES: dict[str, Callable[[Dim, Dim], Dim]] = {
     "+": dims.add,
     "-": dims.subtract,
     "*": dims.multiply,
@@ -184,29 +199,49 @@ _ARITHMETIC: dict[str, Callable[[Dim, Dim], Dim]] = {
     "max": dims.maximum,
     "min": dims.minimum,
 }
+_BINARY: dict[str, Any] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "max": max,
+    "min": min, "//": operator.floordiv, "pow": math.pow, "fmod": math.fmod,
+    "remainder": operator.mod,
+}  # fmt: skip
+_UNARY: dict[str, Any] = {
+    "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "abs": abs, "neg": operator.neg,
+    "round": lambda x: math.copysign(math.floor(abs(x) + 0.5), x), "square": lambda x: x * x,
+    "sqrt": math.sqrt,
+}  # fmt: skip
 
 
 def _evaluated(op: Op, name: str) -> list[Dim]:
-    """Work out sizes such as `-1,*(0h,2)`, in which `0h` is the height of operand 0."""
-    given = op.get(attr(name))
-    stack: list[Dim] = []
-    for token in reversed(
-        re.findall(r"[^(),]+", given) if isinstance(given, str) else op.wholes(given)
-    ):
-        if token in _ARITHMETIC:
-            stack.append(_ARITHMETIC[token](stack.pop(), stack.pop()))
-        elif axis := re.fullmatch(r"([0-9])([whdc])", str(token)):
+    """Work out a list such as `-1,*(0h,2)`, in which `0h` is the height of operand 0."""
+    given, stack = op.get(attr(name)), list[Any]()
+    tokens = re.findall(r"[^(),]+", given) if isinstance(given, str) else op.wholes(given)
+    for token in map(str, reversed(tokens)):
+        if axis := re.fullmatch(r"([0-9])([whdc])", token):
             stack.append(_by_axis(op, int(axis[1])).get(axis[2], 1))
-        elif token not in ("floor", "ceil", "trunc", "round"):
-            stack.append(int(token))
-    return stack
+        elif token in _BINARY or token in _UNARY:
+            split = len(stack) - 1 - (token in _BINARY)
+            stack[split:] = [_applied(token, known(stack[split:][::-1] if split >= 0 else None))]
+        else:
+            stack.append(float(token) if "." in token else int(token))
+    return [dims.as_whole(each) for each in reversed(stack)]
+
+
+def _applied(function: str, operands: list[Any]) -> Any:
+    """Apply a function as ncnn does: in single precision, once a number is not whole."""
+    if all(isinstance(each, int | float) for each in operands):
+        with suppress(ArithmeticError):
+            result = (_BINARY | _UNARY)[function](*operands)
+            return rounded_to("float32", result) if isinstance(result, float) else result
+    elif function in _ON_SIZES and not any(isinstance(each, float) for each in operands):
+        return _ON_SIZES[function](*operands)
+    return operands[0] if function in ("floor", "ceil", "trunc", "round") else None
 
 
 def _reshape_target(op: Op) -> list[Dim]:
     if op.node.attrs.keys() & {"input_batch_axis", "output_batch_axis"}:
         raise ValueError("the batch is not among the axes")
     if "shape_expr" in op.node.attrs:
-        return _evaluated(op, "shape_expr")
+        return _evaluated(op, "shape_expr")[::-1]
     sizes = {axis: op.whole(attr(axis, _AUTO)) for axis in "hcd"} | {"w": op.whole(attr("w"))}
     rank = next((at for at, axis in enumerate("hcd", 1) if sizes[axis] == _AUTO), 4)
     return [sizes[axis] or _by_axis(op).get(axis, 1) for axis in _AXES[rank]]
@@ -215,7 +250,8 @@ def _reshape_target(op: Op) -> list[Dim]:
 def _order(op: Op) -> Sequence[int]:
     """Return the permutation that has this number in alphabetical order."""
     rank = len(_by_axis(op))
-    return list(permutations(range(rank)))[op.whole(attr("order_type", 0)) if rank > 1 else 0]
+    orders = list(permutations(range(rank)))
+    return orders[op.axis(attr("order_type", 0), len(orders)) if rank > 1 else 0]
 
 
 def _slice_sizes(op: Op) -> list[Dim]:
@@ -233,7 +269,7 @@ def _slice_sizes(op: Op) -> list[Dim]:
 
 def _cropped(op: Op) -> list[Shape]:
     sizes = _by_axis(op)
-    if "starts_expr" in op.node.attrs or op.node.attrs.get("woffset") == _AUTO:
+    if op.node.attrs.get("woffset") == _AUTO:
         return [(None,) * len(sizes)]
     if op.has(1):
         return [tuple(_by_axis(op, 1).get(axis, size) for axis, size in sizes.items())]
@@ -244,19 +280,26 @@ def _cropped(op: Op) -> list[Shape]:
     return [tuple(sizes.values())]
 
 
-_CROP = ops.Movement(shapes=_cropped)
-_SLICING_CROP = ops.Slice(
-    lambda op: [0 if at == _AUTO else at for at in op.wholes(attr("starts"))],
-    lambda op: [END if at in (0, _AUTO) else at for at in op.wholes(attr("ends"))],
-    axes=attr("axes", ()),
-)
+def _crop(op: Op) -> ops.OpKind:
+    if "starts_expr" in op.node.attrs:
+        starts, ends, axes = (partial(_evaluated, name=f"{x}_expr") for x in _BOUNDS)
+    elif op.node.attrs.get("starts", ()) != ():
+        starts, ends, axes = (attr(name, ()) for name in _BOUNDS)  # type: ignore[assignment]
+    else:
+        return ops.Movement(shapes=_cropped)
+    return ops.Slice(
+        lambda op: [0 if at == _AUTO else at for at in op.sizes(starts)],
+        lambda op: [END if at in (0, _AUTO) else at for at in op.sizes(ends)],
+        axes=axes,
+    )
 
 
 def _interpolated(op: Op) -> list[Shape]:
     shape = op.shape(0)
-    image = (*shape, 1, 1) if len(shape) == 1 else (1, *shape)[-3:]
+    image = (*shape, 1, 1) if len(shape) == 1 else op.sizes((1, *shape))[-3:]
     if "size_expr" in op.node.attrs:
-        space = [image[1], *_evaluated(op, "size_expr")][-2:]
+        width, height, *_ = *_evaluated(op, "size_expr"), image[1]
+        space = [height, width]
     elif op.has(1):
         space = [_by_axis(op, 1).get(axis, 1) for axis in "hw"]
     else:
@@ -270,63 +313,65 @@ def _interpolated(op: Op) -> list[Shape]:
 
 def _pad_amounts(op: Op) -> list[int]:
     ends = [_ENDS["d"], _ENDS["h"], _ENDS["w"]][-len(op.shape(0)) :]
-    return [0, 0] * (op.rank(0) == 4) + [op.whole(attr(end, 0)) for pair in ends for end in pair]
+    amounts = [op.whole(attr(end, 0)) for pair in ends for end in pair]
+    return [0, 0, *amounts] if op.rank(0) == 4 else amounts
 
 
-def _repeats(op: Op) -> Sequence[int]:
-    ones = (1,) * len(op.shape(0))
-    axis = op.axis(_AXIS, len(ones))
-    return op.wholes(attr("repeats", ())) or (
-        *ones[:axis],
-        op.whole(attr("tiles", 1)),
-        *ones[axis + 1 :],
-    )
+def _tiled(op: Op) -> Sequence[Shape]:
+    """Give an image that gains an axis a depth: its channels stay first."""
+    shape, repeats = op.shape(0), op.sizes(attr("repeats", ()))
+    if len(shape) == 3 and len(repeats) == 4:
+        op = op.as_if((shape[0], 1, *shape[1:]))
+    along = replaced((1,) * len(shape), op.axis(_AXIS, len(shape)), op.size(attr("tiles", 1)))
+    return ops.Tile(repeats or along).output_shapes(op)
 
 
-def _squeezed(op: Op) -> list[Shape]:
+def _squeezed(op: Op) -> Sequence[Shape]:
     flagged = [at for at, axis in enumerate(_by_axis(op)) if op.node.attrs.get(f"squeeze_{axis}")]
     axes = op.wholes(attr("axes", ())) or flagged
-    return (
-        [each or (1,) for each in ops.Squeeze(axes, checks=True).output_shapes(op)]
-        if axes
-        else [op.shape(0)]
-    )
+    return ops.Squeeze(axes, checks=True).output_shapes(op) if axes else [op.shape(0)]
 
 
-def _reduced(op: Op) -> list[Shape]:
+def _reduced_axes(op: Op) -> Sequence[int]:
     axes = () if op.flag(attr("reduce_all", 1)) else op.wholes(attr("axes"))
     if axes and not op.node.attrs.get("fixbug0"):
         raise ValueError("old files count a batch axis")
-    return [each or (1,) for each in ops.Reduction(axes, attr("keepdims", 0)).output_shapes(op)]
+    return axes
 
 
-def _priors(op: Op) -> list[Shape]:
-    small, large, ratios = (
-        len(op.listed(attr(name, ()))) for name in ("min_sizes", "max_sizes", "aspect_ratios")
-    )
-    pixels = op.shape(0)[-2:]
-    if not op.has(1) and not large and op.node.attrs.get("image_width") == _AUTO:  # From MXNet.
-        return [(dims.multiply(4 * (small + ratios - 1), *pixels),)]
-    count = small * (1 + ratios * (1 + op.flag(attr("flip", 1)))) + large
-    return [(2, dims.multiply(4 * count, *pixels))]
+def _priors(op: Op) -> ops.OpKind:
+    sizes, larger, ratios = (attr(name, ()) for name in ("min_sizes", "max_sizes", "aspect_ratios"))
+    if not op.has(1) and not op.listed(larger) and op.node.attrs.get("image_width") == _AUTO:
+        return ops.PriorBoxes([], sizes, (), ratios, scales_all=False, merges_ratios=False)
+    return ops.PriorBoxes([2], sizes, larger, ratios, attr("flip", 1), merges_ratios=False)
 
 
-def _regions(op: Op) -> list[Shape]:
-    channels = op.size(attr("output_dim", lambda op: op.shape(0)[0]))
-    return [(channels, op.size(attr("pooled_height")), op.size(attr("pooled_width")))]
+def _regions(default: int, channels: Any = None) -> ops.OpKind:
+    height, width = attr("pooled_height", default), attr("pooled_width", default)
+    return ops.RegionPooling(lambda op: [height(op), width(op)], channels, None, channel_axis=0)
 
 
-def _unfolded(op: Op) -> list[Shape]:
-    channels, *space = op.shape(0)
-    kernel = op.sizes(_each("kernel", 0))
-    return [
-        (dims.multiply(channels, *kernel), dims.multiply(*_WINDOW.slide(op, (*space,), kernel)))
-    ]
+def _diagonal(op: Op) -> list[Shape]:
+    shape, offset = op.shape(0), op.whole(attr("diagonal", 0))
+    if len(shape) == 1 or 1 in shape:
+        return [(dims.add(dims.multiply(*shape), abs(offset)),) * 2]
+    rows, columns = dims.add(shape[0], min(offset, 0)), dims.subtract(shape[1], max(offset, 0))
+    return [(dims.minimum(rows, columns),)]
 
 
-def _folded(op: Op) -> list[Shape]:
-    channels = dims.quotient(op.shape(0)[:1], op.sizes(_each("kernel", 0)))
-    return [(channels, *op.sizes(_each("output", 0)))]
+def _spectrogram(op: Op) -> list[Shape]:
+    size = op.whole(attr("n_fft"))
+    padding = size // 2 if op.flag(attr("center", 1)) else 0
+    frames = ops.Window(size, attr("hoplen", size // 4), padding).slide(op, op.shape(0))
+    shape = (size // 2 + 1 if op.flag(attr("onesided", 1)) else size, *frames)
+    return [shape if op.flag(attr("power", 0)) else (*shape, 2)]
+
+
+def _signal(op: Op) -> list[Shape]:
+    size = op.whole(attr("n_fft"))
+    padding = size // 2 if op.flag(attr("center", 1)) else 0
+    length = ops.Window(size, attr("hoplen", size // 4), padding).spread(op, op.shape(0)[1:2])
+    return [length if op.flag(attr("returns", 0)) else (*length, 2)]
 
 
 def _sampled(op: Op) -> list[Shape]:
@@ -338,47 +383,18 @@ def _variants(*names: str) -> str:
     return " ".join(f"{name}{rank}" for name in names for rank in ("", "1D", "3D"))
 
 
-def _pnnx(names: str, prefix: str = "nn.") -> str:
-    """Spell PyTorch's names as pnnx does, with each `*` standing for 1, 2 and 3."""
-    spelled = (f"{prefix}{name.replace('*', rank)}" for name in names.split() for rank in "123")
-    return " ".join(dict.fromkeys(spelled))
+def _key(node: Node) -> str:
+    is_pytorchs = node.op not in pnnx.ENTRIES and pnnx.PYTORCH_OP.fullmatch(node.op)
+    return "pytorch" if is_pytorchs else node.op
 
-
-_PNNX: dict[str, Entry] = {
-    _pnnx("Conv*d"): ops.Convolution(weight="weight"),
-    _pnnx("conv*d", "F."): ops.Convolution(),
-    _pnnx("ConvTranspose*d"): ops.Convolution(weight="weight", transposed=True, kernel="IO*"),
-    "nn.Linear": ops.Linear(weight="weight"),
-    "F.linear": ops.Linear(),
-    "torch.matmul torch.bmm torch.mm": ops.MatMul(),
-    "F.scaled_dot_product_attention": ops.Attention(value=2),
-    "nn.Embedding": ops.Embedding(),
-    _pnnx("BatchNorm*d InstanceNorm*d LayerNorm GroupNorm RMSNorm"): ops.Normalization(),
-    _pnnx("MaxPool*d AvgPool*d AdaptiveAvgPool*d AdaptiveMaxPool*d"): ops.Pooling(),
-    _pnnx("max_pool*d avg_pool*d adaptive_avg_pool*d adaptive_max_pool*d", "F."): ops.Pooling(),
-    _pnnx(
-        "ReLU ReLU6 LeakyReLU PReLU ELU GELU SiLU Mish Sigmoid Tanh Hardswish Hardsigmoid Softmax"
-    ): ops.Activation(),
-    _pnnx(
-        "relu relu6 leaky_relu elu gelu silu mish sigmoid tanh hardswish hardsigmoid softmax", "F."
-    ): ops.Activation(),
-    "pnnx.Expression": ops.Other(category=Category.ELEMENTWISE),
-    "torch.mean torch.sum torch.max torch.min": ops.Reduction(),
-    "pnnx.Attribute nn.Upsample nn.PixelShuffle nn.ZeroPad2d F.interpolate F.upsample F.pad "
-    "torch.cat torch.stack torch.split torch.chunk torch.unbind torch.flatten torch.transpose "
-    "torch.permute torch.squeeze torch.unsqueeze Tensor.permute Tensor.reshape Tensor.view "
-    "Tensor.slice Tensor.select Tensor.expand Tensor.repeat Tensor.contiguous "
-    "prim::TupleConstruct": ops.Movement(),
-}
-"""The ops of pnnx's own files, which state their shapes."""
 
 _ENTRIES: dict[str, Entry] = {
     _variants("Convolution", "ConvolutionDepthWise"): _convolution(shapes=_convolved),
     _variants("Deconvolution"): _deconvolution("OI*"),
     _variants("DeconvolutionDepthWise"): _deconvolution("GOI*"),
     "DeformableConv2D": _convolution(weight="weight"),
-    "InnerProduct": ops.Linear(_OUTPUTS, _summed_axis, dtype="float32"),
-    "Gemm": ops.Product(_gemm_macs, shapes=_gemm_shapes, dtype="float32"),
+    "InnerProduct": ops.Linear(_OUTPUTS, _summed_axis, dtype="float32", precision=_precision),
+    "Gemm": ops.Product(_gemm_macs, shapes=_gemm_shapes, dtype="float32", precision=_precision),
     "MatMul": ops.MatMul(transposes_right=attr("transB", 0)),
     "Einsum": ops.Einsum(lambda op: bytes(op.wholes(attr("equation"))).decode()),
     "Embed": ops.Embedding(
@@ -387,10 +403,19 @@ _ENTRIES: dict[str, Entry] = {
     "MultiHeadAttention": _multi_head_attention,
     "SDPA": _scaled_attention,
     "RNN GRU LSTM": ops.Recurrent(
-        ["weight_xc", "weight_hc", "weight_hr"], shapes=_recurrent_shapes
+        ["weight_xc", "weight_hc", "weight_hr"],
+        layout=lambda op: "T -> TW DH DC" if op.rank(0) != 1 else "* -> 1W DH DC",
+        hidden=attr("hidden_size", _OUTPUTS),
+        projection=_OUTPUTS,
+        directions=lambda op: op.shape("weight_hc")[0],
+        precision=_precision,
     ),
     _variants("Pooling"): _pooling,
-    "ROIPooling ROIAlign PSROIPooling": ops.Pooling(shapes=_regions),
+    "ROIPooling ROIAlign": _regions(0),
+    "PSROIPooling": _regions(7, attr("output_dim")),
+    "StatisticsPooling": ops.Pooling(
+        shapes=lambda op: [(dims.multiply(op.shape(0)[0], 1 + op.flag(attr("include_stddev", 0))),)]
+    ),
     "BatchNorm InstanceNorm GroupNorm LayerNorm RMSNorm LRN MVN Normalize": ops.Normalization(),
     "ReLU PReLU ELU CELU SELU GELU Sigmoid TanH Swish Mish HardSigmoid HardSwish Softplus BNLL "
     "Shrink Clip Threshold Softmax": ops.Activation(),
@@ -401,34 +426,35 @@ _ENTRIES: dict[str, Entry] = {
     "Quantize Requantize": ops.Quantization(dtype="int8"),
     "Dequantize": ops.Quantization(dtype="float32"),
     "Cast": ops.Cast(
-        dtype=lambda op: {1: "float32", 2: "float16", 3: "int8", 4: "bfloat16"}[
-            op.whole(attr("type_to"))
-        ]
+        dtype=choice(attr("type_to"), {1: "float32", 2: "float16", 3: "int8", 4: "bfloat16"})
     ),
     "MemoryData Noop DeepCopy Packing": ops.Identity(),
     "ShuffleChannel Flip CopyTo": ops.SameShape(category=Category.MOVEMENT),
     "Concat": ops.Concat(_AXIS),
     "Slice": ops.Split(_AXIS, _slice_sizes),
-    "Crop": lambda op: _SLICING_CROP if op.node.attrs.get("starts", ()) != () else _CROP,
+    "Crop": _crop,
     "Flatten": ops.Flatten(0),
     "Reshape": ops.Reshape(_reshape_target),
     "Permute": ops.Transpose(_order),
     "ExpandDims": ops.Unsqueeze(attr("axes")),
     "Squeeze": ops.View(shapes=_squeezed),
     "Padding": ops.Pad(_pad_amounts, paired=True),
-    "Tile": ops.Tile(_repeats),
+    "Tile": ops.Movement(shapes=_tiled),
     "Interp": ops.Movement(shapes=_interpolated),
     "GridSample": ops.Movement(shapes=_sampled),
     "PixelShuffle": ops.DepthToSpace(attr("upscale_factor", 1), channel_axis=0),
     "Reorg": ops.DepthToSpace(attr("stride", 1), inverse=True, channel_axis=0),
-    "Unfold": ops.Movement(shapes=_unfolded),
-    "Fold": ops.Movement(shapes=_folded),
-    "Reduction": ops.Reduction(shapes=_reduced),
-    "PriorBox": ops.OpKind(shapes=_priors),
+    "Unfold": ops.Unfold(replace(_WINDOW, size=_KERNEL), channel_axis=0),
+    "Fold": ops.Fold(_KERNEL, _each("output", 0)),
+    "Reduction": ops.Reduction(_reduced_axes, attr("keepdims", 0)),
+    "PriorBox": _priors,
     "DetectionOutput YoloDetectionOutput Yolov3DetectionOutput": ops.OpKind(
         shapes=lambda op: [(None, 6)]
     ),
     "Proposal": ops.OpKind(shapes=lambda op: [(None, 1, 4), (None, 1, 1)]),
-    "ArgMax Diag": ops.Other(),
+    "Diag": ops.Movement(shapes=_diagonal),
+    "Spectrogram": ops.Uncounted(shapes=_spectrogram, dtype="float32"),
+    "InverseSpectrogram": ops.Uncounted(shapes=_signal, dtype="float32"),
+    "ArgMax": ops.Other(),
 }
-TABLE = ops.OpTable(_ENTRIES | _PNNX, implies_weights=True)
+TABLE = ops.OpTable(_ENTRIES | pnnx.ENTRIES, _key, implies_weights=True, has_scalars=False)

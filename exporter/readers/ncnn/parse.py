@@ -37,6 +37,8 @@ class Layer:
     settings: dict[str, Attr] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
     blobs: dict[str, Tensor] = field(default_factory=dict)
+    ports: list[tuple[str, str]] = field(default_factory=list)
+    """The arguments that are inputs, in their order, each with its blob."""
 
 
 def parse(text: str) -> tuple[list[Layer], int]:
@@ -69,7 +71,9 @@ def _layer(line: str) -> Layer:
                 layer.settings.update([named(layer.type, key, _value(text))])
             case _ if spelled.startswith(("@", "#")):
                 (layer.weights if spelled[0] == "@" else layer.blobs)[spelled[1:]] = _tensor(text)
-            case _ if not spelled.startswith("$"):
+            case _ if spelled.startswith("$"):
+                layer.ports.append((spelled[1:], text))
+            case _:
                 layer.settings[spelled] = _value(text)
     return layer
 

@@ -91,6 +91,7 @@ _KEYS = {
     "Slice": "slices axis indices",
     "Spectrogram": "n_fft power hoplen winlen window_type center pad_type normalized onesided",
     "Squeeze": "squeeze_w squeeze_h squeeze_c axes 11=squeeze_d",
+    "StatisticsPooling": "include_stddev",
     "Threshold": "threshold",
     "Tile": "axis tiles repeats",
     "UnaryOp": "op_type",
@@ -99,9 +100,10 @@ _KEYS = {
 """Names in the order of their keys, which start at 0. `11=name` skips ahead."""
 
 _CHOICES = {
-    "BinaryOp.op_type": "ADD SUB MUL DIV MAX MIN POW RSUB RDIV RPOW ATAN2 RATAN2",
+    "BinaryOp.op_type": "ADD SUB MUL DIV MAX MIN POW RSUB RDIV RPOW ATAN2 RATAN2 FMOD RFMOD "
+    "LOGADDEXP FLOOR_DIVIDE RFLOOR_DIVIDE REMAINDER RREMAINDER",
     "UnaryOp.op_type": "ABS NEG FLOOR CEIL SQUARE SQRT RSQRT EXP LOG SIN COS TAN ASIN ACOS ATAN "
-    "RECIPROCAL TANH LOG10 ROUND TRUNC",
+    "RECIPROCAL TANH LOG10 ROUND TRUNC SIGN EXPM1 SINH ASINH COSH ACOSH ATANH LOG1P",
     "Eltwise.op_type": "PROD SUM MAX",
     "operation": "SUM ASUM SUMSQ MEAN MAX MIN PROD L1 L2 LogSum LogSumExp",
     "activation_type": "None ReLU LeakyReLU Clip Sigmoid Mish HardSwish",

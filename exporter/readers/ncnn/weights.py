@@ -10,6 +10,7 @@ from exporter.ir.attrs import Attr
 from exporter.readers.toolkit.layers import Weight, statistics
 
 _Get = Callable[..., int]
+_IN_BLOCKS = {4: "int4", 6: "int6", 8: "int8"}
 _GATES = {"RNN": (1, 1), "GRU": (3, 4), "LSTM": (4, 4)}
 """How many matrices, and how many biases."""
 
@@ -24,8 +25,7 @@ def weights_of(type: str, settings: Mapping[str, Attr]) -> list[Weight]:
     if get("dynamic_weight"):
         return []
     matrices, vectors = _matrices(type, get), _vectors(type, get)
-    term = get("int8_scale_term")
-    dtype = "float32" if not term else "int8" if term < 200 else None
+    dtype = weight_dtype(get("int8_scale_term"))
     weights = [Weight(name, _checked(shape), dtype) for name, shape in matrices.items()]
     weights += [Weight(name, _checked(shape)) for name, shape in vectors.items() if min(shape) > 0]
     if type == "BatchNorm":
@@ -35,23 +35,18 @@ def weights_of(type: str, settings: Mapping[str, Attr]) -> list[Weight]:
     return weights
 
 
+def weight_dtype(term: int) -> str | None:
+    """Return the dtype of a layer's matrices. From 400, the hundreds are bits in blocks."""
+    return "float32" if not term else "int8" if term < 200 else _IN_BLOCKS.get(term // 100)
+
+
 def stated_shape(settings: Mapping[str, Attr]) -> Shape:
     """Return the shape in the settings `w`, `h`, `d` and `c`, of which the last may be left out."""
-    axes = (
-        "cdhw"
-        if settings.get("d")
-        else "chw"
-        if settings.get("c")
-        else "hw"
-        if settings.get("h")
-        else "w"
-    )
+    named = {"d": "cdhw", "c": "chw", "h": "hw"}
+    axes = next((axes for last, axes in named.items() if settings.get(last)), "w")
     sizes = [settings.get(axis) for axis in axes]
-    return (
-        tuple(size if isinstance(size, int) and size > 0 else None for size in sizes)
-        if any(sizes)
-        else None
-    )
+    shape = tuple(size if isinstance(size, int) and size > 0 else None for size in sizes)
+    return shape if any(sizes) else None
 
 
 def _checked(shape: tuple[int, ...]) -> Shape:
@@ -105,11 +100,11 @@ def _vectors(type: str, get: _Get) -> dict[str, tuple[int, ...]]:
     """Return the weights that are never quantised. One of size 0 is absent."""
     match type:
         case "BatchNorm" | "InstanceNorm" | "GroupNorm" | "LayerNorm" | "RMSNorm":
-            size = get("channels", get("affine_size")) * bool(get("affine", 1))
+            size = get("channels", get("affine_size")) if get("affine", 1) else 0
             return dict.fromkeys(["gamma"] if type == "RMSNorm" else ["gamma", "beta"], (size,))
         case "Scale" | "Normalize":
             size = get("scale_data_size")
-            return {"scale": (size,), "bias": (size * bool(get("bias_term")),)}
+            return {"scale": (size,), "bias": (size if get("bias_term") else 0,)}
         case "PReLU":
             return {"slope": (get("num_slope"),)}
         case "Bias" | "Dequantize" | "Requantize":
@@ -125,4 +120,4 @@ def _vectors(type: str, get: _Get) -> dict[str, tuple[int, ...]]:
         case "RNN" | "GRU" | "LSTM":
             hidden = get("hidden_size", get("num_output"))
             return {"bias": (1 + (get("direction") == 2), _GATES[type][1], hidden)}
-    return {"bias": (get("num_output") * bool(get("bias_term")),)}
+    return {"bias": (get("num_output") if get("bias_term") else 0,)}

@@ -8,12 +8,9 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto
 
-from exporter.ir import BodyKind, Dim, Graph, GraphBuilder, Tensor, dims
-from exporter.ir.work import Formula
-from exporter.ops import Op
-from exporter.ops.control import either
-from exporter.ops.inference import shown
-from exporter.ops.op import known, replaced
+from exporter.ir import BodyKind, Dim, Formula, Graph, GraphBuilder, Tensor, dims
+from exporter.ir.tensors import without_anonymous
+from exporter.ops import Op, join, known, replaced
 from exporter.readers.onnx.protos import graphs_in
 from exporter.readers.onnx.types import from_type, is_container, item_of
 
@@ -60,8 +57,10 @@ def loop_trips(op: Op) -> Formula | None:
     if any(each.shape and each.shape[0] is not None for each in node.outputs[stacked:][:1]):
         return f"out{stacked}[0]"
     if op.has(1):  # Without a condition among the operands, the body's is ignored.
-        again = op.table.behind(known(body.outputs[0].inputs[0]))
-        goes_on = again.producer is body.inputs[1] or op.table.stated(again).values == (True,)
+        again = op.table.source_of(known(body.outputs[0].inputs[0]))
+        goes_on = again.producer is body.inputs[1] or op.table.declared_type(again).values == (
+            True,
+        )
         if not (goes_on and op.values(1) == (True,)):
             return None
     return str(max(op.whole(op.values(0)), 0))
@@ -105,7 +104,7 @@ def _if(site: Site) -> list[Tensor] | None:
 def _either(first: Tensor, second: Tensor) -> Tensor:
     """Join two types whose dtypes ONNX demands to be alike, but for being optional."""
     dtype = max(first.dtype or "", second.dtype or "", key=len) or None
-    return either(replace(first, dtype=dtype), replace(second, dtype=dtype))
+    return join(replace(first, dtype=dtype), replace(second, dtype=dtype))
 
 
 def _settle(
@@ -182,7 +181,10 @@ def _sequence_map(site: Site) -> list[Tensor] | None:
     opened = site.open(proto, list(map(item_of, operands)))
     sliced = [at for at, each in enumerate(operands) if is_container(each.dtype) or not each.dtype]
     GraphBuilder.loop(site.op.node, opened.graph, carried={}, sliced=sliced)
-    return [Tensor(f"sequence({each.dtype or '?'})", shown(each.shape)) for each in opened.results]
+    return [
+        Tensor(f"sequence({each.dtype or '?'})", without_anonymous(each.shape))
+        for each in opened.results
+    ]
 
 
 def _axes(op: Op, name: str, count: int) -> list[int]:

@@ -13,9 +13,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from exporter import limits
 from exporter.errors import MalformedError
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Tensor, Value, dims
-from exporter.ops import Op
-from exporter.ops.inference import shown
-from exporter.ops.op import UNKNOWN
+from exporter.ir.tensors import without_anonymous
+from exporter.ops import UNKNOWN, Op
 from exporter.readers.onnx import control, onnx_schemas, protos
 from exporter.readers.onnx.control import Opened
 from exporter.readers.onnx.declared import FREE, Trust
@@ -201,7 +200,7 @@ class Conversion:
         """Give a value its type, with an anonymous symbol for each unknown size."""
         value.dtype = tensor.dtype
         if tensor.shape is not None and not is_container(tensor.dtype):
-            value.shape = shown(tensor.shape)
+            value.shape = without_anonymous(tensor.shape)
             if None in tensor.shape:
                 sizes = (
                     dims.anonymous(f"{label}{next(self._symbols)}") if size is None else size

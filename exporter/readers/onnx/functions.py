@@ -8,8 +8,7 @@ from typing import NamedTuple
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from exporter.ir import Tensor
-from exporter.ops import Op
-from exporter.ops.op import UNKNOWN
+from exporter.ops import UNKNOWN, Op
 from exporter.readers.onnx.control import Opened
 from exporter.readers.onnx.protos import domain_of, text
 from exporter.readers.onnx.types import shareable

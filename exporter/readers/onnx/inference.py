@@ -12,8 +12,7 @@ from onnx import AttributeProto, defs
 
 from exporter.ir import Tensor
 from exporter.ir.tensors import element_count
-from exporter.ops import Op, OpKind, Pad, Reduction, Resize, Slice, Split, Tile, TopK
-from exporter.ops.op import UNKNOWN
+from exporter.ops import UNKNOWN, Op, OpKind, Pad, Reduction, Resize, Slice, Split, Tile, TopK
 from exporter.readers.onnx import onnx_schemas
 from exporter.readers.onnx.unsafe_for_onnx_inference import is_hazardous
 

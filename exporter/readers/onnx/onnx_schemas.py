@@ -10,7 +10,7 @@ import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 
 from exporter.ir import Tensor
-from exporter.ops.op import UNKNOWN
+from exporter.ops import UNKNOWN
 from exporter.readers.onnx.compat import infer_node_outputs
 from exporter.readers.onnx.types import DTYPE_CODES, dtype_name, from_type, to_type
 

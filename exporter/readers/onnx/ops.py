@@ -9,10 +9,18 @@ from dataclasses import replace
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Graph, Node
-from exporter.ops import Op, OpKind, attr, dtype_like, operand, shape_like
-from exporter.ops.roles import mark_constant_weights
-from exporter.ops.table import Entry
+from exporter.ir import Category, Graph, Node, dims
+from exporter.ops import (
+    Entry,
+    Op,
+    OpKind,
+    attr,
+    choice,
+    dtype_like,
+    mark_constant_weights,
+    operand,
+    shape_like,
+)
 from exporter.readers.onnx import rules
 from exporter.readers.onnx.control import loop_trips, scan_trips
 
@@ -60,7 +68,13 @@ _GEMM = ops.MatMul(transposes_left=attr("transA", 0), transposes_right=attr("tra
 _REDUCE = ops.Reduction(
     _given("axes", 1, ()), attr("keepdims", 1), empty_keeps_all=attr("noop_with_empty_axes", 0)
 )
-_RECURRENT = ops.Recurrent((1, 2), shapes=rules.recurrent, settings=(4, 5, 6))
+_RECURRENT = ops.Recurrent(
+    (1, 2),
+    layout=choice(attr("layout", 0), {0: "TB -> TDBH DBH DBC", 1: "BT -> BTDH BDH BDC"}),
+    hidden=attr("hidden_size", lambda op: [op.shape(2)[-1]]),
+    directions=lambda op: 2 if op.text(attr("direction", "")) == "bidirectional" else 1,
+    settings=(4, 5, 6),
+)
 _SLICE = ops.Slice(
     _given("starts", 1), _given("ends", 2), operand(4, 1), _given("axes", 3, ()), clamps_start=True
 )
@@ -89,7 +103,15 @@ _STANDARD: dict[str, Entry] = {
         _CONV, kernel="IO*", transposed=True, output_space=attr("output_shape", ())
     ),
     "CausalConvWithState": ops.Convolution(shapes=_first),
-    "Attention": ops.Attention(past=4, shapes=rules.attention, dtype=rules.cached, settings=(3,)),
+    "Attention": ops.Attention(
+        value=2,
+        past=4,
+        outputs="OKVS",
+        heads=attr("q_num_heads"),
+        key_heads=attr("kv_num_heads"),
+        dtype=rules.cached,
+        settings=(3,),
+    ),
     "RNN GRU LSTM": _RECURRENT,
     "LinearAttention": ops.Uncounted(category=Category.ATTENTION),
     "AffineGrid DFT Det": ops.Uncounted(),
@@ -154,7 +176,10 @@ _STANDARD: dict[str, Entry] = {
         _POOL, transposed=True, shapes=(lambda op: [op.sizes(operand(2))]) if op.has(2) else None
     ),
     "GlobalAveragePool GlobalLpPool GlobalMaxPool": ops.AdaptivePooling(),
-    "MaxRoiPool RoiAlign": ops.Other(category=Category.POOLING),
+    "MaxRoiPool": ops.RegionPooling(attr("pooled_shape")),
+    "RoiAlign": ops.RegionPooling(
+        lambda op: [op.get(attr(f"output_{x}", 1)) for x in ("height", "width")]
+    ),
     "Resize": replace(_RESIZE, sizes=rules.resized_sizes, scales=rules.resize_scales),
     "Upsample": replace(_RESIZE, scales=rules.upsample_scales),
     "DepthToSpace": ops.DepthToSpace(attr("blocksize")),
@@ -187,7 +212,12 @@ _STANDARD: dict[str, Entry] = {
     "Tile": lambda op: ops.Movement() if op.has(2) else ops.Tile(operand(1)),
     "Expand": ops.Expand(operand(1)),
     "Pad": ops.Pad(attr("paddings", _given("pads", 1)), operand(3, ()), settings=(2,)),
-    "OneHot": ops.OneHot(rules.depth, attr("axis", -1), dtype=dtype_like(2), settings=(1, 2)),
+    "OneHot": ops.OneHot(
+        lambda op: [*map(dims.as_whole, op.values(1))],
+        attr("axis", -1),
+        dtype=dtype_like(2),
+        settings=(1, 2),
+    ),
     "ReverseSequence Scatter ScatterElements ScatterND TensorScatter Trilu": ops.SameShape(
         category=Category.MOVEMENT
     ),
@@ -259,12 +289,16 @@ _RUNTIME: dict[str, Entry] = {
         settings=(1, 2, 4, 5, 7, 8),
     ),
     "MatMulInteger16": ops.MatMul(dtype="int32"),
-    "DynamicQuantizeMatMul": ops.MatMul(settings=(2, 3)),
+    "DynamicQuantizeMatMul": ops.MatMul(settings=(2, 3), precision="int8"),
     "MatMulIntegerToFloat": ops.MatMul(dtype=dtype_like(2), settings=(2, 3, 4, 5)),
-    "MatMulNBits": replace(_BLOCKED, settings=(2, 3, 4)),
+    "MatMulNBits": replace(
+        _BLOCKED,
+        settings=(2, 3, 4),
+        precision=lambda op: "int8" if op.node.attrs.get("accuracy_level") == 4 else None,
+    ),
     "MatMulBnb4": replace(
         _BLOCKED,
-        features=lambda op: op.node.attrs["N" if op.flag(attr("transB", 1)) else "K"],
+        features=lambda op: op.get(attr("N" if op.flag(attr("transB", 1)) else "K")),
         settings=(2,),
     ),
     "GatherBlockQuantized": ops.Gather(
@@ -292,7 +326,7 @@ _RUNTIME: dict[str, Entry] = {
     "GroupQueryAttention": replace(
         _MULTI_HEAD, past=3, shapes=rules.group_query_attention, settings=(7, 8, 12, 13)
     ),
-    "DynamicQuantizeLSTM": replace(_RECURRENT, settings=(4, 5, 6, 8, 9, 10, 11)),
+    "DynamicQuantizeLSTM": replace(_RECURRENT, settings=(4, 5, 6, 8, 9, 10, 11), precision="int8"),
     "EmbedLayerNormalization": ops.Embedding(
         weight=2, shapes=rules.embedded, dtype=(None, "int32", None)
     ),

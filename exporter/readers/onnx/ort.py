@@ -10,7 +10,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from exporter import limits
 from exporter.errors import MalformedError
 from exporter.ir import Graph
-from exporter.ops.elements import MOST_FOLLOWED
+from exporter.ir.tensors import MOST_FOLLOWED
 from exporter.readers.onnx.model import graph_of
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.flatbuffer import Table, root_table

@@ -19,9 +19,15 @@ from onnx import (
 
 from exporter.errors import MalformedError
 from exporter.ir import Attr, DTypeAttr, Tensor
-from exporter.ir.tensors import PREVIEW_ELEMENTS, element_count, is_small, shape_of
-from exporter.ops.elements import MOST_FOLLOWED
-from exporter.ops.op import HIGHEST_RANK, UNKNOWN
+from exporter.ir.tensors import (
+    HIGHEST_RANK,
+    MOST_FOLLOWED,
+    PREVIEW_ELEMENTS,
+    element_count,
+    is_small,
+    shape_of,
+)
+from exporter.ops import UNKNOWN
 from exporter.readers.onnx import compat
 from exporter.readers.onnx.types import DTYPE_CODES, dtype_name, from_type
 

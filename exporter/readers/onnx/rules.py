@@ -6,15 +6,24 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from exporter.ir import Dim, Shape, Tensor, dims
+from exporter.ir import Dim, Formula, Shape, Tensor, dims
+from exporter.ir.dtypes import rounded_to
 from exporter.ir.tensors import element_count
-from exporter.ir.work import Formula
-from exporter.ops import Gather, Op, attr, operand
-from exporter.ops.elements import single
-from exporter.ops.elementwise import broadcast
-from exporter.ops.op import Operand, Sizes, known
+from exporter.ops import (
+    Attention,
+    Gather,
+    Op,
+    Operand,
+    Sizes,
+    attr,
+    broadcast,
+    choice,
+    known,
+    operand,
+)
 
-_BYTE = 8
+_COUNT = attr("num_heads")
+_HEADS = Attention(value=2, past=6, outputs="OKV", heads=_COUNT, key_heads=_COUNT)
 
 
 def as_matrix(op: Op) -> list[Shape]:
@@ -36,12 +45,6 @@ def filled_dtype(op: Op) -> str | None:
     return value.dtype if isinstance(value, Tensor) else "float32"
 
 
-def depth(op: Op) -> Dim:
-    """Return the depth of `OneHot`, which may be given as a float."""
-    (count,) = op.values(1)
-    return int(count) if isinstance(count, float) else op.size([count])
-
-
 def resized_axes(op: Op) -> Sequence[int]:
     """Return the axes that a `Resize` lists, or else all."""
     return op.wholes(attr("axes", range(len(op.shape(0)))))
@@ -55,7 +58,7 @@ def resize_scales(op: Op) -> tuple[Any, ...]:
 def upsample_scales(op: Op) -> Any:
     """Return the scales in any of their three forms."""
     if "height_scale" in op.node.attrs:
-        return 1, 1, op.node.attrs["height_scale"], op.node.attrs["width_scale"]
+        return 1, 1, op.node.attrs["height_scale"], op.get(attr("width_scale"))
     return op.get(attr("scales", operand(1)))
 
 
@@ -66,11 +69,13 @@ def resized_sizes(op: Op) -> Sizes:
     if policy == "stretch" or not sizes:
         return sizes
     old = [op.shape(0)[axis] for axis in resized_axes(op)]
-    if element_count((*old, *sizes)) is None:
+    if not element_count((*old, *sizes)):
         return (None,) * len(sizes)
     pairs = zip(op.wholes(sizes), op.wholes(old), strict=True)
-    scale = {"not_larger": min, "not_smaller": max}[policy](single(a / b) for a, b in pairs)
-    return tuple(math.floor(single(scale * size) + 0.5) for size in op.wholes(old))
+    scale = choice(policy, {"not_larger": min, "not_smaller": max})(op)(
+        rounded_to("float32", a / b) for a, b in pairs
+    )
+    return tuple(math.floor(rounded_to("float32", scale * size) + 0.5) for size in op.wholes(old))
 
 
 def reordered(op: Op) -> list[Shape]:
@@ -87,17 +92,6 @@ def spectrogram(op: Op) -> list[Shape]:
     return [(op.shape(0)[0], None, None, 2)]
 
 
-def recurrent(op: Op) -> list[Shape]:
-    """Return the state at each step, and the last states. Directions have an axis of their own."""
-    is_batch_first = op.flag(attr("layout", 0))
-    first, second, _ = op.shape(0)
-    hidden = op.size(attr("hidden_size", lambda op: [op.shape(2)[-1]]))
-    directions = 2 if op.text(attr("direction", "")) == "bidirectional" else 1
-    if is_batch_first:
-        return [(first, second, directions, hidden), *[(first, directions, hidden)] * 2]
-    return [(first, directions, second, hidden), *[(directions, second, hidden)] * 2]
-
-
 def product_with_moved_batch(op: Op) -> list[Shape]:
     """Multiply operands whose first axis may be that of the rows, and so belongs last but one."""
 
@@ -107,7 +101,7 @@ def product_with_moved_batch(op: Op) -> list[Shape]:
             shape = (*shape[1:-1], shape[0], shape[-1])
         return (*shape[:-2], *shape[:-3:-1]) if op.flag(attr(f"trans{side}", 0)) else shape
 
-    left, right = matrices(0, "A"), matrices(1, "B")
+    left, right = op.sizes(matrices(0, "A")), op.sizes(matrices(1, "B"))
     return [(*broadcast([left[:-2], right[:-2]]), left[-2], right[-1])]
 
 
@@ -117,34 +111,10 @@ def embedded(op: Op) -> list[Shape]:
     return [rows, rows[:1], rows]
 
 
-def _in_heads(op: Op, position: int, heads: str) -> Sizes:
-    """Return the batch, heads, length and width of queries, keys or values."""
-    shape = op.tensor(position).shape or (None,) * 4
-    if len(shape) != 3:
-        return shape
-    count = op.whole(attr(heads))
-    return shape[0], count, shape[1], dims.floor_divide(shape[2], count)
-
-
 def _with_past(op: Op, length: Dim, past: int) -> Dim:
     if not op.has(past):
         return length
-    return dims.add(length, (op.tensor(past).shape or (None, None))[-2])
-
-
-def attention(op: Op) -> list[Shape]:
-    """Return the result, the new caches of keys and values, and the scores."""
-    batch, heads, length, _ = _in_heads(op, 0, "q_num_heads")
-    _, groups, keys, key_width = _in_heads(op, 1, "kv_num_heads")
-    *_, width = _in_heads(op, 2, "kv_num_heads")
-    keys = _with_past(op, keys, 4)
-    joined = (batch, length, dims.multiply(heads, width))
-    return [
-        joined if len(op.shape(0)) == 3 else (batch, heads, length, width),
-        (batch, groups, keys, key_width),
-        (batch, groups, keys, width),
-        (batch, heads, length, keys),
-    ]
+    return dims.add(length, op.shape(past)[-2] if op.rank(past) else None)
 
 
 def cached(op: Op) -> tuple[str | None, ...]:
@@ -168,18 +138,14 @@ def projecting_attention(op: Op) -> list[Shape]:
     return [(batch, length, width), (2, batch, heads, keys, dims.floor_divide(width, heads))]
 
 
-def multi_head_attention(op: Op) -> list[Shape]:
+def multi_head_attention(op: Op) -> Sequence[Shape]:
     """Return the result and the new caches. Values may be packed with the keys or the queries."""
     batch, length, *rest = op.shape(0)
     if not op.has(2):
-        return [(batch, length, rest[0] if len(rest) == 1 else dims.multiply(rest[0], rest[-1]))]
-    _, heads, keys, width = _in_heads(op, 2, "num_heads")
-    keys = _with_past(op, 0 if op.has(8) else keys, 6)  # With that length, the cache has room.
-    return [
-        (batch, length, dims.multiply(heads, width)),
-        (batch, heads, keys, _in_heads(op, 1, "num_heads")[-1]),
-        (batch, heads, keys, width),
-    ]
+        return [(batch, length, dims.multiply(*rest[:1], *rest[1:][-1:]))]
+    if op.has(8):  # With that length, the caches have room for the new keys.
+        return [*_HEADS.output_shapes(op)[:1], op.tensor(6).shape, op.tensor(7).shape]
+    return _HEADS.output_shapes(op)
 
 
 def group_query_attention(op: Op) -> list[Shape]:
@@ -204,7 +170,7 @@ def packed_in_shape(op: Op) -> dict[Operand, int]:
 
 
 def _values_per_element(op: Op, position: int, bits: Any) -> int:
-    return _BYTE // op.whole(bits) if op.tensor(position).dtype == "uint8" else 1
+    return choice(bits, {2: 4, 4: 2, 8: 1})(op) if op.tensor(position).dtype == "uint8" else 1
 
 
 def packed_table(op: Op) -> dict[Operand, int]:

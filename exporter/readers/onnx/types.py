@@ -13,8 +13,7 @@ from typing import Any
 from onnx import TensorProto, TypeProto
 
 from exporter.ir import Dim, Tensor, dims
-from exporter.ops.inference import shown
-from exporter.ops.op import HIGHEST_RANK
+from exporter.ir.tensors import HIGHEST_RANK, without_anonymous
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _DTYPES = {
@@ -48,7 +47,7 @@ def item_of(sequence: Tensor) -> Tensor:
 def shareable(tensor: Tensor) -> Tensor:
     """Return a type without anonymous symbols, which differ from one call to the next."""
     values: Any = tensor.values
-    return Tensor(tensor.dtype, shown(tensor.shape), shown(values))  # type: ignore[arg-type]
+    return Tensor(tensor.dtype, without_anonymous(tensor.shape), without_anonymous(values))  # type: ignore[arg-type]
 
 
 def from_type(proto: TypeProto, *, declared: bool = True) -> Tensor:

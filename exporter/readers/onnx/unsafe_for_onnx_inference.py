@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from exporter.ir.tensors import element_count
+from exporter.ir.tensors import HIGHEST_RANK, element_count
 from exporter.ops import Op, attr
-from exporter.ops.op import HIGHEST_RANK, MISFITS
 
 _POSITIVE_SETTINGS = frozenset(
     {"blocksize", "dilations", "group", "kernel_shape", "num_outputs", "strides"}
@@ -21,7 +20,7 @@ def is_hazardous(op: Op) -> bool:
     """Tell whether an op has such a fault. No valid op does."""
     try:
         return _has_bad_setting(op) or _has_bad_operand(op)
-    except MISFITS:
+    except ValueError:
         return True
 
 

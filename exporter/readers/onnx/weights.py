@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from exporter.ir import Graph, Node, NodeKind, Scope
 from exporter.ir.tensors import is_small
-from exporter.ops.roles import stored_as, stored_roles
+from exporter.ops import stored_as, stored_roles
 from exporter.readers.onnx.ops import TABLE
 from exporter.readers.toolkit.scopes import place_with_readers
 

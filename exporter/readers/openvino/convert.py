@@ -12,7 +12,7 @@ from typing import TypeVar
 from exporter.errors import MalformedError, ModelNotFoundError, UnknownShapeWarning
 from exporter.ir import BodyKind, Graph, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
 from exporter.ir.tensors import element_count
-from exporter.ops.roles import classify_stored
+from exporter.ops import classify_stored
 from exporter.readers.openvino.ops import TABLE
 from exporter.readers.openvino.parse import Blob, End, Layer, Link, Net, parse
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, split_path

@@ -6,37 +6,33 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from exporter import ops
-from exporter.ir import Dim, Node, Tensor, dims
-from exporter.ir.work import Formula
-from exporter.ops import Op, attr, operand
-from exporter.ops.kind import kind
-from exporter.ops.op import MISFITS, UNKNOWN, known, replaced
+from exporter.ir import Dim, Formula, Node, Tensor, dims
+from exporter.ops import UNKNOWN, Op, attr, known, operand, replaced
 
 
 def _trip_formula(op: Op) -> Formula | None:
-    trips = _trips(Op(op.node, op.table, op.table.folded), lambda at, axis: f"in{at}[{axis}]")
+    trips = _trips(op, lambda at, axis: f"in{at}[{axis}]")
     return None if trips is None else str(trips)
 
 
-@kind
 class _Loop(ops.Loop):
     """Cuts parts from its operands along any axis, and joins those of its results."""
 
     def slice_of(self, tensor: Tensor, formal: Node) -> Tensor:
         """Return one part."""
-        with suppress(*MISFITS):
+        with suppress(ValueError):
             return _resized(tensor, formal, lambda _: _whole(formal, "part_size", 1))
         return UNKNOWN
 
     def results(self, op: Op) -> Sequence[Tensor]:
         """Return the last trip's results, or those of all trips joined."""
         trips, results = None, list(op.results[0])
-        with suppress(*MISFITS):
+        with suppress(ValueError):
             trips = _trips(op, lambda at, axis: op.shape(at)[axis])
         for at, node in enumerate(op.node.bodies[0].graph.outputs):
             if "axis" in node.attrs:
                 part, results[at] = results[at], UNKNOWN
-                with suppress(*MISFITS):
+                with suppress(ValueError):
                     results[at] = _resized(part, node, lambda size: dims.multiply(size, trips))
         return results
 
@@ -63,7 +59,7 @@ def _trips(op: Op, length: Callable[[int, int], Dim]) -> Dim:
     count: Dim = -1
     if op.node.op == "Loop":
         test = body.graph.outputs[op.whole(attr("execution_condition"))].inputs[0]
-        if not (test and op.table.stated(test).values == (True,) and op.flag(operand(1))):
+        if not (test and op.known(test).values == (True,) and op.flag(operand(1))):
             return None
         count = op.size(operand(0))
     for binding, formal in zip(body.bindings, body.graph.inputs, strict=True):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Graph, Node, dims
-from exporter.ir.work import Formula
-from exporter.ops import Op, OpKind, attr, operand
-from exporter.ops.roles import mark_unlearned
-from exporter.ops.trips import Counters, steps_between
+from exporter.ir import Category, Formula, Graph, Node, dims
+from exporter.ops import Counters, Op, OpKind, attr, mark_unlearned, operand, steps_between
 
 
 def base_type(op_type: str) -> str:
@@ -24,9 +22,16 @@ def is_pir(node: Node) -> bool:
 
 
 def add_work(graph: Graph) -> None:
-    """Say how each node is counted. A quantiser's scales are no parameters."""
+    """Say how each node is counted. A legacy `if` is two blocks, on a test and on its opposite."""
     TABLE.add_work(graph)
     mark_unlearned(graph, TABLE)
+    choices: defaultdict[Node, list[Iterable[Node]]] = defaultdict(list)
+    for node in reversed(list(graph.walk())):
+        if node.op == "conditional_block" and (test := next(node.producers(), None)):
+            negated = next(test.producers(), test) if test.op == "logical_not" else test
+            choices[negated].append([x for body in node.bodies for x in body.graph.walk()])
+    for branches in choices.values():
+        ops.count_costliest(branches)
 
 
 def _key(node: Node) -> str:
@@ -46,6 +51,11 @@ def _setting(name: str, place: int) -> Callable[[Op], Any]:
     return find
 
 
+def _statistic(slot: str, index: int) -> Callable[[Op], int | str]:
+    """Return a running statistic. In PIR, they come second, or last in a fused op."""
+    return lambda op: index + (-2 if "fused" in op.node.op else 1) if is_pir(op.node) else slot
+
+
 def _channels(op: Op) -> int:
     return -1 if op.text(attr("data_format", attr("data_layout", ""))).endswith("C") else 1
 
@@ -55,7 +65,7 @@ def _gradient(forward: OpKind) -> OpKind:
 
     def formula(op: Op) -> Formula:
         count = sum(bool(each.shape) for each in op.node.outputs)
-        return f"{count} * {op.text(forward.macs).replace('out0', op.term(-1))}"
+        return f"{count} * {op.text(forward.macs).replace('out0', op.formula_name(-1))}"
 
     return ops.Product(formula, category=Category.OTHER)
 
@@ -63,7 +73,7 @@ def _gradient(forward: OpKind) -> OpKind:
 def _unpacked(op: Op) -> dict[int | str, int]:
     """Count a weight from the data and the output, whatever the bits that each value takes."""
     weight = "weight" if "weight" in op.node.input_names else 1
-    features = (op.node.outputs[0].shape or ())[-1]
+    features = op.output_shape()[-1]
     return {weight: op.whole(dims.multiply(op.shape(_data)[-1], features))}
 
 
@@ -81,7 +91,7 @@ def _trips(op: Op) -> Formula | None:
     next_test, (stepped, next_limit) = loop.arithmetic(again)
     if not (stepped and test == next_test == "less"):
         return None
-    stepped = op.table.behind(stepped)
+    stepped = op.table.source_of(stepped)
     counter, first, end = carried[results.index(stepped)], loop.number(start), loop.number(limit)
     if (first, end) != (loop.initial(counter), loop.fixed(next_limit, body)):
         return None
@@ -101,14 +111,16 @@ def _increment(op: Op) -> int | None:
     return int(step) if isinstance(step, float) and step.is_integer() else None
 
 
+_BATCH_NORM = ops.Normalization(statistics=[_statistic("Mean", 0), _statistic("Variance", 1)])
 _CONVOLUTION = ops.Convolution(channel_axis=_channels)
 _TRANSPOSED = ops.Convolution(channel_axis=_channels, kernel="IO*", transposed=True)
 _FLATTENED = ops.Contraction(lambda op: range(op.whole(attr("y_num_col_dims", 1))), data=1)
 
 _WITHOUT_PRODUCTS: dict[str, OpKind] = {
     "embedding c_embedding lookup_table lookup_table_v2": ops.Embedding(),
-    """batch_norm sync_batch_norm layer_norm group_norm instance_norm rms_norm lrn norm
-    affine_channel fused_batch_norm_act fused_bn_add_activation fast_ln fast_rms_norm
+    "batch_norm sync_batch_norm fused_batch_norm_act fused_bn_add_activation": _BATCH_NORM,
+    """layer_norm group_norm instance_norm rms_norm lrn norm
+    affine_channel fast_ln fast_rms_norm
     fused_rms_norm_ext fused_bias_residual_layernorm fused_bias_dropout_residual_layer_norm
     skip_layernorm""": ops.Normalization(),
     """relu relu6 brelu leaky_relu prelu elu selu celu gelu silu swish mish sigmoid logsigmoid

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from exporter import limits
 from exporter.ir import Binding, Body, BodyKind, GraphBuilder, Node, Scope, Value
 from exporter.ir.work import MULTIPLYING
-from exporter.ops.kind import uncounted
+from exporter.ops import uncounted
 from exporter.readers.aten.fx_metadata import RecordedCalls, source_and_step
 from exporter.readers.aten.ops.table import category_of
 from exporter.readers.aten.vocabulary import (

@@ -27,7 +27,7 @@ def _is_live(model: object, request: Request) -> bool:
     )
 
 
-_add_work = lazy(f"{__name__}.ops:add_work")
+_add_work = lazy(f"{__name__}.costs:add_work")
 
 READERS = (
     FileReader(

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 from exporter import ops
-from exporter.ir import Category, Graph, Node, Shape
-from exporter.ops import Op, attr, dtype_like, operand
-from exporter.ops.control import EMPTY_LIST, either
-from exporter.ops.inference import follow_batch
-from exporter.ops.kind import uncounted
-from exporter.ops.roles import mark_constant_weights
+from exporter.ir import Category, Node, Shape
+from exporter.ops import (
+    EMPTY_LIST,
+    Op,
+    attr,
+    dtype_like,
+    join,
+    operand,
+)
 from exporter.readers.tensorflow.definitions import known_ops
 
 _NOT_REAL = {"string", "resource", "variant", "bool", "int32", "int64", "uint64"}
-_FRAME_STEPS = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
-_DEEPEST = 8
-"""Frames nest no deeper than this, unless a damaged graph enters one again and again."""
 
 
 def _channel_axis(op: Op) -> int:
-    layout = op.text(attr("data_format", "NHWC"))
     first, last = ("NCHW", "NCDHW", "CHANNELS_FIRST"), ("NHWC", "NDHWC", "CHANNELS_LAST")
-    return (dict.fromkeys(first, 1) | dict.fromkeys(last, -1))[layout]
+    axes = dict.fromkeys(first, 1) | dict.fromkeys(last, -1)
+    return ops.choice(op.text(attr("data_format", "NHWC")), axes)(op)
 
 
 def _in_space(setting: Any, width: int = 1) -> Callable[[Op], Sequence[int]]:
@@ -67,12 +65,19 @@ def _blocks(*, inverse: bool) -> ops.DepthToSpace:
 
 
 def _either(op: Op) -> Sequence[Shape]:
-    return [reduce(either, map(op.tensor, op.given() or [0])).shape, ()]
+    return [reduce(join, map(op.tensor, op.given() or [0])).shape, ()]
 
 
 def _stacked_list(op: Op) -> Sequence[Shape]:
     count, (length, *element) = op.whole(attr("num_elements", -1)), op.shape(0)
     return [(length if count < 0 else count, *element)]
+
+
+def _is_update(op: Op) -> bool:
+    """Tell an assignment that is not a variable's initialiser, or that of a checkpoint."""
+    own = op.value(0).producer
+    is_restored = op.table.source_of(op.value(1)).producer.op.startswith("Restore")
+    return not (is_restored or op.node.scope == (*own.scope, own.name))
 
 
 def _is_bookkeeping(node: Node) -> bool:
@@ -126,6 +131,8 @@ _REDUCTIONS = {
 _OPTIMIZERS = """GradientDescent Momentum KerasMomentum Adam AdamWithAmsgrad AdaMax Adadelta Adagrad
     AdagradV2 AdagradDA Ftrl FtrlV2 RMSProp CenteredRMSProp ProximalAdagrad ProximalGradientDescent
     AddSign PowerSign"""
+_UPDATE = ops.Other(statistics=range(1, 10))
+"""The variables after the first are the optimizer's own."""
 
 TABLE: ops.OpTable = ops.OpTable(
     {
@@ -292,30 +299,31 @@ TABLE: ops.OpTable = ops.OpTable(
         LookupTableFindV2 StringToHashBucket StringToHashBucketFast StringToHashBucketStrong
         StringJoin StringLength StringLower StringUpper StringStrip StaticRegexReplace
         RegexReplace""": ops.Other(keeps_axes=True),
+        "Assign AssignVariableOp": ops.Assignment(_is_update),
+        """AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp CountUpTo ScatterAdd
+        ScatterSub ScatterUpdate ScatterNdAdd ScatterNdSub ScatterNdUpdate StridedSliceAssign
+        ResourceScatterAdd ResourceScatterSub ResourceScatterUpdate ResourceScatterNdAdd
+        ResourceScatterNdSub ResourceScatterNdUpdate ResourceStridedSliceAssign""": ops.Assignment(),
+        """Save SaveV2 SaveSlices VarIsInitializedOp IsVariableInitialized DisableCopyOnRead
+        DestroyResourceOp""": ops.Assignment(updates=False),
         # These multiply nothing either.
-        """bookkeeping Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp
-        AssignSubVariableOp VarIsInitializedOp IsVariableInitialized DisableCopyOnRead
-        DestroyResourceOp TemporaryVariable DestroyTemporaryVariable CountUpTo _ReadVariablesOp
-        ScatterAdd ScatterSub ScatterUpdate ScatterNdAdd ScatterNdSub ScatterNdUpdate
-        StridedSliceAssign ResourceScatterAdd ResourceScatterSub ResourceScatterUpdate
-        ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdUpdate ResourceStridedSliceAssign
-        Save SaveV2 SaveSlices Restore RestoreV2 RestoreSlice ScalarSummary HistogramSummary
-        ImageSummary AudioSummary AudioSummaryV2 TensorSummary TensorSummaryV2 WriteSummary
-        WriteScalarSummary WriteHistogramSummary WriteImageSummary StringFormat SerializeTensor
-        ParseTensor ParseSingleExample ParseSequenceExample ParseSequenceExampleV2
-        ParseSingleSequenceExample DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav
-        DecodeAndCropJpeg EncodeJpeg EncodePng EncodeWav IteratorGetNext IteratorGetNextSync
-        TensorDataset TensorSliceDataset OptionalFromValue OptionalGetValue FakeParam QueueEnqueue
-        QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2 QueueDequeue QueueDequeueV2
-        QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2 StackPushV2
-        StackPopV2 TensorArrayV3 TensorArrayReadV3 TensorArrayWriteV3 TensorArrayGatherV3
-        TensorArrayScatterV3 TensorArrayConcatV3 TensorArraySplitV3 TensorArraySizeV3
-        TensorArrayGradV3 TensorListPopBack TensorListConcat TensorListConcatV2 TensorListGather
-        TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList TensorListSplit
-        LookupTableImportV2 LookupTableInsertV2 LookupTableExportV2 InitializeTableV2 Unique
-        UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff Bincount DenseBincount
-        HistogramFixedWidth DynamicPartition DynamicStitch ParallelDynamicStitch SegmentMax
-        SegmentMean SegmentMin SegmentProd SegmentSum SegmentSumV2 UnsortedSegmentMax
+        """bookkeeping TemporaryVariable DestroyTemporaryVariable _ReadVariablesOp Restore RestoreV2
+        RestoreSlice ScalarSummary HistogramSummary ImageSummary AudioSummary AudioSummaryV2
+        TensorSummary TensorSummaryV2 WriteSummary WriteScalarSummary WriteHistogramSummary
+        WriteImageSummary StringFormat SerializeTensor ParseTensor ParseSingleExample
+        ParseSequenceExample ParseSequenceExampleV2 ParseSingleSequenceExample DecodeBmp DecodeGif
+        DecodeImage DecodeJpeg DecodePng DecodeWav DecodeAndCropJpeg EncodeJpeg EncodePng EncodeWav
+        IteratorGetNext IteratorGetNextSync TensorDataset TensorSliceDataset OptionalFromValue
+        OptionalGetValue FakeParam QueueEnqueue QueueEnqueueV2 QueueEnqueueMany QueueEnqueueManyV2
+        QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo
+        QueueDequeueUpToV2 StackPushV2 StackPopV2 TensorArrayV3 TensorArrayReadV3 TensorArrayWriteV3
+        TensorArrayGatherV3 TensorArrayScatterV3 TensorArrayConcatV3 TensorArraySplitV3
+        TensorArraySizeV3 TensorArrayGradV3 TensorListPopBack TensorListConcat TensorListConcatV2
+        TensorListGather TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList
+        TensorListSplit LookupTableImportV2 LookupTableInsertV2 LookupTableExportV2
+        InitializeTableV2 Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff Bincount
+        DenseBincount HistogramFixedWidth DynamicPartition DynamicStitch ParallelDynamicStitch
+        SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SegmentSumV2 UnsortedSegmentMax
         UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum SparseSegmentMean SparseSegmentSum
         SparseSegmentSqrtN SparseToDense SparseFillEmptyRows SparseReorder SparseConcat SparseSlice
         SparseAdd SparseReduceSum SparseSoftmax SparseDenseCwiseAdd SparseDenseCwiseMul
@@ -329,58 +337,9 @@ TABLE: ops.OpTable = ops.OpTable(
         LogUniformCandidateSampler UniformCandidateSampler ComputeAccidentalHits Placeholder
         PlaceholderV2 _Arg _Retval _Recv _Send _HostRecv _HostSend""": ops.Other(),
         **{
-            f"Apply{x} SparseApply{x} ResourceApply{x} ResourceSparseApply{x}": ops.Other()
+            f"Apply{x} SparseApply{x} ResourceApply{x} ResourceSparseApply{x}": _UPDATE
             for x in _OPTIMIZERS.split()
         },
     },
     _key,
 )
-
-
-def add_work(graph: Graph) -> None:
-    """Say how each node is counted."""
-    TABLE.add_work(graph)
-    follow_batch(graph, TABLE)
-    mark_constant_weights(graph, TABLE)
-    for each in graph.graphs():
-        _leave_out_frames(each)
-        _leave_out_pruned(each)
-
-
-def _leave_out_pruned(graph: Graph) -> None:
-    """Count nothing for a function's unread products, which TensorFlow prunes.
-
-    Keras traces one such step ahead of each recurrent loop, to learn its shapes.
-    """
-    if not graph.outputs:
-        return
-    pending = [node for node in graph.nodes if node.bodies or not node.outputs]
-    needed = set(pending)
-    while pending:
-        found = set(pending.pop().producers()) - needed
-        needed |= found
-        pending += found
-    for node in graph.nodes:
-        if node not in needed and node.work and node.work.macs:
-            node.work = replace(node.work, macs="0")
-
-
-def _leave_out_frames(graph: Graph) -> None:
-    """Leave out what runs in a loop of version 1, which is a cycle and has no body."""
-    pending = [(node, 1) for node in graph.nodes if _FRAME_STEPS.get(node.op) == 1]
-    if not pending:
-        return
-    readers: defaultdict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for producer in node.producers():
-            readers[producer].append(node)
-    depths: dict[Node, int] = {}
-    while pending:
-        node, depth = pending.pop()
-        if depth <= depths.get(node, 0) or depths.get(node, 0) >= _DEEPEST:
-            continue
-        depths[node] = depth
-        if node.work and node.work.macs:
-            node.work = uncounted("a loop's trip count is unknown")
-        for reader in readers[node]:
-            pending.append((reader, depth + _FRAME_STEPS.get(reader.op, 0)))

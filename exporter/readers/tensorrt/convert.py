@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from exporter.ir import Graph, GraphBuilder, Node, NodeKind, Scope, Shape, Tensor, Value
 from exporter.ir.tensors import element_count
-from exporter.ops.roles import classify_stored
+from exporter.ops import classify_stored
 from exporter.readers.tensorrt.ops import PART, TABLE
 from exporter.readers.tensorrt.parse import Layer, Region, parse
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, split_path

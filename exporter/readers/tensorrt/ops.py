@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from exporter import ops
-from exporter.ir import Category, Node, Shape
+from exporter.ir import Category, Node, Shape, dims
 from exporter.ops import Op, attr
 
 PART = "part"
@@ -44,7 +44,7 @@ def _kernel(op: Op) -> dict[int | str, Shape]:
     channels = sum(op.whole(shape[1]) for shape in parts)
     filters, groups, size = op.whole(attr("OutMaps")), op.whole(attr("Groups")), attr("Kernel")
     outer, inner = (channels, filters) if _key(op.node) == "Deconvolution" else (filters, channels)
-    return {"Weights": (outer, inner // groups, *op.wholes(size))}
+    return {"Weights": (outer, dims.floor_divide(inner, groups), *op.wholes(size))}
 
 
 def _convolution(op: Op) -> ops.OpKind:
@@ -68,7 +68,7 @@ def _convolution(op: Op) -> ops.OpKind:
 def _whole_input(op: Op) -> Sequence[Shape]:
     """Give a shape only where the layer reads one whole tensor."""
     (_,) = op.node.inputs
-    return ops.Reshape(op.node.outputs[0].shape).output_shapes(op)
+    return ops.Reshape(op.output_shape()).output_shapes(op)
 
 
 TABLE = ops.OpTable(
@@ -83,7 +83,7 @@ TABLE = ops.OpTable(
         "Quantize Dequantize": ops.Quantization(),
         "Reduce TopK": ops.Other(category=Category.REDUCTION, keeps_axes=True),
         "NoOp Reformat Shuffle Identity Cast reshape": ops.Movement(shapes=_whole_input),
-        "Constant": ops.Rearrangement(weights=lambda op: {0: op.node.outputs[0].shape}),
+        "Constant": ops.Rearrangement(weights=lambda op: {0: op.output_shape()}),
         "Slice Padding Resize Gather Scatter Concatenation GridSample memcpy": ops.Movement(),
         "maxpool avgpool": ops.Other(category=Category.POOLING),
         "Shape shape_call ShapeHostToDevice DeviceToShapeHost": ops.Other(category=Category.SHAPE),

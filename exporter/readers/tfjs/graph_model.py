@@ -15,10 +15,11 @@ from exporter.ir.tensors import Scalar, is_small
 from exporter.ir.text import name_some
 from exporter.readers.tensorflow.attrs import parse_json, read_shape
 from exporter.readers.tensorflow.bodies import label_calls
+from exporter.readers.tensorflow.costs import add_work
 from exporter.readers.tensorflow.definitions import known_ops
 from exporter.readers.tensorflow.graphs import convert
 from exporter.readers.tensorflow.nodes import source_name
-from exporter.readers.tensorflow.ops import TABLE, add_work
+from exporter.readers.tensorflow.ops import TABLE
 from exporter.readers.tensorflow.simplify import add_output, rename
 from exporter.readers.tfjs.manifest import Group, small_values, weight_groups
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, member, place_with_readers

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from exporter import ops
 from exporter.ir import Category, Shape
-from exporter.ir.tensors import element_bits
-from exporter.ops import Op, OpKind, attr, operand
-from exporter.ops.reshaping import reshaped
+from exporter.ir.dtypes import element_bits
+from exporter.ops import Op, OpKind, attr, operand, reshaped
 
 _LSTM = (*range(1, 9), 16)
 """The operands that are matrices: four for the input, four for the state, and a projection."""
@@ -19,13 +18,20 @@ def _dense_shape(op: Op) -> list[Shape]:
     return [(*(op.shape(0) if is_kept else reshaped(op.shape(0), [-1, width]))[:-1], features)]
 
 
+def _precision(op: Op) -> str | None:
+    """Tell a hybrid kernel, which quantises its floats to multiply them with 8-bit weights."""
+    is_hybrid = op.tensor(0).dtype == "float32" and any(
+        op.tensor(x).dtype == "int8" for x in op.given()[1:3]
+    )
+    return "int8" if is_hybrid else None
+
+
 def _fully_connected(op: Op) -> OpKind:
     """Count nothing for the zeros that a sparse weight leaves out."""
-    weight = op.node.inputs[1]
-    size = weight and weight.producer.attrs.get("stored_bytes")
-    if weight and isinstance(size, int) and (bits := element_bits(weight.dtype)):
+    size = op.value(1).producer.attrs.get("stored_bytes")
+    if isinstance(size, int) and (bits := element_bits(op.value(1).dtype)):
         return ops.Product(f"out0[:-1] * {8 * size // bits}", shapes=_dense_shape, keeps_axes=False)
-    return ops.MatMul(shapes=_dense_shape, keeps_axes=False)
+    return ops.MatMul(shapes=_dense_shape, keeps_axes=False, precision=_precision)
 
 
 def _stablehlo_convolution(op: Op) -> OpKind:
@@ -38,7 +44,12 @@ def _stablehlo_convolution(op: Op) -> OpKind:
 def _convolution(kernel: str, data: int = 0, transposed: bool = False) -> OpKind:
     """Where the data is not first, the output's shape is."""
     return ops.Convolution(
-        kernel=kernel, channel_axis=-1, data=data, transposed=transposed, settings=[0] * bool(data)
+        kernel=kernel,
+        channel_axis=-1,
+        data=data,
+        transposed=transposed,
+        settings=[0] if data else [],
+        precision=_precision,
     )
 
 
@@ -49,7 +60,7 @@ def _blocks(inverse: bool) -> OpKind:
 TABLE = ops.OpTable(
     {
         "FULLY_CONNECTED": _fully_connected,
-        "BATCH_MATMUL": ops.MatMul(transposes_left=attr("adj_x", False)),
+        "BATCH_MATMUL": ops.MatMul(transposes_left=attr("adj_x", False), precision=_precision),
         "STABLEHLO_DOT_GENERAL": ops.Contraction(attr("lhs_contracting_dimensions")),
         "CONV_2D": _convolution("O*I"),
         "DEPTHWISE_CONV_2D": _convolution("I*O"),
@@ -57,14 +68,22 @@ TABLE = ops.OpTable(
         "TRANSPOSE_CONV": _convolution("O*I", data=2, transposed=True),
         "CONV_3D_TRANSPOSE": _convolution("*OI", data=2, transposed=True),
         "STABLEHLO_CONVOLUTION": _stablehlo_convolution,
-        "RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": ops.Recurrent((1, 2), settings=[4]),
-        "BIDIRECTIONAL_SEQUENCE_RNN": ops.Recurrent((1, 2, 5, 6, 10, 11), settings=[4, 8]),
+        "RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": ops.Recurrent(
+            (1, 2), settings=[4], precision=_precision
+        ),
+        "BIDIRECTIONAL_SEQUENCE_RNN": ops.Recurrent(
+            (1, 2, 5, 6, 10, 11), settings=[4, 8], precision=_precision
+        ),
         # The basic kernel has five operands, and all its matrices in one.
         "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM": ops.Recurrent(
-            lambda op: (2,) if len(op.node.inputs) == 5 else _LSTM, settings=[18, 19]
+            lambda op: (2,) if len(op.node.inputs) == 5 else _LSTM,
+            settings=[18, 19],
+            precision=_precision,
         ),
         "BIDIRECTIONAL_SEQUENCE_LSTM": ops.Recurrent(
-            (*_LSTM, *(index + 17 for index in _LSTM), *range(40, 48)), settings=range(35, 39)
+            (*_LSTM, *(index + 17 for index in _LSTM), *range(40, 48)),
+            settings=range(35, 39),
+            precision=_precision,
         ),
         "RFFT2D LSH_PROJECTION": ops.Uncounted(),
         "EMBEDDING_LOOKUP EMBEDDING_LOOKUP_SPARSE": ops.Embedding(),

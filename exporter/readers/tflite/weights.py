@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from exporter.ir import Attr, Graph, Node, NodeKind, Scope, Value
 from exporter.ir.tensors import element_count
-from exporter.ops.roles import Role, stored_as, stored_roles
+from exporter.ops import Role, stored_as, stored_roles
 from exporter.readers.tflite.ops import TABLE
 
 Stored = dict[Node, tuple[Scope, int]]

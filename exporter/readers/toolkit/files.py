@@ -118,11 +118,11 @@ class ModelFile:
         """Return the start of the file as text, whatever it holds, to recognise text formats."""
         return _decode(self.data[:_HEAD_BYTES], errors="replace")
 
-    def text(self) -> str:
-        """Return the whole file as text, without any byte-order mark."""
+    def text(self, errors: str = "strict") -> str:
+        """Return the whole file as text, without a byte-order mark. `errors` is as in `str`."""
         limits.TEXT_BYTES.check(len(self.data), str(self))
         try:
-            return _decode(self.data[:])
+            return _decode(self.data[:], errors)
         except UnicodeDecodeError as error:
             raise DamagedModelError(
                 f"{self} is not valid text ({error}). Save it as UTF-8."
@@ -145,5 +145,5 @@ class ModelFile:
         return ModelNotFoundError(f"Cannot read {self}: {error}. Check the path and your access.")
 
 
-def _decode(data: bytes, errors: str = "strict") -> str:
+def _decode(data: bytes, errors: str) -> str:
     return data.decode(json.detect_encoding(data), errors)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import UnknownShapeWarning, UsageError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 Feeds = Mapping[str, Sequence[Value]]
+_MOST_EXPLAINED = 100
 
 
 class UnfitInputsError(UsageError):
@@ -29,18 +30,25 @@ def infer_shapes(graph: Graph, table: OpTable, request: Request, fed: Feeds | No
     A reader that calls this sets `takes_inputs`. `fed` names the outputs of ops that load data,
     which the user can size like inputs.
     """
-    from exporter.ops.inference import infer_types
+    from exporter.ops import infer_types
 
     size_inputs(graph, request, fed)
+    infer_types(graph, table)
     loaders = {value.producer for values in (fed or {}).values() for value in values}
-    dead_ends = [node for node in infer_types(graph, table) if node not in loaders]
-    warn_of_gaps(graph, dead_ends, request, fed)
+    warn_of_gaps(graph, table, request, fed, lambda node: node not in loaders)
 
 
 def warn_of_gaps(
-    graph: Graph, dead_ends: Sequence[Node], request: Request, fed: Feeds | None = None
+    graph: Graph,
+    table: OpTable,
+    request: Request,
+    fed: Feeds | None = None,
+    has_shapes: Callable[[Node], bool] = bool,
 ) -> None:
-    """Name the inputs that have no sizes, and the ops at which our knowledge of shapes ends."""
+    """Name the inputs that have no sizes, and the ops at which our knowledge of shapes ends.
+
+    `has_shapes` tells the ops of which shapes are expected.
+    """
     unsized = [node.name for node in graph.inputs if node.outputs[0].shape is None]
     for name, values in (fed or {}).items():
         if any(value.shape is None or None in value.shape for value in values):
@@ -52,8 +60,20 @@ def warn_of_gaps(
                 f"--input {printable(unsized[0])}=1x3x224x224."
             )
         )
-    remedy = "We do not know this op or this form of it, so the shapes after it are unknown too."
+    dead_ends = [node for node in graph.walk() if _is_dead_end(node) and has_shapes(node)]
+    reasons = list(dict.fromkeys(map(table.why_unknown, dead_ends[:_MOST_EXPLAINED])))[:3]
+    remedy = printable(f"{'. '.join(reasons)}. The shapes that follow are unknown too.")
     warn_of_unknown_shapes(dead_ends, request, remedy)
+
+
+def _is_dead_end(node: Node) -> bool:
+    """Tell an op at which knowledge ends: all its operands have a rank, but no output has."""
+    return (
+        node.kind is NodeKind.OP
+        and bool(node.outputs)
+        and all(value.shape is None for value in node.outputs)
+        and all(v.shape is not None or v.producer.kind.is_weight for v in node.inputs if v)
+    )
 
 
 def size_inputs(graph: Graph, request: Request, fed: Feeds | None = None) -> None:
@@ -68,7 +88,9 @@ def size_inputs(graph: Graph, request: Request, fed: Feeds | None = None) -> Non
     for name, tensor in given.items():
         for value in values[name]:
             value.dtype, value.shape = value.dtype or tensor.dtype, tensor.shape
-    for node in graph.walk() if sizes else ():
+    if not sizes:
+        return
+    for node in graph.walk():
         for value in node.outputs:
             if value.shape:
                 value.shape = tuple(dims.as_size(dims.bind(dim, sizes)) for dim in value.shape)

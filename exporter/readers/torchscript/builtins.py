@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from exporter.ir import Tensor, Value, dims
-from exporter.ops.op import MISFITS, UNKNOWN, replaced
+from exporter.ops import UNKNOWN, replaced
 from exporter.readers.aten.ops.signatures import signatures_of
 from exporter.readers.aten.packed import Packed
 from exporter.readers.aten.vocabulary import words
@@ -75,7 +75,7 @@ def apply(
     for rule in _RULES if items else ():
         try:
             result = rule(emitter, name, items, args)
-        except MISFITS as error:  # The model's own run would fail here too.
+        except (ArithmeticError, LookupError, ValueError) as error:  # As the model's run would.
             raise RaisesError(f"{name} fails: {error}") from error
         if result is not _UNDECIDED:
             return result

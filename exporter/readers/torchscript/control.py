@@ -14,6 +14,10 @@ from exporter.readers.torchscript.types import Type, merged, named
 
 _MOST_UNROLLED = 20_000
 """A loop is unrolled only to about this many nodes."""
+_MOST_UNROLLING_STEPS = 500_000
+"""After so much work on one loop and those in it, no more of them are unrolled."""
+_STEPS_PER_READING = 2000
+"""Each level of loops multiplies how often a body is read, so that counts for much."""
 
 _Path = tuple[Any, ...]
 """A slot, and the indices or keys that lead to a part of what it holds."""
@@ -137,9 +141,16 @@ class Loop:
 
     def add(self) -> None:
         """Add the loop with a body. Unroll it if it only handles lists, or if shapes vary in it."""
+        emitter, outer = self._emitter, self._emitter.loop_start
+        emitter.loop_start = emitter.steps if outer is None else outer
+        try:
+            if self._goes_on(0) is not False:
+                self._add()
+        finally:
+            emitter.loop_start = outer
+
+    def _add(self) -> None:
         emitter = self._emitter
-        if self._goes_on(0) is False:
-            return
         before, time = emitter.working_nodes, emitter.state.time
         trial, formals, results = self._settle(time)
         nodes = [node for node in trial.builder.graph.walk() if node not in emitter.incidental]
@@ -164,12 +175,14 @@ class Loop:
 
     def _unroll(self, most: int) -> tuple[_Trial, int | None]:
         """Run trip after trip. Return also how many there were, if that is certain and few."""
-        trial = _Trial()
+        trial, last_step = _Trial(), (self._emitter.loop_start or 0) + _MOST_UNROLLING_STEPS
 
         def run() -> int | None:
             for trip in range(most + 1):
                 if not (goes_on := self._goes_on(trip)):
                     return None if goes_on is None else trip
+                if self._emitter.steps > last_step:
+                    break
                 self._body(trip)
             return None
 
@@ -181,6 +194,7 @@ class Loop:
         """Run the body until it is known what varies. Return it, with its inputs and results."""
         emitter, state = self._emitter, self._emitter.state
         while True:
+            emitter.step(_STEPS_PER_READING)
             trial, known = _Trial(), dict(self._variables)
             builder = trial.builder
             counter = None if self._test else builder.input("trip", scope=emitter.scope)

@@ -9,8 +9,7 @@ from functools import reduce
 from exporter import limits
 from exporter.ir import Attr, DTypeAttr, GraphBuilder, Node, Scope, Tensor, Value
 from exporter.ir.tensors import PREVIEW_ELEMENTS
-from exporter.ops import Op, Split, Unstack
-from exporter.ops.op import MISFITS, UNKNOWN
+from exporter.ops import UNKNOWN, Op, Split, Unstack
 from exporter.readers.aten import packed
 from exporter.readers.aten.aliasing import VIEW_WRITE
 from exporter.readers.aten.ops.table import TABLE
@@ -46,12 +45,14 @@ class Emitter:
         self.dead_ends: set[Node] = set()
         self._types: dict[Value, Type] = {}
         self._bases: dict[Value, Value] = {}
-        self._steps = 0
+        self.steps = 0
+        self.loop_start: int | None = None
+        """The steps before the outermost loop that is being read."""
 
     def step(self, count: int = 1) -> None:
         """Count work, of which calls, loops and shared containers could make no end."""
-        self._steps += count
-        limits.NODES.check(self._steps // 10)
+        self.steps += count
+        limits.NODES.check(self.steps // 10)
 
     @contextmanager
     def inside(self, builder: GraphBuilder) -> Iterator[None]:
@@ -67,7 +68,7 @@ class Emitter:
         self.step()
         match item := self.state.current(item):
             case Value():
-                return self._types.get(item) or Type("Tensor", TABLE.stated(item))
+                return self._types.get(item) or Type("Tensor", TABLE.declared_type(item))
             case StoredTensor():
                 return Type("Tensor", Tensor(item.dtype, item.shape))
             case list() | tuple():
@@ -217,7 +218,7 @@ class Emitter:
 
     def _count_parts(self, node: Node, unpacked: int | None) -> int | None:
         kind, op, count = TABLE.kind_of(node), Op(node, TABLE, self._known), None
-        with suppress(*MISFITS):
+        with suppress(ValueError):
             if isinstance(kind, Split):
                 count = len(op.sizes(kind.sizes))
             elif isinstance(kind, Unstack):
@@ -240,7 +241,7 @@ class Emitter:
                 known = Type(name, Tensor(SCALARS[name], (), tensor.values))
             self.typed(value, known)
         if isinstance(kind, Unstack) and results == ("Tensor[]",):
-            with suppress(*MISFITS):
+            with suppress(ValueError):
                 length = op.shape(0)[op.whole(kind.axis)]
                 self.typed(values[0], self.type_of(values[0])._replace(length=length))
         self._classify(node, results, operands)

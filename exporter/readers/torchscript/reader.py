@@ -11,6 +11,7 @@ from exporter.errors import MalformedError, UsageError
 from exporter.ir import Graph, NodeKind, Scope, Value, validate
 from exporter.ir.text import name_some
 from exporter.readers.aten.boundary import add_outputs
+from exporter.readers.aten.ops.table import TABLE
 from exporter.readers.toolkit.archives import BROKEN_ZIP
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
@@ -41,7 +42,7 @@ def read(file: ModelFile, request: Request) -> Graph:
     tidying.mark_weights(graph, is_frozen="training" not in archive.root.fields)
     tidying.nest_in_bodies(graph)
     validate(graph)
-    warn_of_gaps(graph, [node for node in graph.walk() if node in emitter.dead_ends], request)
+    warn_of_gaps(graph, TABLE, request, has_shapes=emitter.dead_ends.__contains__)
     return graph
 
 

@@ -7,7 +7,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from exporter.ir import Graph, Node, NodeKind, Scope, Work
-from exporter.ops.roles import Role, stored_as, stored_roles
+from exporter.ops import Role, stored_as, stored_roles
 from exporter.readers.aten.ops.table import TABLE
 
 

@@ -7,9 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from exporter.ir import Dim, Shape, Tensor
-from exporter.ops.control import either
-from exporter.ops.inference import shown
-from exporter.ops.op import UNKNOWN
+from exporter.ir.tensors import without_anonymous
+from exporter.ops import UNKNOWN, join
 from exporter.readers.aten.ops.signatures import Signature, signatures_of
 
 SCALARS = {"int": "int64", "float": "float64", "bool": "bool", "str": "string"}
@@ -36,8 +35,8 @@ class Type(NamedTuple):
         """Return the dtype and shape for the graph, in which a list is the stack of its items."""
         tensor = self.tensor or UNKNOWN
         if self.is_list and tensor.shape is not None:
-            return tensor.dtype, shown((self.length, *tensor.shape))
-        return tensor.dtype, shown(tensor.shape)
+            return tensor.dtype, without_anonymous((self.length, *tensor.shape))
+        return tensor.dtype, without_anonymous(tensor.shape)
 
 
 def named(name: str) -> Type:
@@ -69,7 +68,7 @@ def merged(first: Type, second: Type) -> Type:
     tensors = [each.tensor for each in (first, second) if each.tensor]
     return Type(
         names.pop() if len(names) == 1 else "any",
-        either(tensors[0], tensors[-1]) if tensors else None,
+        join(tensors[0], tensors[-1]) if tensors else None,
         first.length if first.length == second.length else None,
         first.is_optional or second.is_optional,
     )

@@ -13,7 +13,8 @@ from exporter.readers.toolkit import ModelFile, checked, member, members
 from exporter.readers.toolkit.nesting import limited_nesting
 
 _START = re.compile(rb'.{4}\0{4}\s*\{\s*["}]', re.DOTALL)
-_DTYPES = {"BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+_DTYPES = {"F4": "float4_e2m1fn", "F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
+_DTYPES |= {"F8_E4M3": "float8_e4m3fn", "F8_E8M0": "float8_e8m0fnu"}
 _FAMILIES = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 
 
@@ -87,6 +88,8 @@ def _parsed(text: str | bytes) -> dict[str, Any]:
 
 
 def _dtype(code: str) -> str:
-    family = code.rstrip("0123456789")
-    spelled = _FAMILIES[family] + code[len(family) :] if family in _FAMILIES else code.lower()
+    family = re.split(r"\d", code)[0]
+    spelled = (
+        _FAMILIES[family] + code[len(family) :].lower() if family in _FAMILIES else code.lower()
+    )
     return _DTYPES.get(code, spelled)

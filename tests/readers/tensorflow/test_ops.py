@@ -1,6 +1,6 @@
 """The table's shapes against TensorFlow's own."""
 
-from exporter.ops.inference import infer_types
+from exporter.ops import infer_types
 from exporter.readers.tensorflow.ops import TABLE
 from tests.support.graphs import only, read, read_quietly, with_op
 from tests.support.needs import require
@@ -56,7 +56,7 @@ def test_shapes_are_tensorflows():
     for node in graph_def.node:
         node.attr.pop("_output_shapes", None)
     graph = read_quietly(graph_def)
-    assert infer_types(graph, TABLE) == []
+    infer_types(graph, TABLE)
     ours = {f"{node.path}:{x.port}": x.shape for node in graph.nodes for x in node.outputs}
     outputs = (x for op in traced.graph.get_operations() for x in op.outputs)
     theirs = {x.name: tuple(x.shape) for x in outputs if x.shape.is_fully_defined()}

@@ -27,7 +27,7 @@ def arg(names: str, default: Any = _REQUIRED) -> Callable[[Op], Any]:
             if name in op.node.input_names:
                 return op.values(name)
         if default is _REQUIRED:
-            raise KeyError(names)
+            raise ValueError(f"it has no argument {names!r}")
         return op.get(default)
 
     return find

@@ -9,6 +9,7 @@ from exporter.ir import Category, Shape, Tensor
 from exporter.ops import (
     Activation,
     Elementwise,
+    Entry,
     GatedActivation,
     Normalization,
     Op,
@@ -18,12 +19,11 @@ from exporter.ops import (
     SameShape,
     TopK,
     Uncounted,
+    broadcast,
+    choice,
     elements,
+    known,
 )
-from exporter.ops.elementwise import broadcast
-from exporter.ops.kind import kind
-from exporter.ops.op import known
-from exporter.ops.table import Entry
 from exporter.readers.aten.ops.arguments import arg, is_given
 
 _ORDER = """bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64
@@ -78,7 +78,6 @@ def _summed(op: Op) -> str:
     return "int64" if _family(dtype) < 2 else dtype
 
 
-@kind
 class Arithmetic(Elementwise):
     """An elementwise op, of which an operand may be a number among the attributes."""
 
@@ -183,7 +182,7 @@ ARITHMETIC: dict[str, Entry] = {
     "where": Arithmetic(shapes=_where, dtype=lambda op: promoted(op) if _where(op) else "int64"),
     "masked_fill": Elementwise(),
     "complex polar": Elementwise(
-        dtype=lambda op: {"float32": "complex64", "float64": "complex128"}[known(promoted(op))]
+        dtype=choice(promoted, {"float32": "complex64", "float64": "complex128"})
     ),
     "real imag angle": SameShape(dtype=_magnitude),
     """dropout dropout1d dropout2d dropout3d feature_dropout alpha_dropout feature_alpha_dropout

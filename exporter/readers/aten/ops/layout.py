@@ -14,9 +14,11 @@ from exporter.ops import (
     Concat,
     DepthToSpace,
     Embedding,
+    Entry,
     Expand,
     Fill,
     Flatten,
+    Fold,
     Identity,
     Movement,
     OneHot,
@@ -32,23 +34,27 @@ from exporter.ops import (
     SameShape,
     ShapeOf,
     SizeOf,
+    Sizes,
     Slice,
     Split,
     Squeeze,
     Stack,
     Tile,
     Transpose,
+    Unfold,
     Unsqueeze,
     Unstack,
     Window,
+    broadcast,
+    choice,
+    concatenated,
     dtype_like,
+    known,
+    replaced,
+    reshaped,
     shape_like,
+    sliced,
 )
-from exporter.ops.elementwise import broadcast
-from exporter.ops.indexing import concatenated, sliced
-from exporter.ops.op import Sizes, known, replaced
-from exporter.ops.reshaping import reshaped
-from exporter.ops.table import Entry
 from exporter.readers.aten.ops.arguments import arg, is_given, ports
 from exporter.readers.aten.ops.arithmetic import promoted
 
@@ -92,7 +98,7 @@ def _chunk_sizes(op: Op) -> Sequence[Dim]:
 
 def _section_sizes(op: Op) -> Sequence[Dim]:
     if is_given(op, "sections"):
-        count = op.whole(arg("sections"))
+        count = known(op.whole(arg("sections")) or None)
         size, longer = divmod(op.whole([_length(op)]), count)
         return [size + (index < longer) for index in range(min(count, _MOST_PARTS))]
     bounds = pairwise((0, *op.sizes(arg("indices")), END))
@@ -109,7 +115,7 @@ def _piled(axis: int) -> Movement:
     """Return `hstack`, `vstack` or `dstack`, which first give small tensors more axes."""
 
     def shapes(op: Op) -> list[Shape]:
-        given = [op.shape(each) or (1,) for each in ports(op, "tensors")]
+        given = [op.shape(each) or (1,) for each in known(ports(op, "tensors") or None)]
         if axis == 1:
             return [concatenated(given, min(1, len(given[0]) - 1))]
         given = [(1, *each) if len(each) == 1 else each for each in given]
@@ -163,7 +169,7 @@ def _indexed(op: Op) -> list[Shape]:
             picks.append((None,) if is_mask else known(index.shape))
             axes += range(axis, axis + taken)
         axis += taken
-    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
+    first = axes[0] if axes and axes[-1] - axes[0] < len(axes) else 0
     rest = [size for axis, size in enumerate(shape) if axis not in axes]
     return [(*rest[:first], *broadcast(picks), *rest[first:])]
 
@@ -188,20 +194,6 @@ def _windows(op: Op) -> list[Shape]:
     size = op.size(arg("size"))
     steps = dims.floor_divide(dims.subtract(_length(op), size), op.size(arg("step")))
     return [(*known(_along(op, dims.add(steps, 1))[0]), size)]
-
-
-def _patches(op: Op) -> list[Shape]:
-    *batch, channels, height, width = op.shape(0)
-    window = Window(arg("kernel_size"), arg("stride", 1), arg("padding", 0), arg("dilation", 1))
-    area = dims.multiply(*(op.sizes(window.size) * 2)[:2])
-    positions = dims.multiply(*window.slide(op, (height, width)))
-    return [(*batch, dims.multiply(channels, area), positions)]
-
-
-def _unpatched(op: Op) -> list[Shape]:
-    *batch, channels, _ = op.shape(0)
-    area = dims.multiply(*(op.sizes(arg("kernel_size")) * 2)[:2])
-    return [(*batch, dims.floor_divide(channels, area), *(op.sizes(arg("output_size")) * 2)[:2])]
 
 
 def _grid(op: Op) -> list[Shape]:
@@ -253,11 +245,6 @@ def _bag_dtypes(op: Op) -> list[str | None]:
     return ["float32" if op.node.op.startswith("quantized") else op.tensor("weight").dtype]
 
 
-def _channel_axis(rank: int) -> Callable[[Op], int]:
-    """Count from the end, because the batch is optional."""
-    return lambda op: range(len(op.shape(0)))[-rank - 1]
-
-
 def _poolings(rank: int) -> dict[str, Entry]:
     size = arg("kernel_size")
     window = Window(
@@ -267,7 +254,7 @@ def _poolings(rank: int) -> dict[str, Entry]:
         arg("dilation", 1),
         lambda op: "ceil" if op.flag(arg("ceil_mode", False)) else "floor",
     )
-    both: dict[str, Any] = {"channel_axis": _channel_axis(rank), "dtype": (None, "int64")}
+    both: dict[str, Any] = {"channel_axis": -rank - 1, "dtype": (None, "int64")}
     windowed = """max_pool#d max_pool#d_with_indices avg_pool#d lp_pool#d quantized_max_pool#d
         quantized::max_pool#d"""
     adaptive = "adaptive_avg_pool#d adaptive_max_pool#d adaptive_max_pool#d_with_indices"
@@ -288,6 +275,10 @@ def _dtype_of_numbers(*names: str) -> Callable[[Op], Any]:
     return arg("dtype", dtype)
 
 
+_UNFOLD = Unfold(
+    Window(arg("kernel_size"), arg("stride", 1), arg("padding", 0), arg("dilation", 1)),
+    channel_axis=-3,
+)
 _OWN_DTYPE = arg("dtype", dtype_like(0))
 _SIZE = arg("size shape")
 _CASTS = {
@@ -332,11 +323,11 @@ LAYOUT: dict[str, Entry] = {
     "rot90": Rearrangement(shapes=_rotated),
     "view_as_real": Movement(
         shapes=lambda op: [(*op.shape(0), 2)],
-        dtype=lambda op: {"complex64": "float32", "complex128": "float64"}[known(promoted(op))],
+        dtype=choice(promoted, {"complex64": "float32", "complex128": "float64"}),
     ),
     "view_as_complex": Movement(
         shapes=lambda op: [op.shape(0)[:-1]],
-        dtype=lambda op: {"float32": "complex64", "float64": "complex128"}[known(promoted(op))],
+        dtype=choice(promoted, {"float32": "complex64", "float64": "complex128"}),
     ),
     "cat concat concatenate quantized::cat quantized::cat_relu": Concat(
         _DIM, shapes=_joined, dtype=promoted
@@ -368,18 +359,18 @@ LAYOUT: dict[str, Entry] = {
     "repeat_interleave": Movement(shapes=_repeated),
     "as_strided as_strided_copy": Movement(shapes=lambda op: [op.sizes(_SIZE)]),
     "unfold unfold_copy": Movement(
-        shapes=lambda op: _patches(op) if is_given(op, "kernel_size") else _windows(op)
+        shapes=lambda op: _UNFOLD.output_shapes(op) if is_given(op, "kernel_size") else _windows(op)
     ),
-    "im2col": Movement(shapes=_patches),
-    "col2im fold": Movement(shapes=_unpatched),
+    "im2col": _UNFOLD,
+    "col2im fold": Fold(arg("kernel_size"), arg("output_size")),
     """pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
     replication_pad2d replication_pad3d pad_circular""": Pad(
         arg("pad padding"),
         lambda op: range(-1, -1 - len(op.sizes(arg("pad padding"))) // 2, -1),
         paired=True,
     ),
-    "pixel_shuffle": DepthToSpace(arg("upscale_factor"), channel_axis=_channel_axis(2)),
-    "pixel_unshuffle": DepthToSpace(arg("downscale_factor"), True, channel_axis=_channel_axis(2)),
+    "pixel_shuffle": DepthToSpace(arg("upscale_factor"), channel_axis=-3),
+    "pixel_unshuffle": DepthToSpace(arg("downscale_factor"), True, channel_axis=-3),
     """interpolate upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_nearest_exact1d
     upsample_nearest_exact2d upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d
     upsample_bilinear2d_aa upsample_bicubic2d upsample_bicubic2d_aa upsample_trilinear3d""": Resize(

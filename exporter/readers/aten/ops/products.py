@@ -5,26 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from exporter.ir import Category, Shape, dims
-from exporter.ir.work import Formula
+from exporter.ir import Category, Formula, Shape, dims
 from exporter.ops import (
     Attention,
     Contraction,
     Convolution,
     Einsum,
+    Entry,
+    Fourier,
     Linear,
     MatMul,
     Op,
+    Operand,
     OpKind,
     Product,
     Recurrent,
     Uncounted,
     Window,
     attr,
+    broadcast,
+    choice,
+    known,
 )
-from exporter.ops.elementwise import broadcast
-from exporter.ops.op import Operand, known
-from exporter.ops.table import Entry
 from exporter.readers.aten.ops.arguments import arg, is_given, ports
 
 _LONGEST_CHAIN = 64
@@ -87,11 +89,17 @@ def _grouped(op: Op) -> Formula:
     return "in0[1:] * in1[-1]" if (op.rank(0), op.rank(1)) == (3, 2) else "in0 * in1[-1]"
 
 
+def _precision(op: Op) -> str | None:
+    """Tell the kernels of dynamic quantisation, which take floats and multiply integers."""
+    is_dynamic = "quantized" in op.node.op or "int8" in op.node.op
+    return "int8" if is_dynamic and any(op.tensor(x).dtype == "qint8" for x in op.given()) else None
+
+
 def _packed_linear(weight: Operand) -> Linear:
     """Return a layer with a packed weight, whose other operands are the quantiser's settings."""
 
     def values(op: Op) -> dict[Operand, int]:
-        features = (op.node.outputs[0].shape or ())[-1]
+        features = op.output_shape()[-1]
         return {weight: op.whole(dims.multiply(features, op.shape(0)[-1]))}
 
     return Linear(shapes=lambda _: (), packed=values, settings=(2, 3))
@@ -120,15 +128,8 @@ def _convolution(transposed: bool | Callable[[Op], bool]) -> Convolution:
         groups=arg("groups", 1),
         transposed=transposed,
         channel_axis=channel_axis,
+        precision=_precision,
     )
-
-
-def _attended(op: Op) -> list[Shape]:
-    query, key, value = (op.shape(each) for each in range(3))
-    others = [key[:-2], value[:-2]]
-    if op.flag(arg("enable_gqa", False)):
-        others = [(*each[:-1], 1) for each in others]
-    return [(*broadcast([query[:-2], *others]), query[-2], value[-1])]
 
 
 def _unless_ragged(kind: OpKind) -> Entry:
@@ -147,8 +148,9 @@ def _states(op: Op) -> list[Shape]:
 
 
 def _sequence_and_states(op: Op) -> list[Shape]:
-    directions = 1 + op.flag(arg("bidirectional"))
-    width = dims.multiply(op.shape(ports(op, "hx")[0])[-1], directions)
+    width = dims.multiply(
+        op.shape(known(ports(op, "hx") or None)[0])[-1], 1 + op.flag(arg("bidirectional"))
+    )
     return [(*op.shape(0)[:-1], width), *_states(op)]
 
 
@@ -156,7 +158,7 @@ def _spectrogram(op: Op) -> list[Shape]:
     """Follow `aten::stft`. Python's `torch.stft` pads the signal first, and says so by `center`."""
     *batch, length = op.shape(0)
     size = op.whole(arg("n_fft"))
-    padding = size // 2 * 2 * op.flag(arg("center", False))
+    padding = size // 2 * 2 if op.flag(arg("center", False)) else 0
     hops = dims.floor_divide(
         dims.add(length, padding, -size), op.whole(arg("hop_length", size // 4))
     )
@@ -175,7 +177,7 @@ _REAL = {paired: real for real, paired in _COMPLEX.items()}
 
 def _spectrogram_dtype(op: Op) -> str:
     dtype = known(op.tensor(0).dtype)
-    return _COMPLEX[dtype] if op.flag(arg("return_complex")) or dtype not in _COMPLEX else dtype
+    return _fourier_dtype(op, True) if op.flag(arg("return_complex")) else _REAL.get(dtype, dtype)
 
 
 def _signal(op: Op) -> list[Shape]:
@@ -189,29 +191,24 @@ def _signal(op: Op) -> list[Shape]:
 
 
 def _fourier(name: str) -> OpKind:
-    """Return a transform of `torch.fft`. A real signal has half a spectrum along its last axis."""
-    is_from_real, is_to_real = name.startswith(("r", "ih")), name.startswith(("ir", "h"))
+    """Return a transform of `torch.fft`."""
+    sizes, to_real = arg("n s", ()), name.startswith(("ir", "h"))
 
-    def shapes(op: Op) -> list[Shape]:
-        shape, given = list(op.shape(0)), op.sizes(arg("n s", ()))
-        count = {"t": 1, "2": 2, "n": len(given) or len(shape)}[name[-1]]
-        axes = op.axes(arg("dim", tuple(range(-count, 0))), len(shape))
-        if is_to_real:
-            shape[axes[-1]] = dims.multiply(dims.subtract(shape[axes[-1]], 1), 2)
-        for axis, size in zip(axes, given, strict=False):
-            shape[axis] = op.shape(0)[axis] if size == -1 else size
-        if is_to_real and given[-1:] == (-1,):
-            shape[axes[-1]] = None
-        if is_from_real:
-            shape[axes[-1]] = dims.add(dims.floor_divide(shape[axes[-1]], 2), 1)
-        return [tuple(shape)]
+    def last_axes(op: Op) -> range:
+        return range(-{"t": 1, "2": 2}.get(name[-1], len(op.sizes(sizes)) or len(op.shape(0))), 0)
 
-    return Uncounted(shapes=shapes, dtype=lambda op: _fourier_dtype(op, not is_to_real))
+    return Fourier(
+        axes=arg("dim", last_axes),
+        sizes=sizes,
+        from_real=name.startswith(("r", "ih")),
+        to_real=to_real,
+        dtype=lambda op: _fourier_dtype(op, not to_real),
+    )
 
 
 def _fourier_dtype(op: Op, is_complex: bool) -> str:
     dtype = known(op.tensor(0).dtype)
-    paired = _COMPLEX[_REAL.get(dtype, dtype)]
+    paired = choice(_REAL.get(dtype, dtype), _COMPLEX)(op)
     return paired if is_complex else _REAL[paired]
 
 
@@ -274,7 +271,7 @@ PRODUCTS: dict[str, Entry] = {
     quantized::linear_relu_dynamic_fp16 quantized::linear_dynamic_fp16_unpacked_weight
     quantized::linear_with_input_q_dq_qweight_dq_output_fp32
     quantized::linear_with_input_q_dq_qweight_dq_relu_output_fp32""": Linear(
-        weight=lambda op: "weight" if op.has("weight") else 1
+        weight=lambda op: "weight" if op.has("weight") else 1, precision=_precision
     ),
     "weight_int8pack_mm": Linear(settings=(2,)),
     """weight_int4pack_mm weight_int4pack_mm_for_cpu weight_int4pack_mm_with_scales_and_zeros
@@ -310,8 +307,8 @@ PRODUCTS: dict[str, Entry] = {
     scaled_dot_product_cudnn_attention scaled_dot_product_fused_attention_overrideable
     triton_scaled_dot_attention flex_attention""": Attention(
         lambda op: "key" if op.has("key") else 1,
-        queries=lambda op: f"out0[:-1] * {op.term('query' if op.has('query') else 0)}[-1]",
-        shapes=_attended,
+        queries=lambda op: f"out0[:-1] * {op.formula_name('query' if op.has('query') else 0)}[-1]",
+        value=2,
         settings=_MASKS,
     ),
     "cudnn_attention_forward": _unless_ragged(Attention()),
@@ -337,12 +334,14 @@ PRODUCTS: dict[str, Entry] = {
     ),
     # A packed sequence has one row for each real step, so padding is not counted.
     "lstm gru rnn_tanh rnn_relu quantized_lstm quantized_gru": Recurrent(
-        _matrices, shapes=_sequence_and_states
+        _matrices, shapes=_sequence_and_states, precision=_precision
     ),
     """lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell quantized_lstm_cell quantized_gru_cell
     quantized_rnn_tanh_cell quantized_rnn_relu_cell quantized::quantized_lstm_cell_dynamic
     quantized::quantized_gru_cell_dynamic quantized::quantized_rnn_tanh_cell_dynamic
-    quantized::quantized_rnn_relu_cell_dynamic""": Recurrent(_matrices, shapes=_states),
+    quantized::quantized_rnn_relu_cell_dynamic""": Recurrent(
+        _matrices, shapes=_states, precision=_precision
+    ),
     "cudnn_rnn miopen_rnn lstm_mps": Recurrent(_matrices),
     "mkldnn_rnn_layer": Recurrent((1, 2)),
     "grad backward dist_backward": Uncounted("the backward pass that gives it is not in the graph"),

@@ -21,7 +21,6 @@ class Argument(NamedTuple):
     type: str
     """`Tensor`, `int`, `float`, `number`, `bool`, `str` or `any`. That of a list ends in `[]`."""
     has_default: bool
-    is_keyword: bool
 
 
 class Signature(NamedTuple):
@@ -54,7 +53,6 @@ def signatures_of(op: str) -> list[Signature]:
 def _signature(line: re.Match[str]) -> Signature:
     pairs = (each.split(":") for each in line[3].split())
     arguments = tuple(
-        Argument(name.lstrip("*"), kind.rstrip("="), kind.endswith("="), name.startswith("*"))
-        for name, kind in pairs
+        Argument(name.lstrip("*"), kind.rstrip("="), kind.endswith("=")) for name, kind in pairs
     )
     return Signature(line[2], arguments, tuple(line[4].split()))

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 
 from exporter.ir import Category, Graph, Node, NodeKind, Work
-from exporter.ops import Branch, Call, Control, Loop, Op, OpKind, OpTable, Other, Uncounted, attr
-from exporter.ops.roles import is_quantised, weight_behind
-from exporter.ops.table import Entry
+from exporter.ir.dtypes import is_quantised
+from exporter.ops import (
+    Branch,
+    Call,
+    Control,
+    Entry,
+    Loop,
+    Op,
+    OpKind,
+    OpTable,
+    Other,
+    Uncounted,
+    amend,
+    attr,
+    weight_behind,
+)
 from exporter.readers.aten.ops.arithmetic import ARITHMETIC
 from exporter.readers.aten.ops.layout import LAYOUT
 from exporter.readers.aten.ops.products import PRODUCTS
 from exporter.readers.aten.ops.signatures import op_names
+from exporter.readers.aten.vocabulary import VIEWS
 
 _BACKWARD = re.compile(r"Backward\d+$")
 """How the names of autograd's own functions end. That of a custom function has no number."""
 _WEIGHTS = ("weight", "params_0", "w_ih")
-_STRIDED_VIEWS = frozenset(
-    """t T mT H mH numpy_T transpose swapaxes swapdims permute movedim moveaxis slice select narrow
-    split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split unbind expand expand_as
-    broadcast_to as_strided unfold diagonal view_as_real view_as_complex""".split()  # noqa: SIM905
-)
 _COPIES = ("clone", "contiguous", "to_dense", "to_mkldnn")
 _FREE, _NO_FORMULA = Other(), Uncounted()
 _MULTIPLYING = {name.replace("_", "") for names in PRODUCTS for name in names.split()}
@@ -66,8 +74,8 @@ def table_key(op: str) -> str:
     return "<backward>" if _BACKWARD.search(op) else op.strip("_")
 
 
-TABLE = OpTable(_DESCRIBED, key=lambda node: table_key(node.op))
-TABLE.entries = dict.fromkeys(op_names(), _FREE) | TABLE.entries
+_OTHERS = op_names().difference(*map(str.split, _DESCRIBED))
+TABLE = OpTable(_DESCRIBED | dict.fromkeys(_OTHERS, _FREE), key=lambda node: table_key(node.op))
 
 
 def category_of(op: str) -> Category:
@@ -98,7 +106,7 @@ def _share_memory(node: Node) -> None:
     if name in _COPIES or name.endswith("_copy"):
         for value in node.outputs:
             value.shares = None
-    if node.inputs and (is_in_place or is_subscript or name in _STRIDED_VIEWS):
+    if node.inputs and (is_in_place or is_subscript or node.op in VIEWS):
         for value in node.outputs:
             value.shares = 0
 
@@ -118,9 +126,9 @@ def _find_weights(node: Node, has_parameters: bool) -> None:
                 source.kind, source.attrs["trainable"] = NodeKind.PARAMETER, False
         elif not has_parameters and name in _WEIGHTS and _is_frozen(node, value.producer):
             reason = "its weights are constants, as in a frozen module"
-            node.work = replace(node.work or Work(), hidden_weights=reason)
+            amend(node, hidden_weights=reason)
     if any("ScriptObject" in str(each) for each in node.attrs.values()):
-        node.work = replace(node.work or Work(), hidden_weights="its weights are packed")
+        amend(node, hidden_weights="its weights are packed")
 
 
 def _is_frozen(node: Node, weight: Node) -> bool:

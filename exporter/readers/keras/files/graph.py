@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
 
 from exporter import limits
 from exporter.errors import IncompleteGraphWarning, MalformedError
-from exporter.ir import Attr, Graph, GraphBuilder, Node, NodeKind, Scope, Tensor, Value, dims
+from exporter.ir import Attr, Graph, GraphBuilder, Node, NodeKind, Scope, Tensor, Value
+from exporter.ir.tensors import without_anonymous
 from exporter.ir.text import name_some
-from exporter.ops import Op, Split, Unstack
-from exporter.ops.inference import shown
-from exporter.ops.op import MISFITS
+from exporter.ops import Inference, Op, Split, Unstack
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly, Operand, Weight
 from exporter.readers.keras.files.config import Layer, Network, Reference, sizes
@@ -185,24 +181,19 @@ class _Reader:
 
     def _add_outputs(self, node: Node, count: int, dtype: str | None) -> None:
         """Give a node the outputs that its readers show it to have, and any others that it must."""
-        table, labels = self.assembly.table, itertools.count()
-
-        @cache
-        def known(value: Value) -> Tensor:
-            """Name each unknown size, so that it can cancel out."""
-            tensor = table.stated(value)
-            sizes = (dims.anonymous(next(labels)) if x is None else x for x in tensor.shape or ())
-            return replace(tensor, shape=tensor.shape and tuple(sizes))
-
-        kind, op = table.kind_of(node), Op(node, table, known)
+        table = self.assembly.table
+        inference = Inference(table)
+        for value in filter(None, node.inputs):
+            inference.define(value, table.declared_type(value))
+        kind, op = table.kind_of(node), Op(node, table, inference.known)
         node.add_output()
-        with suppress(*MISFITS):
-            count = max(count, len((kind.shapes or kind.output_shapes)(op)))
+        count = max(count, len(kind.known_shapes(op)))
         for _ in range(count - 1):
             node.add_output()
-        is_known = not isinstance(kind, Split | Unstack)  # Readers may leave some of the parts out.
-        for value, result in zip(node.outputs, kind.infer(op) if is_known else (), strict=False):
-            value.shape = shown(result.shape)
+        if isinstance(kind, Split | Unstack):  # Readers may leave some of the parts out.
+            return
+        for value, result in zip(node.outputs, inference.outputs(kind, op), strict=True):
+            value.shape = without_anonymous(result.shape)
             value.dtype = None if value.shape is None else dtype
 
     def _wrapped(
@@ -265,7 +256,8 @@ class _Reader:
         node = self.assembly.call(
             layer.op, scope, operands, settings(layer.config) | attrs, weights
         )
-        self.weights_unknown += [node] * bool(aside.weights_unknown)
+        if aside.weights_unknown:
+            self.weights_unknown.append(node)
         return self._all_steps(node, results)
 
     def _one_step(self, builder: GraphBuilder, source: Value) -> Value:
@@ -293,7 +285,7 @@ def _in_order(network: Network) -> Iterator[tuple[Layer, int]]:
     for layer in layers.values():
         for call, arguments in enumerate(layer.calls):
             read = [(x.layer, x.call) for _, x in leaves(arguments) if isinstance(x, Reference)]
-            sorter.add((layer.name, call), *read, *[(layer.name, call - 1)] * (call > 0))
+            sorter.add((layer.name, call), *read, *([(layer.name, call - 1)] if call else []))
     for name, call in sorter.static_order():
         if layers[name].op != "InputLayer":
             yield layers[name], call

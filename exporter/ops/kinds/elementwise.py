@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY
 from typing import Any
 
 from exporter.ir import Category, Dim, Shape, dims
 from exporter.ops import elements
-from exporter.ops.kind import OpKind, kind
+from exporter.ops.kind import UNSTATED, OpKind
 from exporter.ops.op import Op, Operand, Setting, Sizes, known, replaced
 
 
@@ -33,34 +32,22 @@ def _common_size(first: Dim, second: Dim) -> Dim:
     return numbers[0] if numbers else dims.maximum(first, second)
 
 
-@kind
-class SameShape(OpKind):
+class SameShape(OpKind, category=Category.ELEMENTWISE, keeps_axes=True):
     """Each output has the shape of the data, whatever the other operands: dropout, a scatter."""
-
-    _: KW_ONLY
-    category: Category = Category.ELEMENTWISE
-    keeps_axes: bool = True
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Return the data's shape."""
         return [op.shape(self.data)] * len(op.node.outputs)
 
 
-@kind
-class Activation(SameShape):
+class Activation(SameShape, category=Category.ACTIVATION):
     """A nonlinearity, softmax included."""
 
-    _: KW_ONLY
-    category: Category = Category.ACTIVATION
 
-
-@kind
-class GatedActivation(OpKind):
+class GatedActivation(OpKind, category=Category.ACTIVATION):
     """One half of an axis gates the other, as in a GLU."""
 
     axis: Setting[int] | None = None
-    _: KW_ONLY
-    category: Category = Category.ACTIVATION
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Halve the axis."""
@@ -69,14 +56,11 @@ class GatedActivation(OpKind):
         return [replaced(shape, axis, dims.floor_divide(shape[axis], 2))]
 
 
-@kind
-class Normalization(SameShape):
+class Normalization(SameShape, category=Category.NORMALIZATION):
     """Batch, layer, group or instance normalization, or a scaling of each channel."""
 
     axes: Setting[int | Sequence[int]] | None = None
     """Those along which the weights and statistics lie."""
-    _: KW_ONLY
-    category: Category = Category.NORMALIZATION
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Return the data's shape. Further outputs are statistics, laid out in many ways."""
@@ -89,27 +73,19 @@ class Normalization(SameShape):
         return {each: channels for each in op.given() if each != op.position(self.data)}
 
 
-@kind
-class Quantization(SameShape):
+class Quantization(SameShape, dtype=UNSTATED):
     """Quantises or dequantises the data. All other operands are the quantiser's settings."""
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Return the data's shape."""
         return [op.shape(self.data)]
 
-    def output_dtype(self, op: Op) -> None:
-        """Leave the dtype to the table."""
 
-
-@kind
-class Elementwise(OpKind):
+class Elementwise(OpKind, category=Category.ELEMENTWISE, keeps_axes=True):
     """A function of operands that are broadcast together."""
 
     function: Setting[str] | None = None
     """One of `elements.FUNCTIONS`, by which shape arithmetic and loop counters are followed."""
-    _: KW_ONLY
-    category: Category = Category.ELEMENTWISE
-    keeps_axes: bool = True
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Broadcast the operands."""
@@ -122,16 +98,10 @@ class Elementwise(OpKind):
         return [[elements.apply(function, row) for row in zip(*columns, strict=True)]]
 
 
-@kind
-class Comparison(Elementwise):
+class Comparison(Elementwise, dtype="bool"):
     """An elementwise test."""
 
-    def output_dtype(self, op: Op) -> str:
-        """Return `bool`."""
-        return "bool"
 
-
-@kind
 class Select(Elementwise):
     """Takes each element from the second operand or the third, as the first says."""
 

@@ -4,53 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from typing import Any
 
 from exporter.ir import Category, Dim, Shape, dims
 from exporter.ir.tensors import element_count
 from exporter.ops import elements
-from exporter.ops.kind import OpKind, kind
+from exporter.ops.kind import UNSTATED, OpKind, Other
 from exporter.ops.op import Op, Setting
 
 
-@kind
-class ShapeOf(OpKind):
+class ShapeOf(OpKind, category=Category.SHAPE, dtype="int64"):
     """Gives the data's shape as a vector, or the part of it from `start` to `end`."""
 
     start: Setting[int] = 0
     end: Setting[int] = 1 << 31
-    _: KW_ONLY
-    category: Category = Category.SHAPE
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Count the axes."""
         return [(None if op.rank(self.data) is None else len(self.output_values(op, ())[0]),)]
-
-    def output_dtype(self, op: Op) -> str:
-        """Return `int64`."""
-        return "int64"
 
     def output_values(self, op: Op, shapes: Sequence[Shape]) -> Sequence[Sequence[Any]]:
         """Return the sizes."""
         return [op.shape(self.data)[op.whole(self.start) : op.whole(self.end)]]
 
 
-@kind
-class SizeOf(OpKind):
+class SizeOf(OpKind, category=Category.SHAPE, dtype="int64"):
     """Gives the length of one axis of the data or, without an axis, the number of its elements."""
 
     axis: Setting[int] | None = None
-    _: KW_ONLY
-    category: Category = Category.SHAPE
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Return a scalar's."""
         return [()]
-
-    def output_dtype(self, op: Op) -> str:
-        """Return `int64`."""
-        return "int64"
 
     def output_values(self, op: Op, shapes: Sequence[Shape]) -> Sequence[Sequence[Any]]:
         """Return the size."""
@@ -58,8 +43,14 @@ class SizeOf(OpKind):
         return [[dims.multiply(*shape) if self.axis is None else shape[op.whole(self.axis)]]]
 
 
-@kind
-class Fill(OpKind):
+class Assignment(Other):
+    """Writes the variable in `data`, or saves or checks some. None of that is a use of a weight."""
+
+    updates: Setting[bool] = True
+    """Whether the op is part of a run, and not of setting up or saving."""
+
+
+class Fill(OpKind, dtype=UNSTATED):
     """Makes a tensor of a given shape, with one `value` throughout or with others, as at random."""
 
     target: Setting[Sequence[Dim]] | None = None
@@ -69,15 +60,11 @@ class Fill(OpKind):
         """Return the target."""
         return [op.sizes(self.target)]
 
-    def output_dtype(self, op: Op) -> None:
-        """Leave the dtype to the table."""
-
     def output_values(self, op: Op, shapes: Sequence[Shape]) -> Sequence[Sequence[Any]]:
         """Repeat the value."""
         return [op.listed(self.value) * (element_count(shapes[0]) or 0)]
 
 
-@kind
 class Range(OpKind):
     """Counts from `start` up to `end`."""
 
@@ -89,10 +76,12 @@ class Range(OpKind):
         """Count the steps."""
         (start,), (end,), (step,) = map(op.listed, (self.start, self.end, self.step))
         span = elements.apply("subtract", [end, start])
-        if isinstance(span, int) and isinstance(step, int):
-            return [(len(range(0, span, step)),)]
+        if isinstance(span, int) and isinstance(step, int) and step:
+            return [(max(-(-span // step), 0),)]
         if isinstance(span, int | float) and isinstance(step, int | float):
-            steps = span / step  # So near to a whole number, the runtime's precision decides.
+            if not step or not math.isfinite(steps := span / step):
+                raise ValueError("the range has no end")
+            # So near to a whole number, the runtime's precision decides.
             is_close = steps != round(steps) and math.isclose(steps, round(steps), rel_tol=1e-6)
             return [(None if is_close else max(math.ceil(steps), 0),)]
         steps = elements.apply("ceil", [elements.apply("divide", [span, step])])
@@ -100,23 +89,17 @@ class Range(OpKind):
 
     def output_values(self, op: Op, shapes: Sequence[Shape]) -> Sequence[Sequence[Any]]:
         """Count, in whole numbers."""
-        return [range(*map(op.whole, (self.start, self.end, self.step)))]
+        return [op.listed(range(*map(op.whole, (self.start, self.end, self.step))))]
 
 
-@kind
-class OneHot(OpKind):
+class OneHot(OpKind, category=Category.MOVEMENT, dtype=UNSTATED):
     """Turns each index into a vector of `depth` elements, along a new axis."""
 
     depth: Setting[Dim] = None
     axis: Setting[int] = -1
-    _: KW_ONLY
-    category: Category = Category.MOVEMENT
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Insert the axis."""
         shape = op.shape(self.data)
         axis = op.axis(self.axis, len(shape) + 1)
         return [(*shape[:axis], op.size(self.depth), *shape[axis:])]
-
-    def output_dtype(self, op: Op) -> None:
-        """Leave the dtype to the table."""

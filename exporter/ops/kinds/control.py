@@ -3,45 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY
 from functools import reduce
 
-from exporter.ir import BodyKind, Category, Node, Tensor, Work
-from exporter.ir.work import Formula
-from exporter.ops.kind import Other, kind, uncounted
-from exporter.ops.op import MISFITS, UNKNOWN, Op, Setting
+from exporter.ir import BodyKind, Category, Formula, Node, Tensor, Work
+from exporter.ops.kind import Other, uncounted
+from exporter.ops.op import UNKNOWN, Op, Setting
 from exporter.ops.trips import counted_trips, sliced_trips
 
 EMPTY_LIST = Tensor("empty list", None)
 """The content of a list to which nothing has been written yet."""
 
 
-def either(first: Tensor, second: Tensor) -> Tensor:
+def join(first: Tensor, second: Tensor) -> Tensor:
     """Return what holds for a tensor that may be the one or the other."""
     if second in (first, EMPTY_LIST):
         return first
     if first == EMPTY_LIST:
         return second
-    shape = None
-    if (
-        first.shape is not None
-        and second.shape is not None
-        and len(first.shape) == len(second.shape)
-    ):
-        shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    one, other, shape = first.shape, second.shape, None
+    if one is not None and other is not None and len(one) == len(other):
+        shape = tuple(a if a == b else None for a, b in zip(one, other, strict=True))
     return Tensor(first.dtype if first.dtype == second.dtype else None, shape)
 
 
-@kind
-class Control(Other):
+class Control(Other, category=Category.CONTROL, keeps_axes=True):
     """Steers the flow, and computes nothing: a switch, a merge, a signal."""
 
-    _: KW_ONLY
-    category: Category = Category.CONTROL
-    keeps_axes: bool = True
 
-
-@kind
 class Call(Control):
     """Runs a body once, and gives its results."""
 
@@ -61,16 +49,14 @@ class Call(Control):
         return None if op.node.bodies else uncounted(f"what {op.node.op} runs is not in the graph")
 
 
-@kind
 class Branch(Call):
     """Runs one of its bodies."""
 
     def results(self, op: Op) -> Sequence[Tensor]:
         """Return what the branches agree on."""
-        return [reduce(either, each) for each in zip(*op.results, strict=False)]
+        return [reduce(join, each) for each in zip(*op.results, strict=False)]
 
 
-@kind
 class Loop(Call):
     """Runs its `BODY` again and again."""
 
@@ -100,6 +86,6 @@ class Loop(Call):
             return super().work(op)
         try:
             trips = self.trips(op) if self.trips else sliced_trips(op) or counted_trips(op)
-        except MISFITS:
+        except ValueError:
             return None
         return Work(trips=trips) if trips else None

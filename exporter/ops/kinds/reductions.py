@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from typing import Any
 
 from exporter.ir import Category, Dim, Shape
 from exporter.ops import elements
-from exporter.ops.kind import OpKind, kind
+from exporter.ops.kind import OpKind
 from exporter.ops.op import Op, Setting, replaced
 
 
-@kind
-class Reduction(OpKind):
+class Reduction(OpKind, category=Category.REDUCTION, keeps_axes=True):
     """Reduces the listed axes or, if the list is empty, all."""
 
     axes: Setting[int | Sequence[int]] | None = None
@@ -22,9 +20,6 @@ class Reduction(OpKind):
     """As for `Elementwise`."""
     empty_keeps_all: Setting[bool] = False
     """Whether an empty list of axes instead reduces none."""
-    _: KW_ONLY
-    category: Category = Category.REDUCTION
-    keeps_axes: bool = True
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Drop the axes, or leave a 1 for each."""
@@ -32,7 +27,7 @@ class Reduction(OpKind):
         axes = op.axes(self.axes, max(len(shape), 1))
         if not axes and not op.flag(self.empty_keeps_all):
             axes = list(range(len(shape)))
-        left = [1] * op.flag(self.keeps_rank)
+        left = [1] if op.flag(self.keeps_rank) else []
         sizes = (left if axis in axes else [size] for axis, size in enumerate(shape))
         return [tuple(size for each in sizes for size in each)] * len(op.node.outputs)
 
@@ -42,14 +37,11 @@ class Reduction(OpKind):
         return [[elements.apply(op.text(self.function), values)]] if values else ()
 
 
-@kind
-class TopK(OpKind):
+class TopK(OpKind, category=Category.REDUCTION):
     """Keeps `count` elements of an axis. Each output has that shape."""
 
     count: Setting[Dim] = None
     axis: Setting[int] | None = None
-    _: KW_ONLY
-    category: Category = Category.REDUCTION
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Shorten the axis."""

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-from exporter.ir import Category, Dim, Shape, dims
-from exporter.ir.work import Formula
-from exporter.ops.kind import OpKind, kind
+from exporter.ir import Category, Dim, Formula, Shape, dims
+from exporter.ops.kind import OpKind
+from exporter.ops.kinds.spatial import Window
 from exporter.ops.op import Op, Operand, Setting, Sizes, per_axis
-from exporter.ops.spatial import Window
 
 
 def window_positions(
@@ -34,8 +33,7 @@ def window_positions(
     return window.slide(op, spread, tuple(size))
 
 
-@kind
-class GeneralConvolution(OpKind):
+class GeneralConvolution(OpKind, category=Category.CONVOLUTION):
     """One op for a convolution, a transposed convolution, and the gradients of both.
 
     Each is counted as `Convolution` counts the layer that it stands for: a kernel's taps, times
@@ -55,7 +53,6 @@ class GeneralConvolution(OpKind):
     is_plain: Setting[bool] = False
     """Whether the op is known to be neither transposed nor a gradient, however it is padded."""
     _: KW_ONLY
-    category: Category = Category.CONVOLUTION
     strides: Setting[Sequence[int]] | None = None
     batch_groups: Setting[int] | None = None
 
@@ -101,20 +98,18 @@ class GeneralConvolution(OpKind):
         )
 
 
-@kind
-class StoredContraction(OpKind):
+class StoredContraction(OpKind, category=Category.MATMUL, keeps_axes=True):
     """A sparse or ragged product: each stored element of `data` meets one row of `right`."""
 
     used: Setting[Sequence[int]]
     """The axes of `right` that pick the row: those that are summed, and those of batch or group."""
     right: Operand = 1
-    _: KW_ONLY
-    category: Category = Category.MATMUL
-    keeps_axes: bool = True
 
     def macs(self, op: Op) -> Formula:
         """Multiply the stored elements by the free axes on the right."""
         rank = len(op.shape(self.right))
         used = op.axes(self.used, rank)
-        free = (f"{op.term(self.right)}[{axis}]" for axis in range(rank) if axis not in used)
-        return " * ".join([op.term(self.data), *free])
+        free = (
+            f"{op.formula_name(self.right)}[{axis}]" for axis in range(rank) if axis not in used
+        )
+        return " * ".join([op.formula_name(self.data), *free])

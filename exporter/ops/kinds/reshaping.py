@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from typing import Any
 
 from exporter.ir import Category, Dim, Shape, Tensor, dims
 from exporter.ops import elements
-from exporter.ops.kind import OpKind, kind
+from exporter.ops.kind import UNSTATED, OpKind
 from exporter.ops.op import UNKNOWN, Op, Setting, Sizes
 
 
@@ -25,16 +24,12 @@ def reshaped(shape: Shape, target: Sequence[Dim]) -> Sizes:
     return tuple(sizes)
 
 
-@kind
-class Rearrangement(OpKind):
+class Rearrangement(OpKind, category=Category.MOVEMENT):
     """Keeps the data's elements. By itself, it says nothing of their new shape."""
 
-    _: KW_ONLY
-    category: Category = Category.MOVEMENT
     keeps_elements = True
 
 
-@kind
 class View(Rearrangement):
     """Also keeps the elements in their order."""
 
@@ -43,7 +38,6 @@ class View(Rearrangement):
         return [elements.of(op.tensor(self.data))]
 
 
-@kind
 class Identity(View):
     """Hands the data on, to each of its outputs."""
 
@@ -52,7 +46,6 @@ class Identity(View):
         return [op.shape(self.data)] * len(op.node.outputs)
 
 
-@kind
 class Bundle(View):
     """Hands each operand on to the output at its own place, as a tuple does."""
 
@@ -62,15 +55,10 @@ class Bundle(View):
         return [op.tensor(port) if op.has(port) else UNKNOWN for port in ports]
 
 
-@kind
-class Cast(Identity):
+class Cast(Identity, dtype=UNSTATED):
     """Converts the data to `dtype`."""
 
-    def output_dtype(self, op: Op) -> None:
-        """Leave the dtype to the table."""
 
-
-@kind
 class Reshape(View):
     """Gives the data a new shape, in which one size may be `-1`."""
 
@@ -82,12 +70,11 @@ class Reshape(View):
         """Work out the open size."""
         shape, target = op.tensor(self.data).shape, op.sizes(self.target)
         if op.flag(self.zero_copies):
-            old = (None,) * len(target) if shape is None else shape
+            old = (None,) * len(target) if shape is None else op.shape(self.data)
             target = tuple(old[axis] if size == 0 else size for axis, size in enumerate(target))
         return [reshaped(shape, target)]
 
 
-@kind
 class Flatten(View):
     """Merges the axes from `first` to `last` into one."""
 
@@ -103,7 +90,6 @@ class Flatten(View):
         return [(*shape[:first], dims.multiply(*shape[first : last + 1]), *shape[last + 1 :])]
 
 
-@kind
 class Squeeze(View):
     """Removes axes of size 1: those that are listed or, if the list is empty, all."""
 
@@ -123,7 +109,6 @@ class Squeeze(View):
         return [tuple(size for axis, size in enumerate(shape) if axis not in axes)]
 
 
-@kind
 class Unsqueeze(View):
     """Adds axes of size 1, at these places of the output."""
 
@@ -137,7 +122,6 @@ class Unsqueeze(View):
         return [tuple(shape)]
 
 
-@kind
 class Transpose(Rearrangement):
     """Puts the axes in a new order. An empty one reverses them."""
 

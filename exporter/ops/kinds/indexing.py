@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY
 from itertools import accumulate, chain
 from typing import Any
 
 from exporter.ir import Category, Dim, Shape, dims
 from exporter.ops import elements
-from exporter.ops.elementwise import broadcast
-from exporter.ops.kind import OpKind, kind
+from exporter.ops.kind import OpKind
+from exporter.ops.kinds.elementwise import broadcast
 from exporter.ops.op import Op, Operand, Setting, Sizes, known, per_axis, replaced
 
 END = (1 << 31) - 1
@@ -19,15 +18,10 @@ END = (1 << 31) - 1
 _MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
-@kind
-class Movement(OpKind):
+class Movement(OpKind, category=Category.MOVEMENT):
     """Copies elements of the data. By itself, it says nothing of the output's shape."""
 
-    _: KW_ONLY
-    category: Category = Category.MOVEMENT
 
-
-@kind
 class Concat(Movement):
     """Joins operands along an axis."""
 
@@ -61,7 +55,6 @@ class Concat(Movement):
         return op.given()[self.parts or slice(None)]
 
 
-@kind
 class Stack(Concat):
     """Joins operands along a new axis."""
 
@@ -76,7 +69,9 @@ class Stack(Concat):
 def concatenated(shapes: Sequence[Shape], axis: int) -> Sizes:
     """Return the shape of tensors that are joined along an axis."""
     columns = list(zip(*(shape for shape in shapes if shape is not None), strict=True))
-    axis = range(len(columns))[axis]
+    if not -len(columns) <= axis < len(columns):
+        raise ValueError(f"the parts have no axis {axis}")
+    axis %= len(columns)
     length = None if None in shapes else dims.add(*columns[axis])
     return tuple(length if at == axis else _agreed(each) for at, each in enumerate(columns))
 
@@ -90,7 +85,6 @@ def _agreed(sizes: Sequence[Dim]) -> Dim:
     )
 
 
-@kind
 class Split(Movement):
     """Cuts an axis into one part for each output. Equal parts leave the last one what remains."""
 
@@ -121,7 +115,6 @@ class Split(Movement):
         ]
 
 
-@kind
 class Unstack(Movement):
     """Gives one output for each index of an axis."""
 
@@ -137,7 +130,6 @@ class Unstack(Movement):
         return [[each] for each in elements.of(op.tensor(self.data))] if shapes[0] == () else ()
 
 
-@kind
 class Slice(Movement):
     """Takes `start:end:step` of some axes, as Python does. `END` and `-END` are open bounds."""
 
@@ -186,7 +178,7 @@ class Slice(Movement):
     def _bounds(self, op: Op, rank: int) -> Iterator[tuple[int, Dim, Dim, Dim]]:
         starts = op.sizes(self.starts)
         ends = op.sizes(self.ends if self.lengths is None else self.lengths)
-        axes = op.axes(self.axes, rank) or range(len(starts))
+        axes = op.axes(op.wholes(self.axes) or range(len(starts)), rank)
         steps = per_axis(op.sizes(self.steps), len(starts))
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             if self.clamps_start and dims.is_at_least(-1, step) and dims.is_at_least(-2, start):
@@ -194,7 +186,6 @@ class Slice(Movement):
             yield axis, start, end, step
 
 
-@kind
 class StridedSlice(Movement):
     """Takes an index that is written as in NumPy. Each mask has one bit for each of its entries."""
 
@@ -230,7 +221,8 @@ class StridedSlice(Movement):
             elif is_new:
                 inserted.append(len(bounds) - len(dropped) + len(inserted))
             else:
-                dropped += [len(bounds)] * is_dropped
+                if is_dropped:
+                    dropped.append(len(bounds))
                 first = (0 if step > 0 else -1) if from_edge else start
                 bounds.append((first, edge if to_edge or is_dropped else end, step))
         bounds += [(0, END, 1)] * (rank - len(bounds))
@@ -264,7 +256,6 @@ def _position(size: Dim, bound: Dim) -> Dim:
     return None
 
 
-@kind
 class Gather(Movement):
     """Takes slices of an axis by their indices."""
 
@@ -288,7 +279,6 @@ class Gather(Movement):
         return () if op.whole(self.batch_axes) else [elements.pick(data, axes)]
 
 
-@kind
 class GatherND(Movement):
     """Takes slices by rows of indices, each with an index for several leading axes."""
 
@@ -300,7 +290,6 @@ class GatherND(Movement):
         return [(*rows, *op.shape(self.data)[op.whole(self.batch_axes) + op.whole(depth) :])]
 
 
-@kind
 class Tile(Movement):
     """Repeats the data along each axis."""
 
@@ -314,7 +303,6 @@ class Tile(Movement):
         return [tuple(map(dims.multiply, *padded))]
 
 
-@kind
 class Expand(Movement):
     """Broadcasts the data with a shape, in which `-1` keeps a size."""
 
@@ -330,7 +318,6 @@ class Expand(Movement):
         return [elements.broadcast_to(op.tensor(self.data), known(shapes[0]))]
 
 
-@kind
 class Pad(Movement):
     """Adds elements at both ends of some axes, or crops them where an amount is negative."""
 

@@ -7,9 +7,8 @@ from dataclasses import KW_ONLY
 from itertools import combinations
 from typing import NamedTuple
 
-from exporter.ir import Category, Dim, Shape, dims
-from exporter.ir.work import Formula
-from exporter.ops.kind import OpKind, kind
+from exporter.ir import Category, Dim, Formula, Shape, dims
+from exporter.ops.kind import OpKind
 from exporter.ops.op import Op, Operand, Setting
 
 _MOST_SEARCHED = 4
@@ -24,8 +23,7 @@ class _Axis(NamedTuple):
     term: Formula
 
 
-@kind
-class Einsum(OpKind):
+class Einsum(OpKind, category=Category.EINSUM, keeps_axes=True):
     """A sum of products that an equation describes, such as `bij,bjk->bik`."""
 
     equation: Setting[str]
@@ -34,8 +32,6 @@ class Einsum(OpKind):
     _: KW_ONLY
     reorders: Setting[bool] = True
     """Whether the cheapest order is looked for. If not, it goes from left to right."""
-    category: Category = Category.EINSUM
-    keeps_axes: bool = True
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Give each label of the result its size."""
@@ -46,7 +42,7 @@ class Einsum(OpKind):
         """Count the operands' products, two at a time."""
         for each in self._operands(op):
             if op.rank(each) is None:
-                return op.term(each)  # Which is unknown, and is reported as that.
+                return op.formula_name(each)  # Which is unknown, and is reported as that.
         terms, axes, result = self._parse(op)
         search = len(terms) <= _MOST_SEARCHED and op.get(self.reorders)
         orders = {
@@ -72,7 +68,7 @@ class Einsum(OpKind):
             labels = _labels(term, len(shape))
             for axis, (label, size) in enumerate(zip(labels, shape, strict=True)):
                 if label not in axes or _doubt(size) < _doubt(axes[label].size):
-                    axes[label] = _Axis(size, f"{op.term(each)}[{axis}]")
+                    axes[label] = _Axis(size, f"{op.formula_name(each)}[{axis}]")
             terms.append(frozenset(labels))
         hidden = sum(label.startswith(".") for label in axes)
         if not arrow:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 
-from exporter.ir import Category, Dim, Shape, dims
-from exporter.ir.work import Formula
-from exporter.ops.elements import single
-from exporter.ops.indexing import both_ends
-from exporter.ops.kind import OpKind, kind
-from exporter.ops.op import MISFITS, Op, Operand, Setting, Sizes, known, per_axis
+from exporter.ir import Category, Dim, Formula, Shape, dims
+from exporter.ir.dtypes import rounded_to
+from exporter.ops.kind import OpKind, Uncounted
+from exporter.ops.kinds.indexing import both_ends
+from exporter.ops.op import Op, Operand, Setting, Sizes, choice, known, per_axis
 
 _LEAST_ROUNDING = 2**-25
 """A product in `float32` that is this near to a whole number, relatively, is rounded to it."""
 
 
-@kind
+@dataclass(frozen=True)
 class Window:
     """How a kernel moves through space. Each setting is given once, or for each axis."""
 
@@ -46,7 +45,13 @@ class Window:
         result = []
         for length, (reach, stride, ends) in zip(space, self._axes(op, space, size), strict=True):
             if ends is None:
-                result.append(dims.ceil_divide(length, stride))
+                # A window that is narrower than its stride may leave a rest, and needs no padding.
+                rest = (
+                    dims.maximum(dims.subtract(stride, reach), 0)
+                    if rounding == "ceil_always"
+                    else 0
+                )
+                result.append(dims.ceil_divide(dims.add(length, rest), stride))
                 continue
             before, after = ends
             overhang = dims.add(dims.subtract(after, reach), stride)
@@ -84,7 +89,7 @@ class Window:
         ends: Sequence[tuple[Dim, Dim] | None]
         if isinstance(padding, str | bytes):
             name = op.text(padding).lower()
-            ends = [{"same": None, "valid": (0, 0), "full": (gap, gap)}[name] for gap in gaps]
+            ends = [choice(name, {"same": None, "valid": (0, 0), "full": (x, x)})(op) for x in gaps]
         elif len(amounts := op.sizes(padding)) == 2 * rank:
             ends = both_ends(amounts, self.paired)
         else:
@@ -92,7 +97,6 @@ class Window:
         return list(zip((dims.add(gap, 1) for gap in gaps), strides, ends, strict=True))
 
 
-@kind
 class Spatial(OpKind):
     """Works through space. By itself, it says nothing of the output's shape."""
 
@@ -102,7 +106,7 @@ class Spatial(OpKind):
 
     def split(self, op: Op, shape: Sizes) -> tuple[Sizes, Dim, Sizes]:
         """Return the batch axes, the channels and the space."""
-        axis = op.whole(self.channel_axis)
+        axis, shape = op.whole(self.channel_axis), op.sizes(shape)
         if axis == -1:
             return shape[:1], shape[-1], shape[1:-1]
         return shape[:axis], shape[axis], shape[axis + 1 :]
@@ -113,13 +117,11 @@ class Spatial(OpKind):
         return (*batch, *space, channels) if is_last else (*batch, channels, *space)
 
 
-@kind
-class Convolution(Spatial):
+class Convolution(Spatial, category=Category.CONVOLUTION):
     """A convolution: plain, grouped, depthwise or transposed."""
 
     window: Window | None = None
     _: KW_ONLY
-    category: Category = Category.CONVOLUTION
     weight: Setting[Operand] = 1
     bias: Operand | None = 2
     kernel: Setting[str] = "OI*"
@@ -149,7 +151,7 @@ class Convolution(Spatial):
             window = known(self.window)
             move = window.spread if op.flag(self.transposed) else window.slide
             space = op.sizes(self.output_space)[-len(space) :] or move(op, space, size)
-        except MISFITS:
+        except ValueError:
             space = (None,) * len(space)
         return [self.join(op, batch, op.size([filters]), space)]
 
@@ -172,9 +174,9 @@ class Convolution(Spatial):
 
         So the zeros between the elements of a transposed convolution's input cost nothing.
         """
-        layout, kernel = op.text(self.kernel), op.term(self.weight)
+        layout, kernel = op.text(self.kernel), op.formula_name(self.weight)
         features, letters = (
-            (op.term(self.data), "IG") if op.flag(self.transposed) else ("out0", "OG")
+            (op.formula_name(self.data), "IG") if op.flag(self.transposed) else ("out0", "OG")
         )
         axes = [_place(layout, letter) for letter in letters if letter in layout]
         return f"{features} * {kernel}" + "".join(f" // {kernel}[{axis}]" for axis in axes)
@@ -195,15 +197,12 @@ def _bias(bias: Operand | None, size: Dim) -> dict[Operand, Shape]:
     return {} if bias is None else {bias: (size,)}
 
 
-@kind
-class Pooling(Spatial):
+class Pooling(Spatial, category=Category.POOLING):
     """Reduces each position of a window. Each output has that shape."""
 
     window: Window | None = None
     transposed: bool = False
     """Whether it undoes a pooling."""
-    _: KW_ONLY
-    category: Category = Category.POOLING
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Slide the window."""
@@ -211,18 +210,15 @@ class Pooling(Spatial):
         try:
             window = known(self.window)
             space = window.spread(op, space) if self.transposed else window.slide(op, space)
-        except MISFITS:
+        except ValueError:
             space = (None,) * len(space)
         return [self.join(op, batch, channels, space)] * len(op.node.outputs)
 
 
-@kind
-class AdaptivePooling(Spatial):
+class AdaptivePooling(Spatial, category=Category.POOLING):
     """Pools to a given size, which is 1 for a global pooling. An empty list drops those axes."""
 
     size: Setting[Dim | Sequence[Dim]] = 1
-    _: KW_ONLY
-    category: Category = Category.POOLING
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Replace the space."""
@@ -232,8 +228,7 @@ class AdaptivePooling(Spatial):
         return [self.join(op, batch, channels, new)] * len(op.node.outputs)
 
 
-@kind
-class Resize(Spatial):
+class Resize(Spatial, category=Category.MOVEMENT):
     """Scales some axes, to `sizes` or, if that list is empty, by `scales`."""
 
     sizes: Setting[Sequence[Dim]] = ()
@@ -242,8 +237,6 @@ class Resize(Spatial):
     """Those of space, unless they are given."""
     single_precision: bool = False
     """Whether the runtime multiplies a size by its scale in `float32`."""
-    _: KW_ONLY
-    category: Category = Category.MOVEMENT
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Scale the axes, rounding down."""
@@ -261,10 +254,12 @@ class Resize(Spatial):
 
     def scaled(self, size: Dim, scale: object) -> Dim:
         """Return one axis's new size."""
-        if not isinstance(scale, int | float):
+        if not isinstance(scale, int | float) or not 0 <= scale < 1 << 31:
             return None
         if isinstance(size, int):
-            return math.floor(single(size * scale) if self.single_precision else size * scale)
+            return math.floor(
+                rounded_to("float32", size * scale) if self.single_precision else size * scale
+            )
         ratio = Fraction(scale).limit_denominator(1000)
         falls_short = self.single_precision and scale < ratio * (1 - _LEAST_ROUNDING)
         if falls_short or not math.isclose(ratio, scale, rel_tol=1e-6):
@@ -272,8 +267,62 @@ class Resize(Spatial):
         return dims.floor_divide(dims.multiply(size, ratio.numerator), ratio.denominator)
 
 
-@kind
-class DepthToSpace(Spatial):
+class Unfold(Spatial, category=Category.MOVEMENT):
+    """Gives the elements under each position of a window as channels, as `im2col` does."""
+
+    window: Window
+    joins_space: bool = True
+    """Whether all positions lie along one axis."""
+
+    def output_shapes(self, op: Op) -> Sequence[Shape]:
+        """Slide the window."""
+        batch, channels, space = self.split(op, op.shape(self.data))
+        channels = dims.multiply(channels, *per_axis(op.sizes(self.window.size), len(space)))
+        space = self.window.slide(op, space)
+        return [
+            self.join(op, batch, channels, [dims.multiply(*space)] if self.joins_space else space)
+        ]
+
+
+class Fold(OpKind, category=Category.MOVEMENT):
+    """Sums such columns, which are the last two axes, into an image. Both settings are 2D."""
+
+    size: Setting[int | Sequence[int]]
+    output_space: Setting[Dim | Sequence[Dim]]
+
+    def output_shapes(self, op: Op) -> Sequence[Shape]:
+        """Take the window out of the channels."""
+        *batch, channels, _ = op.shape(self.data)
+        channels = dims.quotient([channels], per_axis(op.sizes(self.size), 2))
+        return [(*batch, channels, *per_axis(op.sizes(self.output_space), 2))]
+
+
+class Fourier(Uncounted):
+    """A Fourier transform. A real signal has half a spectrum along the last of the axes."""
+
+    _: KW_ONLY
+    axes: Setting[Sequence[int]]
+    sizes: Setting[Sequence[Dim]] = ()
+    """Those of the signal, where it is cropped or padded. `-1` leaves an axis to its default."""
+    from_real: bool = False
+    to_real: bool = False
+    paired: bool = False
+    """Whether a complex tensor has one more axis, for its two parts."""
+
+    def output_shapes(self, op: Op) -> Sequence[Shape]:
+        """Resize the axes."""
+        shape = list(op.shape(self.data)[: -1 if self.paired and not self.from_real else None])
+        axes = op.axes(known(op.wholes(self.axes) or None), len(shape))
+        if self.to_real:
+            shape[axes[-1]] = dims.multiply(dims.subtract(shape[axes[-1]], 1), 2)
+        for axis, size in zip(axes, op.sizes(self.sizes), strict=False):
+            shape[axis] = shape[axis] if size == -1 else size
+        if self.from_real:
+            shape[axes[-1]] = dims.add(dims.floor_divide(shape[axes[-1]], 2), 1)
+        return [(*shape, 2) if self.paired and not self.to_real else tuple(shape)]
+
+
+class DepthToSpace(Spatial, category=Category.MOVEMENT):
     """Spreads channels over blocks of space, as a pixel shuffle does."""
 
     block: Setting[int | Sequence[int]] | None = None
@@ -281,10 +330,8 @@ class DepthToSpace(Spatial):
     """Whether blocks of space become channels."""
     uses_batch: bool = False
     """Whether it is the batch, not the channels, that trades with space."""
-    margins: Setting[Sequence[int]] = ()
+    margins: Setting[Sequence[Dim]] = ()
     """Pairs of amounts for each axis of space: cropped after or, if `inverse`, padded before."""
-    _: KW_ONLY
-    category: Category = Category.MOVEMENT
 
     def output_shapes(self, op: Op) -> Sequence[Shape]:
         """Trade the sizes."""
