@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from exporter.ir import Binding, BodyKind
-from exporter.readers.jax.compat import traced_function
+from exporter.readers.jax.compat import scan_counts, traced_function
 from exporter.readers.jax.ops import is_free
 from exporter.readers.jax.primitives import is_jax_code
 
@@ -101,8 +101,8 @@ def _carried(start: int, end: int) -> list[Binding]:
 
 
 def _scan(params: Any, count: int) -> list[Nested]:
-    fixed = params["num_consts"]
-    carried = fixed + params["num_carry"]
+    fixed, carry_count = scan_counts(params)
+    carried = fixed + carry_count
     slices = [Binding(index, sliced=True) for index in range(carried, count)]
     bindings = [*map(Binding, range(fixed)), *_carried(fixed, carried), *slices]
     return [Nested(BodyKind.BODY, "body", params["jaxpr"], bindings)]

@@ -95,6 +95,14 @@ def device_count(params: Any) -> int | None:
     return math.prod(int(sizes[axis]) for axis in axes)
 
 
+def scan_counts(params: Any) -> tuple[int, int]:
+    """Return how many of a scan's operands are fixed, and how many more are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    fixed, carried, _ = params["ft_in"].unpack()
+    return len(fixed), len(carried)
+
+
 def written_operand(effect: Any, equation: Any) -> Any:
     """Return the mutable array that an effect is about."""
     return effect.input if hasattr(effect, "input") else equation.invars[effect.input_index]

@@ -13,7 +13,7 @@ import numpy as np
 from exporter.errors import UsageError
 from exporter.ir import BodyKind, Graph, Node, NodeKind, Value
 from exporter.readers.jax.bodies import nested, opened
-from exporter.readers.jax.compat import Literal, bind
+from exporter.readers.jax.compat import Literal, bind, scan_counts
 from exporter.readers.jax.conversion import Converted, is_wrapper
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.reader import Request
@@ -192,7 +192,7 @@ class _Interpreter:
 
 
 def _scan(body: Callable[[list[Any]], list[Any]], operands: list[Any], params: Any) -> list[Any]:
-    fixed, count = params["num_consts"], params["num_carry"]
+    fixed, count = scan_counts(params)
     carried, scanned = operands[fixed : fixed + count], operands[fixed + count :]
     direction, rows = -1 if params["reverse"] else 1, []
     for trip in range(params["length"])[::direction]:
