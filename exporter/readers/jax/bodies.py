@@ -8,30 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from exporter.ir import Binding, BodyKind
-from exporter.readers.jax.compat import scan_counts, traced_function
+from exporter.readers.jax.compat import HIGH_LEVEL, called_function, expansion, scan_counts
 from exporter.readers.jax.ops import is_free
-from exporter.readers.jax.primitives import is_jax_code
+from exporter.readers.jax.primitives import is_jax_code, stands_for
 
-_CALLS = {
-    "jit": "jaxpr",
-    "pjit": "jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-    "composite": "jaxpr",
-    "compute_on": "jaxpr",
-    "eval_jaxpr": "jaxpr",
-    "fused_call": "jaxpr",
-    "xla_metadata_call": "jaxpr",
-    "custom_partitioning": "call",
-    "call": "call_jaxpr",
-    "closed_call": "call_jaxpr",
-    "core_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "custom_vjp_call_jaxpr": "fun_jaxpr",
-    "custom_vmap_call": "call",
-}
-"""The primitives that only call a function, and the parameter that holds it."""
+_CALLS = """jit pjit remat2 checkpoint composite compute_on eval_jaxpr fused_call xla_metadata_call
+    custom_partitioning call closed_call core_call custom_jvp_call custom_vjp_call program_order
+    custom_vjp_call_jaxpr custom_vmap_call""".split()  # noqa: SIM905
+"""The primitives that only call a function."""
+_FUNCTION_KEYS = ("jaxpr", "call_jaxpr", "fun_jaxpr", "call")
+"""The parameters that may hold it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +39,10 @@ def opened(jaxpr: Any) -> Any:
 
 def nested(equation: Any) -> list[Nested]:
     """Return the sub-jaxprs of an equation."""
-    primitive = equation.primitive.name
-    if _is_call(equation):
+    if (called := _called(equation)) is not None:
         bindings = [Binding(index) for index in range(len(equation.invars))]
-        return [Nested(BodyKind.CALL, "", equation.params[_CALLS[primitive]], bindings)]
-    rule = _RULES.get(primitive)
+        return [Nested(BodyKind.CALL, "", called, bindings)]
+    rule = _RULES.get(equation.primitive.name)
     return rule(equation.params, len(equation.invars)) if rule else []
 
 
@@ -65,8 +50,7 @@ def called_name(equation: Any) -> str:
     """Return the name of the function that a call runs."""
     if equation.primitive.name in ("remat2", "checkpoint"):
         return "remat"
-    (body,) = nested(equation)
-    function = traced_function(opened(body.jaxpr))
+    function = called_function(equation, opened(_called(equation)))
     if is_jax_code(function.filename) and function.filename.endswith(f"{os.sep}pmap.py"):
         return "pmap"
     name = equation.params.get("name") or function.name
@@ -75,18 +59,26 @@ def called_name(equation: Any) -> str:
 
 def is_small_call(equation: Any) -> bool:
     """Tell whether this calls one of JAX's own light functions, such as `relu` or `where`."""
-    if not _is_call(equation):
+    if (jaxpr := opened(_called(equation))) is None:
         return False
-    jaxpr = opened(nested(equation)[0].jaxpr)
-    return is_jax_code(traced_function(jaxpr).filename) and all(
-        is_free(each.primitive.name) and each.primitive.name != "shard_map"
+    return is_jax_code(called_function(equation, jaxpr).filename) and all(
+        _called(each) is not None
+        or (is_free(stands_for(each) or each.primitive.name) and each.primitive.name != "shard_map")
         for each in _equations(jaxpr)
     )
 
 
-def _is_call(equation: Any) -> bool:
-    jaxpr = opened(equation.params.get(_CALLS.get(equation.primitive.name)))
-    return hasattr(jaxpr, "invars") and len(jaxpr.invars) == len(equation.invars)
+def _called(equation: Any) -> Any:
+    """Return the jaxpr of an equation that only calls it."""
+    called = None
+    if equation.primitive.name in _CALLS:
+        called = next((equation.params[x] for x in _FUNCTION_KEYS if x in equation.params), None)
+    elif equation.primitive.name == HIGH_LEVEL:
+        called = expansion(equation)
+    jaxpr = opened(called)
+    return (
+        called if hasattr(jaxpr, "invars") and len(jaxpr.invars) == len(equation.invars) else None
+    )
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

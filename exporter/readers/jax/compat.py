@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,12 +26,38 @@ __all__ = ["Literal", "Var", "is_symbolic_dim", "set_xla_metadata"]
 _SOURCE_INFO = re.compile(r"(?P<name>.*?)( at (?P<file>.*):\d+)?")
 _KEY_FIELDS = ("key", "name", "idx")
 
+HIGH_LEVEL = "call_hi_primitive"
+"""The primitive of an operation that JAX spells out only when it compiles, such as `nonzero`."""
+_expansions: dict[int, Any] = {}
+
 
 class Function(NamedTuple):
     """The Python function that a jaxpr was traced from. What is unknown is empty."""
 
     name: str = ""
     filename: str = ""
+
+
+def expansion(equation: Any) -> Any:
+    """Return what a high-level operation compiles to, if that has the same results."""
+    (operation,) = equation.params.values()
+    if id(operation) not in _expansions:  # Each reader of the equation must get the same jaxpr.
+        traced = jax.jit(lambda *xs: bind(equation, xs)).trace(*(x.aval for x in equation.invars))
+        _expansions[id(operation)] = traced.lojax.jaxpr
+        weakref.finalize(operation, _expansions.pop, id(operation))
+    jaxpr = _expansions[id(operation)]
+    return jaxpr if len(jaxpr.outvars) == len(equation.outvars) else None
+
+
+def called_function(equation: Any, jaxpr: Any) -> Function:
+    """Return the function behind a call of this open jaxpr."""
+    if equation.primitive.name != HIGH_LEVEL:
+        return traced_function(jaxpr)
+    (operation,) = equation.params.values()
+    if hasattr(wrapped := getattr(operation, "traced", operation), "jaxpr"):
+        return traced_function(wrapped.jaxpr)
+    kind = type(operation)
+    return Function(kind.__name__.lower(), getattr(sys.modules[kind.__module__], "__file__", ""))
 
 
 def traced_function(jaxpr: Any) -> Function:
@@ -108,7 +136,7 @@ def written_operand(effect: Any, equation: Any) -> Any:
     return effect.input if hasattr(effect, "input") else equation.invars[effect.input_index]
 
 
-def bind(equation: Any, operands: list[Any]) -> list[Any]:
+def bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
     """Run one equation. Older releases pass its functions apart from its parameters."""
     found = equation.primitive.get_bind_params(equation.params)
     functions, params = found if isinstance(found, tuple) else ((), found)

@@ -13,14 +13,8 @@ from exporter.readers.jax.bodies import Nested, called_name, is_small_call, nest
 from exporter.readers.jax.compat import Literal, device_count
 from exporter.readers.jax.dead_code import without_dead_code
 from exporter.readers.jax.modules import Modules
-from exporter.readers.jax.ops import PLAIN, PRIMITIVE, TABLE
-from exporter.readers.jax.primitives import (
-    constant,
-    is_widely_padded_layer,
-    provenance,
-    settings,
-    type_of,
-)
+from exporter.readers.jax.ops import PRIMITIVE, TABLE
+from exporter.readers.jax.primitives import constant, provenance, settings, stands_for, type_of
 from exporter.readers.jax.references import with_writes, written
 from exporter.readers.jax.scopes import Context, Scopes, shared_owner
 from exporter.readers.toolkit.pytree_paths import Leaf
@@ -168,7 +162,8 @@ class _Converter:
         bodies = [] if is_small else [with_writes(body, equation) for body in nested(equation)]
         is_call = is_small or any(body.kind is BodyKind.CALL for body in bodies)
         op = called_name(equation) if is_small else equation.primitive.name
-        node = frame.builder.node(op, inputs=inputs, category=TABLE.category(op))
+        category = TABLE.category(stands_for(equation) or op)
+        node = frame.builder.node(op, inputs=inputs, category=category)
         self.nodes[frame.builder.graph, id(equation)] = node
         if is_small:
             node.attrs[PRIMITIVE] = equation.primitive.name
@@ -219,11 +214,9 @@ class _Converter:
 
 
 def _settings(equation: Any, bodies: list[Nested]) -> dict[str, Attr]:
-    attrs = settings(equation.params)
+    attrs = settings(equation)
     if bodies and (devices := device_count(equation.params)):
         attrs["devices"] = devices
-    if is_widely_padded_layer(equation):
-        attrs[PLAIN] = True
     return attrs
 
 

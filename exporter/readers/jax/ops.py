@@ -17,6 +17,8 @@ PRIMITIVE = "primitive"
 """The attribute that names the primitive by which a light function is called."""
 PLAIN = "plain"
 """The attribute of a convolution that pads as widely as a transposed one, but is none."""
+STANDS_FOR = "stands_for"
+"""The attribute of a product by which a library only moves or resizes data. It names a row."""
 
 _HEADS_FIRST = 1
 """The value of cuDNN's `layout` for batch, heads, tokens. Otherwise the tokens come second."""
@@ -35,6 +37,15 @@ def _used_on_right(op: Op) -> tuple[int, ...]:
 def _used_by_ragged_dot(op: Op) -> tuple[int, ...]:
     (_, summed), (_, batch) = op.listed(attr("dot_dimension_numbers"))
     return (*summed, *batch, *op.wholes(attr("rhs_group_dimensions")))
+
+
+def _compressed_product(op: Op) -> Formula:
+    """Sum over as many elements as the operand stores that has fewer."""
+    sizes = (
+        " * ".join(["1", *(f"in{side}[{axis}]" for axis in axes)])
+        for side, axes in enumerate(_pairs(op)[0])
+    )
+    return f"out0 * min({', '.join(sizes)})"
 
 
 def _key_axis(op: Op) -> int:
@@ -59,7 +70,9 @@ def _scan_trips(op: Op) -> Formula | None:
 
 
 def _key(node: Node) -> str:
-    return node.op if node.op in TABLE.entries else str(node.attrs.get(PRIMITIVE, node.op))
+    if PRIMITIVE in node.attrs and node.op not in TABLE.entries:
+        return "call"
+    return str(node.attrs.get(STANDS_FOR, node.op))
 
 
 _COLLECTIVES = """all_gather all_gather_reduced all_to_all pbroadcast ppermute psum psum_invariant
@@ -73,6 +86,7 @@ TABLE = ops.OpTable(
         "scaled_matmul scaled_matmul_wrapper symmetric_product symmetric_update": ops.Contraction(
             [-1]
         ),
+        "dot_general_ext": ops.Product(_compressed_product),
         "ragged_dot": ops.StoredContraction(lambda op: range(len(op.shape(1)) - 1)),
         "ragged_dot_general": ops.StoredContraction(_used_by_ragged_dot),
         "bcoo_dot_general": ops.StoredContraction(_used_on_right, right=2),
@@ -124,7 +138,8 @@ TABLE = ops.OpTable(
         igamma_grad_a igammac imag integer_pow lgamma log log1p max min mulhi neg nextafter not or
         polygamma population_count pow real reduce_precision regularized_incomplete_beta rem
         remainder round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign
-        sin sinh sqrt square tan where xor zeta""": ops.Elementwise(),
+        sin sinh sqrt square tan where xor zeta acospi asinpi atan2pi atanpi cospi exp2m1 fma
+        fmuladd log2 log2p1 one_minus_square polynomial sinpi tanpi""": ops.Elementwise(),
         """celu elu gelu glu hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid log_softmax
         logistic mish relu relu6 selu sigmoid silu soft_sign softmax softplus
         tanh""": ops.Activation(),
@@ -135,13 +150,14 @@ TABLE = ops.OpTable(
         var""": ops.Reduction(),
         "approx_top_k top_k": ops.TopK(),
         """copy device_put layout_constraint name pvary reshard sharding_constraint
-        stop_gradient""": ops.Identity(),
+        relayout stop_gradient with_memory_space_constraint""": ops.Identity(),
         "convert_element_type": ops.Cast(),
         "reshape squeeze": ops.View(),
         "rev roll transpose": ops.Rearrangement(),
         """bitcast_convert_type broadcast_in_dim broadcast_to concatenate dynamic_slice
         dynamic_update_slice gather pad scatter scatter-add scatter-max scatter-min scatter-mul
-        scatter-sub slice sort split stack take take_along_axis tile unstack""": ops.Movement(),
+        scatter-sub slice sort split stack take take_along_axis tile unstack patches resize
+        dynamic_update_slice_async_start dynamic_update_slice_async_done""": ops.Movement(),
         """bcoo_extract bcoo_fromdense bcoo_sort_indices bcoo_sum_duplicates bcoo_todense
         bcoo_transpose bcsr_extract bcsr_fromdense bcsr_todense coo_fromdense coo_todense
         csr_fromdense csr_todense lu_pivots_to_permutation sparse_pack_nm
@@ -150,14 +166,15 @@ TABLE = ops.OpTable(
         """empty empty2 iota iota_2x32_shape zeros_like philox2x32 philox4x32 random_bits
         random_clone random_fold_in random_gamma random_gamma_grad random_seed random_split
         random_unwrap random_wrap rng_bit_generator rng_uniform threefry2x32 threefry4x32
-        from_edtype to_edtype""": ops.Other(),
+        from_edtype to_edtype random_poisson raw_bits""": ops.Other(),
         """accum_grad_in_ref addupdate box_get box_set empty_ref free_ref freeze get log_extend
         log_read mutable_array new_box new_log new_ref pin swap unpin""": ops.Other(),
         f"""{_COLLECTIVES} {" ".join(f"{each}_start {each}_done" for each in _COLLECTIVES.split())}
         all_gather_invariant axis_index full_to_shard global_array_to_host_local_array
         host_local_array_to_global_array pgather pmax pmin precv preduced psend psum2
         ragged_all_to_all reduced_vary_cast_p shard_alike shard_to_full
-        vary_unreduced_cast_p""": ops.Other(),
+        vary_unreduced_cast_p pbroadcast_dynamic pmax_scatter pmin_scatter pxor reduced_vary_cast
+        unreduced_pmax unreduced_pmin vary_unreduced_cast""": ops.Other(),
         """after_all assert_consumed_value check consume create_token dce_sink debug_callback
         debug_print infeed inspect_sharding optimization_barrier outfeed platform_index
         shape_assertion stage tie unreachable xla_metadata_value""": ops.Other(),

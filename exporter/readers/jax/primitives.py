@@ -15,6 +15,7 @@ import numpy as np
 from exporter.ir import Attr, DTypeAttr, Shape, Tensor
 from exporter.ir.tensors import is_small
 from exporter.readers.jax.compat import frames, is_symbolic_dim
+from exporter.readers.jax.ops import PLAIN, STANDS_FOR
 
 _BOOKKEEPING = ("weak_type", "num_consts", "body_nconsts", "cond_nconsts", "linear", "inline")
 
@@ -28,6 +29,15 @@ _TRACER = os.path.join(os.path.dirname(__file__), "reader.py")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _TRANSPOSERS = ("conv_transpose", "ConvTranspose.__call__")
 """The functions by which JAX and Equinox make a transposed convolution."""
+_MOVERS = {
+    "conv_general_dilated_patches": "patches",
+    "_extract_patches": "patches",
+    "_reconstruct_patches": "patches",
+    "fold": "patches",
+    "_scale_and_translate": "resize",
+}
+"""The functions of JAX and Keras that multiply by a fixed matrix, where others look values up."""
+_KERAS = os.sep + os.path.join("keras", "src", "")
 _HELPERS = tuple(os.path.join(_JAX, "_src", name) for name in ("nn", "random", "scipy"))
 
 
@@ -56,14 +66,34 @@ def constant(variable: Any, value: Any) -> Tensor:
     return Tensor(dtype, shape)
 
 
-def settings(params: Mapping[str, Any]) -> dict[str, Attr]:
-    """Return an equation's plain parameters. Each field of a named tuple is one of its own."""
+def settings(equation: Any) -> dict[str, Attr]:
+    """Return an equation's parameters, and what else its cost depends on."""
+    attrs = _parameters(equation.params)
+    if purpose := stands_for(equation):
+        attrs[STANDS_FOR] = purpose
+    elif _is_widely_padded_layer(equation):
+        attrs[PLAIN] = True
+    return attrs
+
+
+def stands_for(equation: Any) -> str | None:
+    """Return what a product does, if a library only moves or resizes data with it."""
+    if equation.primitive.name in ("conv_general_dilated", "dot_general"):
+        for code, _ in frames(equation):
+            is_library = is_jax_code(code.co_filename) or _KERAS in code.co_filename
+            if is_library and code.co_name in _MOVERS:
+                return _MOVERS[code.co_name]
+    return None
+
+
+def _parameters(params: Mapping[str, Any]) -> dict[str, Attr]:
+    """Return the plain ones. Each field of a named tuple is one of its own."""
     attrs: dict[str, Attr] = {}
     for key, value in params.items():
         if hasattr(value, "_asdict"):
-            attrs |= settings(value._asdict())
+            attrs |= _parameters(value._asdict())
         elif key.endswith("dimension_numbers") and dataclasses.is_dataclass(value):
-            attrs |= settings(vars(value))
+            attrs |= _parameters(vars(value))
         elif key not in _BOOKKEEPING and (attr := _attr(value)) is not None:
             attrs[key] = attr
     return attrs
@@ -85,7 +115,7 @@ def _attr(value: Any) -> Attr:
     return str(value) if is_symbolic_dim(value) else None
 
 
-def is_widely_padded_layer(equation: Any) -> bool:
+def _is_widely_padded_layer(equation: Any) -> bool:
     """Tell a plain convolution whose padding makes it longer, as that of a transposed one does."""
     if equation.primitive.name != "conv_general_dilated":
         return False

@@ -13,7 +13,7 @@ import numpy as np
 from exporter.errors import UsageError
 from exporter.ir import BodyKind, Graph, Node, NodeKind, Value
 from exporter.readers.jax.bodies import nested, opened
-from exporter.readers.jax.compat import Literal, bind, scan_counts
+from exporter.readers.jax.compat import HIGH_LEVEL, Literal, bind, scan_counts
 from exporter.readers.jax.conversion import Converted, is_wrapper
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.reader import Request
@@ -159,7 +159,7 @@ class _Interpreter:
             for each in zip(nested(equation), node.bodies, strict=True)
         ]
         if node.bodies[0].kind is BodyKind.CALL:
-            has_own_gradient = self._is_backward and name.startswith("custom_")
+            has_own_gradient = self._is_backward and name.startswith(("custom_", HIGH_LEVEL))
             return None if has_own_gradient else bodies[0](operands)
         if name == "cond":
             chosen = params["branches"][min(max(int(operands[0]), 0), len(bodies) - 1)]

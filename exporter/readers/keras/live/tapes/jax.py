@@ -81,7 +81,7 @@ class _Linker:
                 self.link_call(opened(bodies[0].jaxpr), operands, equation.outvars)
                 continue
             else:
-                attrs = settings(equation.params)
+                attrs = settings(equation)
             link(name, operands, [*map(self.slot_of, equation.outvars)], attrs)
 
     def link_call(self, body: Any, operands: list[Slot], results: Sequence[Any]) -> None:
