@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from exporter.api.read import as_graph
+from exporter.callbacks.compat import REPLICA_SPECS
 from exporter.callbacks.graph_log import GraphLog, fellow_callbacks, is_first_process
 from exporter.errors import ExportError
 from exporter.ir import Graph
@@ -122,13 +123,14 @@ def _first_of(own: Keras, data: Any) -> Any:
 
 
 def _first_of_jax(own: Keras, data: Any, steps: int) -> Any:
-    batch, is_stacked = first_batch_of_jax(own, data, steps)
+    batch, is_stacked = first_batch_of_jax(data, steps)
     return _described(own, batch, axes_to_skip=int(is_stacked))
 
 
 def _described(own: Keras, batch: Any, axes_to_skip: int = 0) -> Any:
     def describe(item: Any) -> Any:
-        item = getattr(item, "_value_specs", [item])[0]  # That of one of TensorFlow's replicas.
+        if is_instance(item, "tensorflow", "PerReplicaSpec"):
+            item = REPLICA_SPECS.of(item)[0]
         if not hasattr(item, "shape"):
             return None
         return own.symbolic(tuple(item.shape)[axes_to_skip:], item.dtype)

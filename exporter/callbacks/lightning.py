@@ -8,8 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from exporter.callbacks.compat import LOGGED_STEP
 from exporter.callbacks.graph_log import GraphLog
 from exporter.callbacks.monitor import Monitor, Sampling
+from exporter.errors import ExportError
 from exporter.readers.toolkit.objects import is_instance
 
 _PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
@@ -58,11 +60,16 @@ class GraphCallback(*_BASES):  # type: ignore[misc]
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
         """Watch the step, if there is anything to learn from it."""
-        if self._monitor and self._monitor.has_work:
-            # The loggers' step. `global_step` counts the step of each optimizer.
-            step = getattr(
-                trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step
-            )
+        if not (self._monitor and self._monitor.has_work):
+            return
+        try:
+            step = LOGGED_STEP.of(trainer.fit_loop.epoch_loop)
+        except ExportError as error:
+            step = trainer.global_step
+            if self._sampling.every and len(trainer.optimizers) > 1:  # It counts each one's steps.
+                self._monitor = None
+                self._log.fail(error)
+        if self._monitor:
             self._monitor.watch(pl_module, step, "training_step", _idle(pl_module))
 
     def on_train_batch_end(self, *_: Any) -> None:

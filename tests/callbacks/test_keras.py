@@ -4,13 +4,17 @@ import importlib.util
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 from exporter import ExportError, ExportWarning
+from exporter.callbacks.compat import REPLICA_SPECS
 from exporter.ir import NodeKind
+from exporter.readers.keras.compat import _ADAPTERS, HISTORY, keras_of
 from tests.support.contract import logged
+from tests.support.hiding import hidden
 from tests.support.keras_versions import is_keras_3, needs_keras, ops_of
 from tests.support.needs import ROOT, missing, require
 from tests.support.runs import graph_in, weights_in
@@ -106,6 +110,24 @@ def test_a_failure_warns_once_or_if_strict_stops_the_fit(tmp_path):
     assert len(history["loss"]) == 2
     with pytest.raises(ExportError, match="file"):
         fit(sequential, [GraphCallback(blocked, strict=True)])
+
+
+def test_training_goes_on_without_a_private_name(tmp_path):
+    name = _ADAPTERS if BACKEND == "jax" else HISTORY
+    with hidden(name), pytest.warns(ExportWarning, match="training goes on.*has no keras"):
+        history, *_ = fit(sequential, [GraphCallback(tmp_path)])
+    assert len(history["loss"]) == 2
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow has replicas")
+def test_a_batch_that_is_spread_over_replicas_needs_a_private_name():
+    spec = require("tensorflow").TensorSpec([5, 3])
+    spread = require("tensorflow.python.distribute.values").PerReplicaSpec(spec, spec)
+    own = keras_of(keras.layers.Dense(1))
+    describe = partial(require("exporter.callbacks.keras")._described, own, spread)
+    assert describe().shape == (5, 3)
+    with hidden(REPLICA_SPECS), pytest.raises(ExportError, match="to log a distributed fit"):
+        describe()
 
 
 def run_the_rest(**settings):

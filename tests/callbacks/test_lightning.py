@@ -1,10 +1,12 @@
 import pytest
 
 from exporter import ExportError, ExportWarning
+from exporter.callbacks.compat import LOGGED_STEP
 from exporter.ir import NodeKind
 from tests.readers.pytorch.models import OLD_GRADIENT_SHAPES
 from tests.support.contract import logged
 from tests.support.graphs import ancestors, at, with_op
+from tests.support.hiding import hidden
 from tests.support.needs import require
 from tests.support.runs import curve, graph_in, weights_in
 from tests.support.training import (
@@ -223,6 +225,15 @@ def test_layers_are_sampled_at_the_loggers_steps(tmp_path, make, weight):
     norms = curve(tmp_path, f"{weight}/gradient/norm")
     assert list(norms) == [0, 2, 4]
     assert all(norms.values())
+
+
+def test_without_the_loggers_step_only_curves_of_several_optimizers_are_given_up(tmp_path):
+    with hidden(LOGGED_STEP):
+        fit(Gan, tmp_path / "graph", [GraphCallback(strict=True)])
+        with pytest.warns(ExportWarning, match="has no lightning.*_batches_that_stepped") as caught:
+            fit(Gan, tmp_path / "curves", [GraphCallback(every=2)])
+    assert sum(issubclass(each.category, ExportWarning) for each in caught) == 1
+    assert "maker/weight" in weights_in(graph_in(tmp_path / "graph"))
 
 
 def test_the_batch_whose_loss_is_not_finite_is_logged(tmp_path):

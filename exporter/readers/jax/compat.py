@@ -12,16 +12,20 @@ from typing import Any, NamedTuple
 import jax
 
 from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.private import Private
 from exporter.readers.toolkit.versions import require_version
 
 require_version("jax", jax.__version__, "0.4.35")
 
 # These come after the check, since an older JAX lacks some.
-from jax.experimental.xla_metadata import set_xla_metadata  # noqa: E402
 from jax.export import is_symbolic_dim  # noqa: E402
 from jax.extend.core import Literal, Var  # noqa: E402
 
-__all__ = ["Literal", "Var", "is_symbolic_dim", "set_xla_metadata"]
+__all__ = ["Literal", "Var", "is_symbolic_dim"]
+
+set_xla_metadata = Private(
+    "trace a function apart from JAX's caches", "jax.experimental.xla_metadata:set_xla_metadata"
+)
 
 _SOURCE_INFO = re.compile(r"(?P<name>.*?)( at (?P<file>.*):\d+)?")
 _KEY_FIELDS = ("key", "name", "idx")
@@ -43,7 +47,10 @@ def expansion(equation: Any) -> Any:
     (operation,) = equation.params.values()
     if id(operation) not in _expansions:  # Each reader of the equation must get the same jaxpr.
         traced = jax.jit(lambda *xs: bind(equation, xs)).trace(*(x.aval for x in equation.invars))
-        _expansions[id(operation)] = traced.lojax.jaxpr
+        try:
+            _expansions[id(operation)] = traced.lojax.jaxpr
+        except NotImplementedError:  # Only a compiler of kernels knows it.
+            return None
         weakref.finalize(operation, _expansions.pop, id(operation))
     jaxpr = _expansions[id(operation)]
     return jaxpr if len(jaxpr.outvars) == len(equation.outvars) else None
@@ -104,6 +111,11 @@ def key_name(key: Any) -> str:
 def is_nnx(thing: Any) -> bool:
     """Tell whether this is an object of Flax NNX that holds state, such as a module."""
     return is_instance(thing, "flax", "Pytree", "Object")
+
+
+def is_jitted_by_equinox(thing: Any) -> bool:
+    """Tell what `filter_jit` returns."""
+    return is_instance(thing, "equinox", "_JitWrapper")
 
 
 def variable_class(thing: Any) -> type | None:

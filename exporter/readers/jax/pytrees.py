@@ -68,12 +68,11 @@ def is_array(thing: Any) -> bool:
 
 def abstract(array: Any) -> Any:
     """Return the shape and dtype of an array."""
-    if not isinstance(array, InputSpec):
-        return jax.ShapeDtypeStruct(array.shape, array.dtype)
-    try:
-        return jax.ShapeDtypeStruct(array.shape, jax.numpy.dtype(array.dtype))
+    try:  # A float64 becomes a float32 in silence, as it does in a real call.
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
     except TypeError as error:
         raise UsageError(f"JAX has no dtype {array.dtype!r}. Use one such as float32.") from error
+    return jax.ShapeDtypeStruct(array.shape, dtype)
 
 
 def is_equinox(thing: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from exporter.readers.jax.compat import is_nnx
+from exporter.readers.jax.compat import is_jitted_by_equinox, is_nnx
 from exporter.readers.jax.pytrees import (
     Root,
     abstract,
@@ -60,7 +60,7 @@ def find_target(model: Any, request: Request) -> Target:
     """Return the call that shows a model."""
     fixed: tuple[Any, ...] = ()
     kwargs = dict(request.kwargs or {})
-    while isinstance(model, functools.partial) or is_instance(model, "equinox", "_JitWrapper"):
+    while isinstance(model, functools.partial) or is_jitted_by_equinox(model):
         if isinstance(model, functools.partial):
             model, fixed, kwargs = model.func, (*model.args, *fixed), model.keywords | kwargs
         else:

@@ -15,6 +15,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
+from exporter.readers.toolkit.private import Private, PrivateMember
 from exporter.readers.toolkit.versions import require_version
 
 PACKAGES = ("keras", "tf_keras")
@@ -24,6 +25,76 @@ _OLDEST = "2.15"
 
 Target = tuple[Any, str]
 """A class or module, and the name of one of its functions."""
+
+_WIRING = "read a Functional model"
+_WEIGHTS = "find a model's layers and weights"
+_BUILDING = "tell how a model was built"
+_RESTORING = "leave a model as it was"
+_OPENING = "look inside a custom layer"
+_MASKS = "follow a mask"
+
+INBOUND_NODES = PrivateMember(_WIRING, "keras.Operation._inbound_nodes")
+HISTORY = PrivateMember(_WIRING, "keras.KerasTensor._keras_history")
+_NODES_BY_DEPTH = PrivateMember(_WIRING, "keras.Model._nodes_by_depth")
+_MASK = PrivateMember(_MASKS, "keras.KerasTensor._keras_mask")
+
+# Keras 3
+_FUNCTIONAL = PrivateMember(_WIRING, "keras.Sequential._functional")
+_INPUTS = PrivateMember(_WIRING, "keras.Function._inputs_struct")
+_OUTPUTS = PrivateMember(_WIRING, "keras.Function._outputs_struct")
+_LAYERS = PrivateMember(_WEIGHTS, "keras.Layer._layers")
+_TRAINABLE = PrivateMember(_WEIGHTS, "keras.Layer._trainable_variables")
+_NON_TRAINABLE = PrivateMember(_WEIGHTS, "keras.Layer._non_trainable_variables")
+_WAS_CALLED = PrivateMember(_BUILDING, "keras.Layer._called")
+_DROPOUT_MASKS = PrivateMember(_OPENING, "keras.layers.RNN._maybe_config_dropout_masks")
+_TRACKER = Private(_RESTORING, "keras.src.utils.tracking:Tracker")
+_GLOBAL_STATE = Private(_RESTORING, "keras.src.backend.common.global_state:GLOBAL_STATE_TRACKER")
+_IN_TF_GRAPH = Private(_OPENING, "keras.src.utils.backend_utils:in_tf_graph")
+_get_mask = Private(_MASKS, "keras.src.backend.common.masking:get_keras_mask")
+_set_mask = Private(_MASKS, "keras.src.backend.common.masking:set_keras_mask")
+_ADAPTERS = Private("log a fit on JAX", "keras.src.trainers.data_adapters.data_adapter_utils")
+
+# Keras 2
+_IS_NETWORK = PrivateMember(_WIRING, "tf_keras.Model._is_graph_network")
+_IS_DEFERRED = PrivateMember(_WIRING, "tf_keras.Sequential._use_legacy_deferred_behavior")
+_HAS_INPUT_SHAPE = PrivateMember(_WIRING, "tf_keras.Sequential._has_explicit_input_shape")
+_NESTED_INPUTS = PrivateMember(_WIRING, "tf_keras.Model._nested_inputs")
+_NESTED_OUTPUTS = PrivateMember(_WIRING, "tf_keras.Model._nested_outputs")
+_MODULES = PrivateMember(_WEIGHTS, "tf_keras.layers.Layer._flatten_modules")
+_TRAINABLE_2 = PrivateMember(_WEIGHTS, "tf_keras.layers.Layer._trainable_weights")
+_NON_TRAINABLE_2 = PrivateMember(_WEIGHTS, "tf_keras.layers.Layer._non_trainable_weights")
+_INPUTS_SPEC = PrivateMember(_BUILDING, "tf_keras.Model._saved_model_inputs_spec")
+_SAVE_SPEC = PrivateMember(_BUILDING, "tf_keras.Model._get_save_spec")
+_BUILD_SHAPE = PrivateMember(_BUILDING, "tf_keras.Model._build_input_shape")
+_MASK_METADATA = PrivateMember(_OPENING, "tf_keras.layers.Layer._set_mask_metadata")
+
+
+def _of_keras_2(purpose: str, path: str) -> dict[str, Private]:
+    return {package: Private(purpose, f"{package}.src.{path}") for package in PACKAGES}
+
+
+_KERAS_TENSOR = _of_keras_2(_WIRING, "engine.keras_tensor:KerasTensor")
+_RNN = _of_keras_2(_OPENING, "backend:rnn")
+_NAME_COUNTS = _of_keras_2(_RESTORING, "backend:get_default_graph_uid_map")
+_NAMES = _of_keras_2(_RESTORING, "backend:OBSERVED_NAMES")
+_SEEDS = _of_keras_2(_RESTORING, "backend:_SEED_GENERATOR")
+_GENERATOR = _of_keras_2(_RESTORING, "backend:RandomGenerator")
+_IDENTITY_DICT = _of_keras_2(_RESTORING, "utils.object_identity:ObjectIdentityDictionary")
+
+# The backends
+FuncGraph = Private(_OPENING, "tensorflow:__internal__.FuncGraph")
+TF_COND = Private(_OPENING, "tensorflow.python.ops.cond:cond")
+UNCAST_VARIABLE = PrivateMember(_OPENING, "tf_keras.mixed_precision.AutoCastVariable._variable")
+UPDATE_SNAPSHOT = PrivateMember(_RESTORING, "tensorflow.trackable.DictWrapper._update_snapshot")
+_TF_IDENTITY_DICT = Private(
+    _RESTORING, "tensorflow.python.util.object_identity:ObjectIdentityDictionary"
+)
+tree_leaves = Private(_OPENING, "torch.utils._pytree:tree_leaves")
+tree_map = Private(_OPENING, "torch.utils._pytree:tree_map")
+without_torch_modes = Private(_OPENING, "torch._C:DisableTorchFunction")
+innermost_transform = Private(_OPENING, "torch._C._functorch:peek_interpreter_stack")
+TORCH_VERSION = PrivateMember(_OPENING, "torch.Tensor._version")
+TORCH_BASE = PrivateMember(_OPENING, "torch.Tensor._base")
 
 
 class Network(NamedTuple):
@@ -86,8 +157,6 @@ class Keras(ABC):
     variable_type: Any
     operation_type: type
     """The class whose `__call__` every layer goes through."""
-    stateful_types: tuple[type, ...]
-    """The objects whose attributes building and calling may change."""
     guesses_outputs: bool
     """Whether a layer's symbolic outputs are declared, and not found by running it."""
 
@@ -95,12 +164,23 @@ class Keras(ABC):
         self.keras = keras
         self.layers = keras.layers
 
-    def _source(self, module: str) -> Any:
-        return importlib.import_module(f"{self.keras.__name__}.src.{module}")
-
     def is_symbolic(self, thing: Any) -> bool:
         """Tell a `KerasTensor`."""
         return isinstance(thing, self.symbolic_type)
+
+    def copy_mask(self, source: Any, target: Any) -> None:
+        """Give a tensor the mask of another."""
+        if (mask := _MASK.of(source, None)) is not None:
+            setattr(target, _MASK.name, mask)
+
+    def all_layers(self, model: Any) -> list[Any]:
+        """Return a model and the layers at any depth within it."""
+        found, pending = {}, [model]
+        while pending:
+            if id(layer := pending.pop()) not in found:
+                found[id(layer)] = layer
+                pending += self.sublayers(layer)
+        return list(found.values())
 
     @abstractmethod
     def symbolic(self, shape: Sequence[int | None] | None, dtype: str) -> Any:
@@ -179,6 +259,10 @@ class Keras(ABC):
         """Return a context for a real call, after which each variable is as it was."""
 
     @abstractmethod
+    def stateful_types(self) -> tuple[type, ...]:
+        """Return the kinds of object whose attributes building and calling may change."""
+
+    @abstractmethod
     def global_state(self) -> list[Any]:
         """Return what holds Keras's counters of default names, and its seeds."""
 
@@ -195,10 +279,9 @@ class _Keras3(Keras):
         self.ops = keras.ops
         self.tree = getattr(keras, "tree", None) or importlib.import_module("tree")
         self.symbolic_type = keras.KerasTensor
-        variables = self._source("backend.common.variables")  # Weights were no `keras.Variable`.
-        self.variable_type = getattr(variables, "KerasVariable", None) or variables.Variable
+        # In early releases, weights share only a base class with `keras.Variable`.
+        *_, self.variable_type = (x for x in keras.Variable.__mro__ if "Variable" in x.__name__)
         self.operation_type = keras.Operation
-        self.stateful_types = (keras.Operation, self._source("utils.tracking").Tracker)
         self._is_tensor = keras.ops.is_tensor  # Kept, so that our own calls are not intercepted.
 
     def symbolic(self, shape: Sequence[int | None] | None, dtype: str) -> Any:
@@ -216,14 +299,18 @@ class _Keras3(Keras):
     def to_numpy(self, tensor: Any) -> Any:
         return self.ops.convert_to_numpy(tensor)
 
+    def copy_mask(self, source: Any, target: Any) -> None:
+        if not (_get_mask and _set_mask):
+            super().copy_mask(source, target)
+        elif (mask := _get_mask(source)) is not None:  # It is kept apart from a tensor with slots.
+            _set_mask(target, mask)
+
     def network(self, model: Any) -> Network | None:
-        is_function = isinstance(model, self.keras.Function)
-        found = model if is_function else getattr(model, "_functional", None)
-        if found is None:
+        is_chain = isinstance(model, self.keras.Sequential)
+        found = _FUNCTIONAL.of(model) if is_chain else model
+        if not isinstance(found, self.keras.Function):
             return None
-        return Network(
-            found._inputs_struct, found._outputs_struct, found._nodes_by_depth, not is_function
-        )
+        return Network(_INPUTS.of(found), _OUTPUTS.of(found), _NODES_BY_DEPTH.of(found), is_chain)
 
     def call_of(self, node: Any) -> Call:
         return Call(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)
@@ -232,18 +319,18 @@ class _Keras3(Keras):
         return True
 
     def sublayers(self, layer: Any) -> list[Any]:
-        return list(layer._layers) if isinstance(layer, self.layers.Layer) else []
+        return list(_LAYERS.of(layer)) if isinstance(layer, self.layers.Layer) else []
 
     def own_variables(self, layer: Any) -> Iterator[Variable]:
         if isinstance(layer, self.layers.Layer):
-            for each in layer._trainable_variables:  # The scales of float8 only pass for weights.
+            for each in _TRAINABLE.of(layer):  # The scales of float8 only pass for weights.
                 is_state = bool(getattr(each, "overwrite_with_gradient", False))
                 yield Variable(each, each.name, is_state, each.trainable)
-            for each in layer._non_trainable_variables:
+            for each in _NON_TRAINABLE.of(layer):
                 yield Variable(each, each.name, True, each.trainable)
 
     def is_built(self, model: Any) -> bool:
-        return bool(model._called) or all(layer.built for layer in model._flatten_layers())
+        return all(x.built for x in self.all_layers(model)) or bool(_WAS_CALLED.of(model, False))
 
     def remembered(self, model: Any) -> Remembered:
         config = (model.get_build_config() if model.built else None) or {}
@@ -267,8 +354,8 @@ class _Keras3(Keras):
         yield (self.layers.RNN, "inner_loop"), "cell_loop"
 
     def rehearsals(self) -> list[Target]:
-        name = "_maybe_config_dropout_masks"
-        return [(self.layers.RNN, name)] if hasattr(self.layers.RNN, name) else []
+        rnn = self.layers.RNN
+        return [(rnn, _DROPOUT_MASKS.name)] if _DROPOUT_MASKS.of(rnn, None) else []
 
     @contextmanager
     def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Iterator[list[Any]]:
@@ -286,8 +373,11 @@ class _Keras3(Keras):
         with self.keras.StatelessScope(), no_gradients:
             yield
 
+    def stateful_types(self) -> tuple[type, ...]:
+        return self.keras.Operation, _TRACKER.get()
+
     def global_state(self) -> list[Any]:
-        return [vars(self._source("backend.common.global_state").GLOBAL_STATE_TRACKER)]
+        return [vars(_GLOBAL_STATE.get())]
 
 
 class _Keras2(Keras):
@@ -296,21 +386,12 @@ class _Keras2(Keras):
 
     def __init__(self, keras: Any) -> None:
         import tensorflow as tf
-        from tensorflow.python.util.object_identity import ObjectIdentityDictionary
 
         super().__init__(keras)
         self.ops, self.tree = tf, tf.nest
-        self._internals = self._source("backend")
-        self.symbolic_type = self._source("engine.keras_tensor").KerasTensor
+        self._package = keras.__name__
+        self.symbolic_type = _KERAS_TENSOR[self._package].get()
         self.variable_type, self.operation_type = tf.Variable, keras.layers.Layer
-        self.stateful_types = (
-            tf.Module,
-            keras.initializers.Initializer,
-            self._internals.RandomGenerator,
-            self._source("utils.object_identity").ObjectIdentityDictionary,
-            ObjectIdentityDictionary,
-            threading.local,
-        )
 
     def symbolic(self, shape: Sequence[int | None] | None, dtype: str) -> Any:
         return self.symbolic_type(self.ops.TensorSpec(shape, dtype))
@@ -331,24 +412,26 @@ class _Keras2(Keras):
         return self.ops.convert_to_tensor(tensor).numpy()
 
     def network(self, model: Any) -> Network | None:
-        if not model._is_graph_network or getattr(model, "_use_legacy_deferred_behavior", False):
+        is_chain = isinstance(model, self.keras.Sequential)
+        if not _IS_NETWORK.of(model) or (is_chain and _IS_DEFERRED.of(model)):
             return None
-        return Network(model._nested_inputs, model._nested_outputs, model._nodes_by_depth)
+        return Network(*(x.of(model) for x in (_NESTED_INPUTS, _NESTED_OUTPUTS, _NODES_BY_DEPTH)))
 
     def call_of(self, node: Any) -> Call:
         return Call(node.layer, tuple(node.call_args), node.call_kwargs, node.outputs)
 
     def fixes_inputs(self, model: Any) -> bool:
-        return bool(getattr(model, "_has_explicit_input_shape", True))
+        return not isinstance(model, self.keras.Sequential) or bool(_HAS_INPUT_SHAPE.of(model))
 
     def sublayers(self, layer: Any) -> list[Any]:
-        inside = layer._flatten_layers(include_self=False, recursive=False)
-        return [each for each in inside if not isinstance(each, self.keras.metrics.Metric)]
+        inside = _MODULES.of(layer)(include_self=False, recursive=False)
+        metric = self.keras.metrics.Metric
+        return [x for x in inside if isinstance(x, self.layers.Layer) and not isinstance(x, metric)]
 
     def own_variables(self, layer: Any) -> Iterator[Variable]:
-        held = [(each, False) for each in layer._trainable_weights]
-        held += [(each, True) for each in layer._non_trainable_weights]
-        for module in layer._flatten_modules(include_self=False, recursive=False):
+        held = [(each, False) for each in _TRAINABLE_2.of(layer)]
+        held += [(each, True) for each in _NON_TRAINABLE_2.of(layer)]
+        for module in _MODULES.of(layer)(include_self=False, recursive=False):
             if not isinstance(module, self.layers.Layer):
                 held += [(each, not each.trainable) for each in module.variables]
         for each, is_state in held:
@@ -357,13 +440,13 @@ class _Keras2(Keras):
                 yield Variable(each, name, is_state, bool(each.trainable and layer.trainable))
 
     def is_built(self, model: Any) -> bool:
-        was_called = model._saved_model_inputs_spec is not None
-        return was_called or all(layer.built for layer in model._flatten_layers())
+        was_called = _INPUTS_SPEC.of(model) is not None
+        return was_called or all(layer.built for layer in self.all_layers(model))
 
     def remembered(self, model: Any) -> Remembered:
-        if saved := model._get_save_spec(dynamic_batch=False, inputs_only=False):
+        if saved := _SAVE_SPEC.of(model)(dynamic_batch=False, inputs_only=False):
             return Remembered(self.tree.map_structure(self.symbolic_type, tuple(saved[0])), True)
-        shape = model._build_input_shape
+        shape = _BUILD_SHAPE.of(model)
         return Remembered(() if shape is None else (_from_shapes(self, shape),), False)
 
     def output_spec(self, layer: Any, args: Any, kwargs: Any) -> Any:
@@ -378,10 +461,10 @@ class _Keras2(Keras):
 
     def control_flow(self) -> Iterator[tuple[Target, str]]:
         yield (self.layers.TimeDistributed, "call"), "time_distributed"
-        yield (self._internals, "rnn"), "rnn"
+        yield _RNN[self._package].target(), "rnn"
 
     def rehearsals(self) -> list[Target]:
-        return [(self.layers.Layer, "_set_mask_metadata")]
+        return [_MASK_METADATA.target(self.layers.Layer)]
 
     def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Any:
         return nullcontext(variables)  # An assignment is an op of a graph that never runs.
@@ -389,9 +472,10 @@ class _Keras2(Keras):
     @contextmanager
     def unchanged(self, model: Any) -> Iterator[None]:
         state = []
-        for layer in model._flatten_layers():
+        for layer in self.all_layers(model):
             state += [each.variable for each in self.own_variables(layer) if each.is_state]
-            state += self.tree.flatten(getattr(layer, "_states", None))
+            if getattr(layer, "stateful", False):
+                state += self.tree.flatten(getattr(layer, "states", None))
         saved = [(x, x.read_value()) for x in state if isinstance(x, self.variable_type)]
         try:
             yield
@@ -399,13 +483,17 @@ class _Keras2(Keras):
             for variable, content in saved:
                 variable.assign(content)
 
+    def stateful_types(self) -> tuple[type, ...]:
+        private = _GENERATOR[self._package], _IDENTITY_DICT[self._package], _TF_IDENTITY_DICT
+        public = self.ops.Module, self.keras.initializers.Initializer, threading.local
+        return *public, *(each.get() for each in private)
+
     def global_state(self) -> list[Any]:
-        internals = self._internals
-        names = internals.get_default_graph_uid_map()
-        return [names, internals.OBSERVED_NAMES, internals._SEED_GENERATOR]
+        package = self._package
+        return [_NAME_COUNTS[package](), _NAMES[package].get(), _SEEDS[package].get()]
 
     def fork_seeds(self) -> None:
-        seeds = self._internals._SEED_GENERATOR
+        seeds = _SEEDS[self._package].get()
         seeds.generator = copy.copy(getattr(seeds, "generator", None))
 
 
@@ -426,14 +514,12 @@ class Keras2Callback:
 
 def graph_tests(keras: Keras) -> list[Target]:
     """Return the functions by which preprocessing layers tell that they are in `tf.data`."""
-    is_new = isinstance(keras, _Keras3)
-    return [(keras._source("utils.backend_utils"), "in_tf_graph")] if is_new else []
+    return [_IN_TF_GRAPH.target()] if isinstance(keras, _Keras3) else []
 
 
-def first_batch_of_jax(keras: Keras, data: Any, steps: int) -> tuple[Any, bool]:
+def first_batch_of_jax(data: Any, steps: int) -> tuple[Any, bool]:
     """Return the batch that JAX's step is given, and whether it is a stack of several steps'."""
-    adapters = keras._source("trainers.data_adapters.data_adapter_utils")
-    listed = getattr(adapters, "PartialBatchList", None)  # It came with stacking.
+    listed = getattr(_ADAPTERS.get(), "PartialBatchList", None)  # It came with stacking.
     if listed and isinstance(data, listed):
         return data[0], False
     return data, bool(listed) and steps > 1

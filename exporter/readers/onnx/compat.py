@@ -1,4 +1,4 @@
-"""What differs between releases of `onnx`. The faults that crash some are in `hazards`."""
+"""What differs between releases of `onnx`. What crashes some is in `unsafe_for_onnx_inference`."""
 
 from __future__ import annotations
 
@@ -7,16 +7,8 @@ from functools import cache
 from typing import Any
 
 import onnx
-from onnx import (
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    TypeProto,
-    defs,
-    external_data_helper,
-    helper,
-    numpy_helper,
-)
+from google.protobuf.message import Message
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
 from exporter.readers.toolkit.versions import is_older, require_version
 
@@ -56,9 +48,15 @@ def elements(proto: TensorProto) -> tuple[Any, ...] | None:
 
 def external_locations(model: ModelProto) -> set[str]:
     """Return the paths of the files that hold a model's tensors."""
-    sparse = (x for each in model.graph.sparse_initializer for x in (each.values, each.indices))
-    tensors = (*external_data_helper._get_all_tensors(model), *sparse)
-    return {x.value for each in tensors for x in each.external_data if x.key == "location"}
+    locations: set[str] = set()
+    pending: list[Message] = [model]
+    while pending:
+        if isinstance(message := pending.pop(), TensorProto):
+            locations.update(x.value for x in message.external_data if x.key == "location")
+        else:
+            for value in (value for field, value in message.ListFields() if field.message_type):
+                pending += [value] if isinstance(value, Message) else value
+    return locations
 
 
 def for_runtime(model: ModelProto, folder: str | None, runtime_version: str) -> bytes:

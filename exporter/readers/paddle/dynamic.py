@@ -13,6 +13,7 @@ import paddle
 from exporter.errors import ExportError, ModelRunError, UnsupportedModelError
 from exporter.ir import Graph, GraphBuilder, NodeKind, Tensor
 from exporter.readers.paddle import pir, pir_live
+from exporter.readers.paddle.compat import dynamic_mode, prepend_hook
 from exporter.readers.paddle.examples import example_specs, named_leaves, undecorated
 from exporter.readers.paddle.in_place import mark_overwrites, watched_overwrites
 from exporter.readers.paddle.nodes import add_weight
@@ -31,7 +32,7 @@ def read_dynamic(model: Any, request: Request) -> Graph:
     """Return the graph of one call, in scopes named as the layer's attributes are."""
     if is_instance(model, "paddle", "TranslatedLayer", "PirTranslatedLayer"):
         return read_program(model.program(), request)
-    with nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard():
+    with nullcontext() if paddle.in_dynamic_mode() else dynamic_mode():
         return _read_call(model, request)
 
 
@@ -69,8 +70,7 @@ def _check_convertible(layer: Any, name: str) -> None:
             f"Reading {name} needs Paddle's PIR mode, which is off. Unset FLAGS_enable_pir_api, "
             "or save the layer with paddle.jit.save and pass that file."
         )
-    weights = (each for own in layer.sublayers(True) for each in own._parameters.values())
-    if any(isinstance(each, paddle.pir.Value) for each in weights):
+    if any(isinstance(each, paddle.pir.Value) for each in layer.parameters()):
         raise UnsupportedModelError(
             f"{name} was built in static mode, so it is part of a program. Pass that program, "
             "such as paddle.static.default_main_program()."
@@ -123,9 +123,8 @@ class _Timeline:
             self._mark(running[-1][1])
 
         for path, layer in root.named_sublayers():
-            layer.register_forward_pre_hook(lambda *_, path=path: enter(path))
-            hooks = layer._forward_pre_hooks  # Ours goes first: others, like weight_norm, add ops.
-            hooks.move_to_end(next(reversed(hooks)), last=False)
+            # Ours goes first: others, like weight_norm, add ops.
+            prepend_hook(layer, lambda *_, path=path: enter(path))
             layer.register_forward_post_hook(leave)
 
     def scope_of(self, op: Any) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 import paddle
 
 from exporter.errors import UsageError
+from exporter.readers.paddle.compat import INPUT_SPEC
 from exporter.readers.toolkit.calls import (
     InputSpec,
     argument_names,
@@ -27,7 +28,7 @@ def example_specs(model: Any, name: str, request: Request) -> list[Any]:
     function = undecorated(forward)
     inputs = request.inputs
     if inputs is None and not request.kwargs:
-        inputs = tuple(getattr(forward, "_input_spec", None) or ())
+        inputs = () if function is forward else tuple(INPUT_SPEC.of(forward) or ())
         if not inputs and required_arguments(function):
             raise missing_inputs(name, function)
     positional, keywords = call_arguments(function, inputs, request.kwargs)

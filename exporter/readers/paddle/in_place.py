@@ -10,7 +10,7 @@ from typing import Any
 
 import paddle
 
-from exporter.readers.paddle.compat import _global_inplace_map, convert_load, inplace_utils
+from exporter.readers.paddle.compat import INPLACE_MAP, INPLACE_UTILS, convert_load
 from exporter.readers.paddle.pir import Block
 
 _TARGET_POSITIONS = {"where": 1}
@@ -32,11 +32,12 @@ def watched_overwrites() -> Iterator[Overwrites]:
     def find(name: str) -> Callable[..., Any]:
         return partial(_call, attrgetter(name.removeprefix("paddle."))(paddle), overwrites)
 
-    vars(inplace_utils)["eval"] = find
+    namespace = vars(INPLACE_UTILS.get())
+    namespace["eval"] = find
     try:
         yield overwrites
     finally:
-        vars(inplace_utils).pop("eval", None)
+        namespace.pop("eval", None)
 
 
 def mark_overwrites(block: Block, overwrites: Overwrites) -> None:
@@ -58,5 +59,5 @@ def _call(function: Any, overwrites: Overwrites, /, *args: Any, **kwargs: Any) -
         overwrites[result.id] = target.id
         if (result.shape, result.dtype) != (target.shape, target.dtype):
             # Paddle must see the new type too, to infer those of later ops.
-            _global_inplace_map.add(paddle.static.default_main_program(), target, result)
+            INPLACE_MAP.get().add(paddle.static.default_main_program(), target, result)
     return result

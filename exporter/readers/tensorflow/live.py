@@ -94,8 +94,10 @@ def _handles(item: Any) -> list[int]:
     """Return the ids of the tensors that stand for a variable, on each device, or a resource."""
     if isinstance(item, tf.Variable):
         return [id(getattr(part, "handle", part)) for part in getattr(item, "values", [item])]
-    is_resource = isinstance(item, tf.saved_model.experimental.TrackableResource)
-    return [id(item._resource_handle)] if is_resource else []
+    if not isinstance(item, tf.saved_model.experimental.TrackableResource):
+        return []
+    # To ask for `resource_handle` would make one, if it has none yet.
+    return [id(x) for x in vars(item).values() if getattr(x, "dtype", None) is tf.resource]
 
 
 def _mark_capture(node: Node, variable: Any) -> None:

@@ -76,7 +76,8 @@ def _blame_inputs(graph: Graph) -> str:
 def _infer(graph: Graph, graph_def: Any) -> None:
     """Take turns: TensorFlow infers each graph alone, and our rules cross calls and variables."""
     import tensorflow as tf
-    from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+
+    from exporter.readers.tensorflow.compat import function_def_to_graph
 
     copy = tf.compat.v1.GraphDef.FromString(graph_def.SerializeToString())
     functions = {each.signature.name: each for each in copy.library.function}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from exporter.errors import ModelRunError, UnsupportedModelError, UsageError
-from exporter.readers.tensorflow.compat import Function
+from exporter.readers.tensorflow.compat import TRACES, USES_AUTOGRAPH, Function
 from exporter.readers.tensorflow.model_copy import ModelCopy, holds_modules
 from exporter.readers.tensorflow.simplify import choose_signature
 from exporter.readers.tensorflow.variable_paths import python_function
@@ -46,7 +46,7 @@ def trace(model: Any, request: Request) -> Trace:
         return Trace(function, model)
     signature, autograph = None, True
     if isinstance(function, Function):
-        signature, autograph = function.input_signature, function._autograph
+        signature, autograph = function.input_signature, USES_AUTOGRAPH.of(function, True)
         if (signature is not None or not has_inputs) and (traces := _traces(function)):
             return Trace(traces[0], model)
         # Tracing the user's own `tf.function` would add to what it saves later.
@@ -106,7 +106,7 @@ def _traces(function: Any) -> list[Any]:
     if saved := getattr(function, "concrete_functions", None):
         return list(saved)
     if function.input_signature is None and function.experimental_get_tracing_count():
-        return list(reversed(function._list_all_concrete_functions()))
+        return list(reversed(TRACES.of(function)()))
     return []
 
 

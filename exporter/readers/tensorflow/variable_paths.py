@@ -8,7 +8,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from exporter.ir import Scope
-from exporter.readers.tensorflow.compat import Function, is_built, is_keras
+from exporter.readers.tensorflow.compat import WRAPPED_METHOD, Function, is_built, is_keras
 from exporter.readers.toolkit.objects import is_instance
 
 _LIBRARIES = ("tensorflow", "keras", "tf_keras", "numpy")
@@ -34,7 +34,7 @@ def python_function(function: Any) -> Any:
     if not isinstance(function, Function):
         return function
     inner = function.python_function
-    method = getattr(inner, "__original_wrapped__", None)
+    method = WRAPPED_METHOD.of(inner, None)
     if isinstance(method, MethodType) and type(method.__self__).__name__ == "TfMethodTarget":
         return MethodType(method.__func__, method.__self__.target)  # type: ignore[attr-defined]
     return inner

@@ -9,11 +9,14 @@ from typing import Any
 
 import tflite
 
+from exporter.readers.toolkit.private import PrivateMember
 from exporter.readers.toolkit.versions import require_version
 
 __all__ = ["tensor_details", "tflite"]
 
 require_version("tflite", tflite.__version__, "2.18", for_files=True)
+
+_DETAILS = PrivateMember("run a TFLite model", "tensorflow.lite.Interpreter._get_tensor_details")
 
 
 def tensor_details(interpreter: Any, subgraph: int, indices: Iterable[int]) -> dict[int, Any]:
@@ -23,5 +26,5 @@ def tensor_details(interpreter: Any, subgraph: int, indices: Iterable[int]) -> d
     details = {}
     for index in indices:
         with suppress(ValueError):  # It is of a type that NumPy lacks.
-            details[index] = interpreter._get_tensor_details(index, subgraph)
+            details[index] = _DETAILS.of(interpreter)(index, subgraph)
     return details

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import pkgutil
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +23,7 @@ from exporter.running.feeds import as_array, inputs_by_name, observable
 
 _RUNTIMES = {
     "ai_edge_litert": "ai_edge_litert.interpreter",
-    "tensorflow": "tensorflow.lite.python.interpreter",
+    "tensorflow": "tensorflow:lite",
     "tflite_runtime": "tflite_runtime.interpreter",
 }
 
@@ -69,7 +70,8 @@ def _interpreter(file: ModelFile) -> Any:
         raise MissingDependencyError(
             "Running a TFLite model needs LiteRT or TensorFlow. Run: pip install ai-edge-litert"
         )
-    runtime = importlib.import_module(module)
+    runtime = pkgutil.resolve_name(module)
+    resolvers = getattr(runtime, "experimental", runtime).OpResolverType
     source = {"model_path": file.local_path} if file.local_path else {"model_content": file.data[:]}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # Of TensorFlow's copy being deprecated.
@@ -77,7 +79,7 @@ def _interpreter(file: ModelFile) -> Any:
             **source,
             experimental_preserve_all_tensors=True,
             # A delegate would run many operators as one, and keep their tensors to itself.
-            experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_op_resolver_type=resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         )
 
 

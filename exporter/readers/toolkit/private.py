@@ -42,6 +42,12 @@ class Private:
             self._found = next(found, _ABSENT)
         return self._found is not _ABSENT
 
+    def target(self) -> tuple[Any, str]:
+        """Return the module and the name of a function whose path is `module:name`, to patch it."""
+        self.get()
+        module, _, name = next(x for x in self.paths if _resolve(x) is not _ABSENT).partition(":")
+        return sys.modules[module], name
+
     def missing(self) -> UnsupportedVersionError:
         """Return the error for a release that lacks it."""
         return _missing(self.paths[0], self.purpose)
@@ -58,6 +64,11 @@ class PrivateMember:
         if (found := getattr(owner, self.name, default)) is _ABSENT:
             raise _missing(self.path, self.purpose)
         return found
+
+    def target(self, owner: Any) -> tuple[Any, str]:
+        """Return a class and the name of its method, to patch it."""
+        self.of(owner)
+        return owner, self.name
 
 
 def _resolve(path: str) -> Any:

@@ -13,7 +13,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from types import MethodType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Draws:
         return start(*args, **kwargs)
 
     def _draw_from_copies(self) -> None:
-        python, numpy = vars(random)["_inst"], vars(np.random.mtrand)["_rand"]
+        python, numpy = (cast(MethodType, x.get_state).__self__ for x in (_PYTHON, _NUMPY))
         for module, shared in ((random, python), (np.random, numpy)):
             own = copy.deepcopy(shared)
             targets: list[tuple[Any, str]] = [

@@ -42,6 +42,37 @@ def test_padding_counts_in_a_plain_layer_and_not_in_a_transposed_one():
     assert macs(transposed, jnp.ones((2, 1, 1))) == 2 * 4 * 16
 
 
+def test_a_locally_connected_layer_costs_only_its_own_weights():
+    layer, x = require("flax.linen").ConvLocal(2, (3,), padding="VALID"), jnp.ones((1, 6, 3))
+    weights, expected = layer.init(jax.random.key(0), x), 4 * (3 * 3) * 2
+    assert macs(layer.apply, (weights, x)) == expected
+    assert macs(gradients(layer.apply), (weights, x)) == 3 * expected
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: lax.conv_general_dilated_patches(x, (2, 2), (1, 1), "SAME"),
+        lambda x: jax.scipy.linalg.toeplitz(x.ravel()),
+        lambda x: jax.image.resize(x, (1, 2, 8, 8), "bicubic"),
+        lambda x: jax.image.scale_and_translate(x, x.shape, (2,), W[0, :1], W[0, :1], "linear"),
+    ],
+)
+def test_cutting_patches_and_resizing_cost_nothing_as_in_other_frameworks(function):
+    image = jnp.ones((1, 2, 4, 4))
+    assert macs(function, image) == 0
+    assert macs(jax.grad(lambda x: (function(x) ** 2).sum()), image) == 0
+
+
+@pytest.mark.skipif(not hasattr(lax, "dot_general_ext"), reason="this JAX has no dot_general_ext")
+def test_a_product_with_structured_sparsity_counts_the_stored_elements():
+    def product(x, w):
+        sparsity = lax.StructuredSparsity(jnp.zeros(w.shape, "int32"), n=1, m=4, dimension=0)
+        return lax.dot_general_ext(x, w, (((1,), (0,)), ((), ())), rhs_sparsity=sparsity)
+
+    assert macs(product, (jnp.ones((3, 8)), jnp.ones((2, 5)))) == 3 * 2 * 5
+
+
 def test_each_row_of_a_ragged_product_meets_one_matrix():
     def experts(x, w):
         return lax.ragged_dot(x, w, jnp.array([1, 2, 3]))

@@ -7,7 +7,9 @@ import pytest
 from exporter import errors
 from exporter.passes.inline import inline
 from exporter.readers.toolkit.calls import InputSpec
+from tests.support.costs import macs
 from tests.support.graphs import ancestors, at, only, read, with_op
+from tests.support.hiding import declared, hide_each_name
 from tests.support.needs import require
 
 jax = require("jax")
@@ -154,3 +156,23 @@ def test_errors():
         read(lambda x: x if x.sum() > 0 else -x, X)
     with pytest.raises(errors.UsageError, match="no dtype 'flot'"):
         read(wave, InputSpec((2,), "flot"))
+
+
+def test_without_its_experimental_names_jax_still_shows_a_jaxpr():
+    compat = require("exporter.readers.jax.compat")
+    jaxpr = jax.make_jaxpr(jnp.sin)(X)
+    assert hide_each_name(lambda: str(read(lambda x: jnp.sin(x), X))) == declared(compat)
+    assert hide_each_name(lambda: str(read(jaxpr))) == set()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.searchsorted(x[0], x[1]),
+        lambda x: jnp.nonzero(x, size=2),
+        lambda x: jnp.ldexp(x, 2),
+    ],
+)
+def test_what_jax_spells_out_only_when_it_compiles_is_known_and_free(function):
+    assert "call_hi_primitive" not in ops(read(function, X))
+    assert macs(function, X) == 0

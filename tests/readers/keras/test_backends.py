@@ -17,9 +17,8 @@ from tests.support.needs import missing
 def test_subclassed_models(backend):
     if not all(map(importlib.util.find_spec, ("keras", backend))):
         missing(f"the packages keras and {backend}")
-    tests = [
-        Path(__file__).with_name(f"test_{x}.py") for x in ("subclassed", "opened_layers", "values")
-    ]
+    names = ("subclassed", "opened_layers", "values", "private_names")
+    tests = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
     environment = os.environ | {"KERAS_BACKEND": backend}
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from exporter import errors
+from tests.support.costs import macs
 from tests.support.graphs import ancestors, at, only, read, with_op
 from tests.support.keras_versions import is_keras_3, ops_of
 from tests.support.needs import require
@@ -198,3 +199,27 @@ def test_attention_scores_have_a_column_for_each_key():
     model = keras.Model([query, value], scores)
     real = model([np.ones((1, 7, 4)), np.ones((1, 11, 4))])
     assert only(read(model).outputs).inputs[0].shape == (None, *real.shape[1:])
+
+
+@pytest.mark.filterwarnings("ignore:.*was passed an input with a mask")
+def test_a_mask_passes_through_a_layer_that_hands_on_its_input():
+    class Masked(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.drop = L.Embedding(9, 4, mask_zero=True), L.Dropout(0.5)
+            self.last = Last()
+
+        def call(self, words):
+            return self.last(self.drop(self.embed(words)))
+
+    class Last(L.Layer):
+        def call(self, x, mask=None):
+            return x if mask is None else ops.cast(mask, "float32")
+
+    model, words = Masked(), np.ones((2, 3), "int32")
+    assert only(read(model, words).outputs).inputs[0].shape == tuple(model(words).shape) == (2, 3)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="only JAX traces Keras's ops as a plain function")
+def test_patches_cost_nothing_in_a_function_of_jax():
+    assert macs(lambda x: ops.image.extract_patches(x, 2), ops.ones((1, 4, 4, 3))) == 0

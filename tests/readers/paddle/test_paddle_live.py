@@ -17,6 +17,7 @@ from exporter.ir.tensors import element_count
 from exporter.passes.inline import inline
 from exporter.readers.toolkit.calls import InputSpec
 from tests.support.graphs import ancestors, at, only, read, with_op
+from tests.support.hiding import declared, hide_each_name
 from tests.support.needs import require
 
 paddle = require("paddle")
@@ -227,3 +228,26 @@ def test_an_older_paddle_gets_a_message_that_names_both_versions(monkeypatch):
         monkeypatch.delitem(sys.modules, f"exporter.readers.paddle.{name}", raising=False)
     with pytest.raises(MissingDependencyError, match=r"2\.6\.1 is installed.* 3\.0 or later"):
         read(nn.Linear(2, 2), paddle.ones([1, 2]))
+
+
+def test_each_private_name_is_missed_only_by_what_needs_it():
+    compat = require("exporter.readers.paddle.compat")
+    layer, x = nn.Sequential(nn.Linear(4, 2)), InputSpec((3, 4))
+    declared_inputs = [paddle.static.InputSpec([3, 4])]
+    static = paddle.jit.to_static(nn.Linear(4, 2), declared_inputs, full_graph=True)
+
+    def widen(x):
+        return (x + 1).unsqueeze_(0)
+
+    def ops(model, *inputs):
+        return [(node.op, node.scope) for node in read(model, *inputs, format="paddle").nodes]
+
+    def in_static_mode():
+        paddle.enable_static()
+        try:
+            return ops(layer, x)
+        finally:
+            paddle.disable_static()
+
+    used = hide_each_name(lambda: ops(static), lambda: ops(widen, x), in_static_mode)
+    assert declared(compat) - used <= {"paddle.nn.Layer._forward_pre_hooks"}  # Older ones need it.

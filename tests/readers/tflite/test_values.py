@@ -4,6 +4,7 @@ import pytest
 import exporter
 from exporter.errors import UsageError
 from exporter.ir import Mark
+from tests.support.hiding import hide_each_name
 from tests.support.needs import require
 from tests.support.observing import observed, of_op
 
@@ -62,3 +63,9 @@ def test_a_fused_activation_can_be_dead(tmp_path):
     with pytest.warns(exporter.ExportWarning, match="nothing but zeros"):
         graph = exporter.read(saved(tmp_path / "m.tflite", ("dead",)), X, values=True)
     assert {x.op: x.mark for x in graph.nodes if x.mark} == {"FULLY_CONNECTED": Mark.DEAD}
+
+
+def test_only_an_older_interpreter_is_asked_for_a_private_name(tmp_path):
+    path = saved(tmp_path / "m.tflite")
+    used = hide_each_name(lambda: str(exporter.read(path, X, values=True)))
+    assert used <= {"tensorflow.lite.Interpreter._get_tensor_details"}

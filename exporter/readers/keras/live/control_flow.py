@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from exporter.ir import Attr, Binding, BodyKind, Tensor
 from exporter.readers.keras.arguments import leaves
-from exporter.readers.keras.compat import Keras, Target
+from exporter.readers.keras.compat import TF_COND, Keras, Target
 from exporter.readers.keras.live.tapes import Frame, Slot, Step, TracedBody
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def tensorflow_control_flow(keras: Keras) -> Iterator[tuple[Target, str]]:
     """Yield TensorFlow's own loops and branches. AutoGraph's `if` uses the same `cond`."""
     if keras.backend == "tensorflow":
         tf = importlib.import_module("tensorflow")
-        yield (importlib.import_module("tensorflow.python.ops.cond"), "cond"), "tf_cond"
+        yield TF_COND.target(), "tf_cond"
         yield from (((tf, name), f"tf_{name}") for name in ("while_loop", "scan", "map_fn"))
 
 

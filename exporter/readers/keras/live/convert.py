@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from exporter.errors import IncompleteGraphWarning, ModelRunError
+from exporter.errors import IncompleteGraphWarning, ModelRunError, UnsupportedVersionError
 from exporter.ir import Graph, Scope, Tensor, Value
 from exporter.ir.tensors import is_small
 from exporter.ir.text import name_some
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly
-from exporter.readers.keras.compat import Call, Keras, Network, keras_of
+from exporter.readers.keras.compat import INBOUND_NODES, Call, Keras, Network, keras_of
 from exporter.readers.keras.live import inputs as examples
 from exporter.readers.keras.live.failures import ModelError, model_code
 from exporter.readers.keras.live.layers import (
@@ -158,18 +158,19 @@ class _Walker:
         """Add what a layer's `call` does or, if that cannot be traced, the layer as one node."""
         try:
             traced = trace(layer, args, kwargs)
-        except ModelError as error:
+        except (ModelError, UnsupportedVersionError) as error:
             place = path or (layer.name,)
+            is_ours = isinstance(error, UnsupportedVersionError)
             try:
                 results = self._leaf(layer, args, kwargs, values, place, outputs)
             except ModelError:  # Keras has traced it too, to learn its outputs.
-                if path or not error.needs_values:
+                if path or not getattr(error, "needs_values", False):
                     raise
                 results = self._leaf(layer, args, kwargs, values, place, ())
-            cause = f"tracing raised {error}"
-            if any(None in (value.shape or ()) for value in values.values()):
+            cause = str(error) if is_ours else f"tracing raised {error}"
+            if not is_ours and any(None in (value.shape or ()) for value in values.values()):
                 cause += " Pass example inputs, so that all sizes are known."
-            if has_sublayers(layer) or not path:
+            if is_ours or has_sublayers(layer) or not path:
                 self._closed["/".join(path) or layer.name] = cause
             return results
         if traced.omission:
@@ -223,7 +224,7 @@ def _in_order(keras: Keras, network: Network) -> list[Call]:
         read = (id(x) for _, x in leaves([call.args, call.kwargs]))
         sorter.add(node, *(makers[key] for key in read if key in makers))
     for layer in {id(call.layer): call.layer for call in calls.values()}.values():
-        for earlier, later in pairwise(each for each in layer._inbound_nodes if each in calls):
+        for earlier, later in pairwise(each for each in INBOUND_NODES.of(layer) if each in calls):
             sorter.add(later, earlier)
     return [calls[node] for node in sorter.static_order()]
 

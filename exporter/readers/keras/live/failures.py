@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from exporter.errors import UnsupportedVersionError
+
 _NEEDS_VALUES = re.compile(
     r"^(OperatorNotAllowedInGraph|Concretization|Tracer|NonConcrete|DataDependent|GuardOnData)"
     r"|no attribute '?(numpy|item|tolist)\b|[sS]ymbolic (tf\.)?[tT]ensor|not 'SymbolicTensor'"
@@ -29,6 +31,8 @@ def model_code() -> Iterator[None]:
     """Raise `ModelError` for whatever the model raises. Keep our own code out of the block."""
     try:
         yield
+    except UnsupportedVersionError:  # From one of our hooks.
+        raise
     except Exception as error:
         raise ModelError(error) from error
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from exporter.errors import UsageError
 from exporter.readers.keras.arguments import leaves
-from exporter.readers.keras.compat import Keras, Network, Remembered, keras_of
+from exporter.readers.keras.compat import HISTORY, Keras, Network, Remembered, keras_of
 from exporter.readers.keras.live.layers import sizes_of
 from exporter.readers.toolkit.calls import (
     call_arguments,
@@ -84,7 +84,7 @@ def in_declared_order(model: Any, network: Network, args: Any, kwargs: Any) -> l
 
 def input_name(tensor: Any) -> str:
     """Return the name of the layer behind a Functional model's input, as its summary shows."""
-    return str(getattr(tensor._keras_history[0], "name", tensor.name))
+    return str(getattr(HISTORY.of(tensor)[0], "name", tensor.name))
 
 
 def _sized(keras: Keras, declared: Any, example: Any) -> Any:

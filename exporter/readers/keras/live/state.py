@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from exporter.readers.keras.compat import keras_of
+from exporter.readers.keras.compat import UPDATE_SNAPSHOT, keras_of
 from exporter.readers.toolkit.randomness import Generator, random_state_kept
 
 
@@ -18,7 +18,7 @@ def preserved(model: Any) -> Iterator[None]:
     Keras cannot copy a model without serialising it, which many subclassed models do not allow.
     """
     keras = keras_of(model)
-    saved = list(_contents([model, *keras.global_state()], keras.stateful_types))
+    saved = list(_contents([model, *keras.global_state()], keras.stateful_types()))
     keras.fork_seeds()
     try:
         with _torch_state(model) if keras.backend == "torch" else random_state_kept():
@@ -53,11 +53,18 @@ def _contents(pending: list[Any], kinds: tuple[type, ...]) -> Iterator[tuple[Any
             continue
         seen.add(id(item))
         if isinstance(item, list | set | dict):
+            if _is_proxy(item):
+                UPDATE_SNAPSHOT.of(item)  # Fail now, and not when the model is half restored.
             yield item, _items(item)
         if isinstance(item, list | tuple | dict):
             pending.extend(item.values() if isinstance(item, dict) else item)
         if hasattr(item, "__dict__"):
             pending.append(vars(item))
+
+
+def _is_proxy(container: Any) -> bool:
+    """Tell what TensorFlow wraps around a dictionary to track it."""
+    return isinstance(container, dict) and not issubclass(type(container), dict)
 
 
 def _items(container: Any) -> list[Any]:
@@ -77,9 +84,9 @@ def _refill(container: Any, content: list[Any]) -> None:
     elif isinstance(container, set):
         set.clear(container)
         set.update(container, content)
-    elif not issubclass(type(container), dict):  # TensorFlow's proxy, which tracks a dictionary.
+    elif _is_proxy(container):
         _refill(container.__wrapped__, content)
-        container._update_snapshot()
+        UPDATE_SNAPSHOT.of(container)()
     else:
         plain: Any = OrderedDict if isinstance(container, OrderedDict) else dict
         plain.clear(container)

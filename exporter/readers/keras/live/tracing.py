@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from exporter.errors import UnsupportedVersionError
 from exporter.ir import Tensor
 from exporter.readers.keras.arguments import by_name, leaves, split_arguments
 from exporter.readers.keras.compat import keras_of
@@ -33,7 +34,7 @@ from exporter.readers.toolkit.patching import intercept
 
 _STAND_INS = ((64, 96), (8, 16))
 """Unknown sizes are traced with two numbers. What then differs is unknown too."""
-_BUGS = (TypeError, AttributeError, NameError, AssertionError)
+_BUGS = (TypeError, AttributeError, NameError, AssertionError, UnsupportedVersionError)
 
 
 @dataclass(slots=True)
@@ -254,8 +255,7 @@ class Recorder:
         def distinct(x: Any) -> Any:
             if self.keras.is_tensor(x) and id(x) in taken:
                 original, x = x, self.tape.copy(x)
-                if (mask := getattr(original, "_keras_mask", None)) is not None:
-                    x._keras_mask = mask
+                self.keras.copy_mask(original, x)
             taken.add(id(x))
             return x
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from exporter.ir import Attr
 from exporter.ir.tensors import is_small
-from exporter.readers.keras.compat import Keras, graph_tests
+from exporter.readers.keras.compat import UNCAST_VARIABLE, FuncGraph, Keras, graph_tests
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
 from exporter.readers.toolkit.patching import intercept
 
@@ -41,7 +41,7 @@ class BackendTape:
 
     def __init__(self, keras: Keras) -> None:
         self._keras = keras
-        self._graph = tf.__internal__.FuncGraph("trace")
+        self._graph = FuncGraph("trace")
         self._slots: dict[int, tuple[Any, Slot]] = {}
 
     def run(self, function: Callable[[list[Any]], None], specs: Sequence[Spec]) -> None:
@@ -67,7 +67,7 @@ class BackendTape:
             slot = _described(tensor)
             self._slots[id(tensor)] = tensor, slot
             if isinstance(tensor, tf.Variable):  # Its ops read a handle, one for each device.
-                variable = getattr(tensor, "_variable", tensor)  # Under one that casts itself.
+                variable = UNCAST_VARIABLE.of(tensor, tensor)
                 for part in getattr(variable, "values", [variable]):
                     handle = self._graph.capture(part.handle)
                     self._slots[id(handle)] = handle, slot

@@ -9,9 +9,16 @@ from typing import Any
 import keras
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
-from exporter.readers.keras.compat import Keras
+from exporter.readers.keras.compat import (
+    TORCH_BASE,
+    TORCH_VERSION,
+    Keras,
+    innermost_transform,
+    tree_leaves,
+    tree_map,
+    without_torch_modes,
+)
 from exporter.readers.keras.live.tapes import Slot, Spec, link, literal
 from exporter.readers.pytorch.tracing.invocations import Invocation
 
@@ -61,7 +68,7 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         result = function(*given[0], **given[1])
         made = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
         made = [each for each in made if id(each) not in self._slots]
-        written = [x for x in tensors[:1] if x._version != self._slots[id(x)][1]]
+        written = [x for x in tensors[:1] if TORCH_VERSION.of(x) != self._slots[id(x)][1]]
         op = function.__self__.__name__ if name == "__get__" else name.strip("_")
         outputs = [self._renew(each) for each in (*made, *written)]
         link(op, operands, outputs, call.attrs(), labels)
@@ -73,11 +80,12 @@ class BackendTape(torch.overrides.TorchFunctionMode):
         """Return a tensor's latest slot."""
         if isinstance(tensor, np.ndarray):
             return literal(tensor)
-        with torch._C.DisableTorchFunction():
+        with without_torch_modes():
             if id(tensor) not in self._slots:
                 return self._renew(tensor)
             _, version, slot = self._slots[id(tensor)]
-            if version != tensor._version and (write := self._writes.get(id(_base(tensor)))):
+            write = self._writes.get(id(_base(tensor)))
+            if write and version != TORCH_VERSION.of(tensor):
                 link("alias", [slot, write], [self._renew(tensor)])
         return self._slots[id(tensor)][2]
 
@@ -87,11 +95,11 @@ class BackendTape(torch.overrides.TorchFunctionMode):
 
     def is_outermost(self) -> bool:
         """Tell whether we are outside `torch.vmap` and its kin. Loops are simply unrolled."""
-        return torch._C._functorch.peek_interpreter_stack() is None
+        return innermost_transform() is None
 
     def _renew(self, tensor: Any) -> Slot:
         slot = Slot(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
-        self._slots[id(tensor)] = tensor, tensor._version, slot
+        self._slots[id(tensor)] = tensor, TORCH_VERSION.of(tensor), slot
         return slot
 
     def _unwrapped(self, thing: Any) -> Any:
@@ -103,4 +111,4 @@ def _on_meta(thing: Any) -> Any:
 
 
 def _base(tensor: Any) -> Any:
-    return tensor if tensor._base is None else tensor._base
+    return tensor if (base := TORCH_BASE.of(tensor)) is None else base
