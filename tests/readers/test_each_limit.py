@@ -15,7 +15,7 @@ from tests.support.seeds import SEEDS, as_json, as_zip, binary
 from tests.test_limits import capped
 
 DEPTH = 50_000
-LISTS = "[" * DEPTH + "]" * DEPTH
+LISTS = "[" * 10 * DEPTH + "]" * 10 * DEPTH  # From Python 3.14, only the stack limits `json`.
 
 
 def with_deep_json(name):

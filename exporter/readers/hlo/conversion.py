@@ -75,7 +75,12 @@ class _Converter:
     def entry(self, region: Region) -> Graph:
         frame = _Frame(GraphBuilder(self._module.name), ChainMap())
         arguments = region.blocks[0].arguments
+        constants = weights.closed_over(self._module.name, arguments)
         for argument, leaf in zip(arguments, weights.roles_of(arguments), strict=True):
+            if argument.name in constants and isinstance(argument.type, Tensor):
+                value = frame.builder.constant("", argument.type)
+                frame.names[argument.name] = _Defined(argument.type, [value])
+                continue
             add = {
                 NodeKind.PARAMETER: frame.builder.parameter,
                 NodeKind.BUFFER: frame.builder.buffer,

@@ -134,9 +134,12 @@ class _Parser:
         """Read `%name: type {attributes} loc(...), ...`."""
         found = []
         for entry in split(items):
-            named = self._aliases.dictionary(_attributes(entry)).get("jax.arg_info")
-            label = str(named or self._location(entry).path)
-            found.append(Variable(word(entry, 0), self._aliases.type(entry[2:]), label))
+            attrs, type = (
+                self._aliases.dictionary(_attributes(entry)),
+                self._aliases.type(entry[2:]),
+            )
+            label = str(attrs.get("jax.arg_info") or self._location(entry).path)
+            found.append(Variable(word(entry, 0), type, label, "jax.const" in attrs))
         return found
 
     def _location(self, items: Items) -> Location:

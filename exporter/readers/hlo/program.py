@@ -21,6 +21,7 @@ class Variable:
     type: Type = UNKNOWN
     label: str = ""
     """What the user's program calls an argument, as in `params['dense']['kernel']`."""
+    is_closed_over: bool = False
 
 
 @dataclass(slots=True)

@@ -32,6 +32,18 @@ def roles_of(arguments: Sequence[Variable]) -> list[Leaf]:
     return [leaf_at(name, keys, name in variables) for name, *keys in paths]
 
 
+def closed_over(module: str, arguments: Sequence[Variable]) -> set[str]:
+    """Return the arguments that a newer JAX has made of arrays that a function closed over.
+
+    Where they are not marked, they are the nameless arrays before the function's own arguments.
+    """
+    names = (each.label or each.name.removeprefix("%") for each in arguments)
+    count = next((at for at, name in enumerate(names) if not _NAMELESS.fullmatch(name)), 0)
+    leading = arguments[:count] if module.startswith("jit_") else []
+    found = {each.name for each in leading if getattr(each.type, "shape", None)}
+    return found | {each.name for each in arguments if each.is_closed_over}
+
+
 def _keys_in_name(name: str) -> list[str]:
     """Undo what HLO makes of a path without its metadata: `params__dense____kernel__.1`."""
     name = name.removeprefix("%")

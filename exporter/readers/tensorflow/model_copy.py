@@ -47,14 +47,17 @@ class ModelCopy:
             twin = memo[id(each)]
             cells = dict(zip(each.__code__.co_freevars, twin.__closure__ or (), strict=True))
             for name, value in closure(each):
-                cells[name].cell_contents = copy.deepcopy(value, memo)
+                cells[name].cell_contents = _copied(value, memo)
             for name in global_names(each):
-                twin.__globals__[name] = copy.deepcopy(each.__globals__[name], memo)
-        self.function = copy.deepcopy(function, memo)
+                twin.__globals__[name] = _copied(each.__globals__[name], memo)
+        self.function = _copied(function, memo)
         self.is_faithful = not functions
         """A copied function has globals of its own, which other code does not see it change."""
         self.has_built = False
         self._copies = {id(item): item for key, item in memo.items() if key != id(item)}
+        for item, _ in found:
+            if id(twin := memo.get(id(item))) in self._copies:
+                _hand_over_functions(twin, memo)
 
     def is_building(self) -> bool:
         """Tell whether the code that is making a variable now is the copy's, not the user's own."""
@@ -74,6 +77,19 @@ class ModelCopy:
             package = frame.f_globals.get("__name__", "").partition(".")[0]
             is_direct &= package in ("tensorflow", "exporter")
         return False
+
+
+def _copied(item: Any, memo: dict[int, Any]) -> Any:
+    """From Python 3.14, `deepcopy` takes a function as it is, even if the memo has its twin."""
+    return memo[id(item)] if id(item) in memo else copy.deepcopy(item, memo)
+
+
+def _hand_over_functions(twin: Any, memo: dict[int, Any]) -> None:
+    """Give a copied container or object the twins of the functions that it holds."""
+    parts = twin if isinstance(twin, list | dict) else getattr(twin, "__dict__", {})
+    for key, part in list(parts.items() if isinstance(parts, dict) else enumerate(parts)):
+        if isinstance(part, FunctionType) and id(part) in memo:
+            parts[key] = memo[id(part)]
 
 
 def _empty_twin(function: FunctionType, memo: dict[int, Any]) -> FunctionType:

@@ -108,3 +108,19 @@ def test_what_is_not_copied_is_not_built(model):
     with pytest.raises(UsageError, match="Call it once"):
         read(model, SPEC)
     assert ELSEWHERE.lazy.w is None
+
+
+@pytest.mark.parametrize("hold", [lambda f: [f], lambda f: {0: f}, lambda f: [tf.function(f)]])
+def test_a_function_that_a_module_holds_builds_only_the_copy(hold):
+    class Holder(tf.Module):
+        def __init__(self):
+            self.lazy = Lazy()
+            self.first = lambda x: self.steps[0](x)
+            self.steps = hold(lambda x: self.lazy(x))
+
+        def __call__(self, x):
+            return self.first(x)
+
+    model = Holder()
+    assert len(weights(model)) == 1
+    assert model.lazy.variables == ()
