@@ -1,4 +1,4 @@
-"""A real model of each framework draws. `scripts/test-oldest` runs these beside old releases."""
+"""A real model of each framework draws. `scripts/test-versions` runs these on other releases."""
 
 import numpy as np
 

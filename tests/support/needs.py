@@ -1,4 +1,7 @@
-"""What a test needs from the machine. Without it the test skips, but in CI it fails."""
+"""What a test needs from the machine. Without it the test skips, but in CI it fails.
+
+A CI that has no `../shared` says so with WITHOUT_SHARED=1.
+"""
 
 import importlib
 import importlib.util
@@ -19,7 +22,8 @@ _NEWEST_ONLY = ("timm", "torchvision")
 
 
 def missing(what):
-    if os.environ.get("CI"):
+    is_excused = what.startswith("../shared") and os.environ.get("WITHOUT_SHARED")
+    if os.environ.get("CI") and not is_excused:
         pytest.fail(f"CI needs {what}", pytrace=False)
     pytest.skip(f"needs {what}", allow_module_level=True)
 
@@ -31,7 +35,12 @@ def require(module):
         if package in _NEWEST_ONLY:
             pytest.skip(f"{package} is tested in the newest environment", allow_module_level=True)
         missing(f"the package {module}")
-    return importlib.import_module(module)
+    try:
+        return importlib.import_module(module)
+    except (ImportError, AttributeError) as error:
+        if package == "exporter":
+            raise
+        return missing(f"a {module} that imports beside the other packages ({error})")
 
 
 def program(*names):

@@ -17,6 +17,7 @@ USED_ELSEWHERE = {
     "keras.KerasTensor._keras_mask",  # By Keras 2, and by an early Keras 3.
     "keras.src.trainers.data_adapters.data_adapter_utils",  # By the callback.
     "tensorflow.python.util.object_identity:ObjectIdentityDictionary",  # By Keras 2.
+    "keras.src.utils.backend_utils:in_tf_graph",  # By TensorFlow's tape.
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*was passed an input with a mask")

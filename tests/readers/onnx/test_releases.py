@@ -1,4 +1,4 @@
-"""What some releases of `onnx` get wrong. `scripts/test-oldest` runs these on old ones."""
+"""What some releases of `onnx` get wrong. `scripts/test-versions` runs these on old ones."""
 
 import onnx
 import pytest
