@@ -13,6 +13,7 @@ from exporter.api.subgraph import subgraph
 from exporter.api.summary import summary
 from exporter.errors import ExportError, ExportWarning
 from exporter.ir import Graph
+from exporter.version import __version__
 
 if TYPE_CHECKING:
     from exporter.reports.compare.result import Comparison
@@ -47,6 +48,7 @@ __all__ = [
     "Graph",
     "Memory",
     "Summary",
+    "__version__",
     "compare",
     "diff",
     "draw",

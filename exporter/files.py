@@ -1,9 +1,10 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, and never over an input."""
 
 from __future__ import annotations
 
 import os
 import posixpath
+import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -11,23 +12,48 @@ from pathlib import Path
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from exporter.errors import OutputError
+from exporter.errors import OutputError, UsageError
 from exporter.locations import locate
 
 _OBJECT_STORES = frozenset({"s3", "gs", "abfs", "oss"})
 """An upload to these is atomic. They need no folders, and to make one could make a bucket."""
 
 
+_inputs: set[str] = set()
+"""Where the models are that this process has read. Their graphs may be written at any time."""
+
+
+def protect(location: str) -> None:
+    """Refuse from now on to write over a file that has been read as a model."""
+    _inputs.add(_resolved(location))
+
+
 def write_atomically(location: str, data: bytes) -> None:
     """Write to a path or URL, making its folders. On failure, remove all that was made."""
     filesystem, path = locate(location)
+    if _is_input(location):
+        raise UsageError(f"{location} is a file of the model. Choose another name for the output.")
     try:
         if isinstance(filesystem, LocalFileSystem):
-            _write_local(path, data)
+            _write_local(os.path.realpath(path), data)
         else:
             _write_remote(filesystem, path, data)
     except Exception as error:  # Each remote file system has errors of its own.
         raise cannot_write(posixpath.dirname(location) or ".", error) from error
+
+
+def _resolved(location: str) -> str:
+    filesystem, path = locate(location)
+    return os.path.realpath(path) if isinstance(filesystem, LocalFileSystem) else location
+
+
+def _is_input(location: str) -> bool:
+    """Tell a model's file, and a link to another type of file beside it, such as its weights."""
+    target = _resolved(location)
+    if Path(target).suffix in ("", Path(location).suffix) or not os.path.isfile(target):
+        return target in _inputs
+    folders = (each if os.path.isdir(each) else os.path.dirname(each) for each in list(_inputs))
+    return any(map(Path(target).is_relative_to, folders))
 
 
 def append_locally(location: str, data: bytes) -> bool:
@@ -79,11 +105,16 @@ def _temporary(path: str) -> str:
 
 
 def _write_local(path: str, data: bytes) -> None:
+    if os.path.lexists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK)):
+        Path(path).write_bytes(data)  # A device or a pipe takes it. Anything else says why not.
+        return
     temporary, new_folders = _temporary(path), missing_folders(os.path.dirname(path))
     try:
         with suppress(FileExistsError):  # If a file is in the way, `open` says so more clearly.
             os.makedirs(os.path.dirname(path))
         with open(temporary, "xb") as file:
+            if os.path.exists(path):
+                _copy_permissions(path, temporary)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -92,6 +123,15 @@ def _write_local(path: str, data: bytes) -> None:
         remove_quietly(temporary)
         remove_folders(new_folders)
         raise
+
+
+def _copy_permissions(old: str, new: str) -> None:
+    """Copy the group, the owner and the mode, as far as we and the file system are able to."""
+    with suppress(OSError, AttributeError):
+        os.chown(new, -1, os.stat(old).st_gid)
+        os.chown(new, os.stat(old).st_uid, -1)
+    with suppress(OSError):
+        shutil.copystat(old, new)
 
 
 def _write_remote(filesystem: AbstractFileSystem, path: str, data: bytes) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import fsspec
 from fsspec.core import url_to_fs
 
@@ -22,3 +25,17 @@ def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     except (ValueError, OSError) as error:
         raise UsageError(f"Cannot open {location}: {error}. Check the URL.") from error
     return filesystem, path
+
+
+def refuse_link_out(data: str | None, model: str | None) -> None:
+    """Refuse a local file of weights that a link takes out of the folder of the model's file.
+
+    That file may be a link itself, as in Hugging Face's cache. Where it leads counts as well.
+    """
+    if data and model:
+        folders = os.path.realpath(os.path.dirname(model)), os.path.dirname(os.path.realpath(model))
+        if not any(map(Path(os.path.realpath(data)).is_relative_to, folders)):
+            raise UsageError(
+                f"{data!r} is a link that leads out of the model's folder, so we do not read it. "
+                "If you trust it, put the file itself there."
+            )

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from exporter.errors import ExportWarning, StrictError
+from exporter.faults import SOURCE_FOLDER
 
 Warn = Callable[[ExportWarning], None]
 
-_USERS_CALL = 4  # This generator, `contextlib`, the public function, and then its caller.
 
-
-@contextmanager
+@contextlib.contextmanager
 def reporting(strict: bool) -> Iterator[Warn]:
     """Collect warnings, and at the end issue each once or, if `strict`, raise them.
 
@@ -28,4 +29,10 @@ def reporting(strict: bool) -> Iterator[Warn]:
         )
         raise StrictError(message) from collected[0]
     for warning in distinct.values():
-        warnings.warn(warning, stacklevel=_USERS_CALL)
+        warnings.warn(warning, stacklevel=_level_of_users_call())
+
+
+def _level_of_users_call() -> int:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    ours = (SOURCE_FOLDER, contextlib.__file__)
+    return next((level for level, file in enumerate(files, 1) if not file.startswith(ours)), 1)

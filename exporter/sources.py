@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_INSTALLED = re.compile(r"(.*/)?(site|dist)-packages/")
+_SOURCE_FILE = re.compile(r"""(?<![^\s"'(=])(?:/|[A-Za-z]:\\)[^\s"']{1,1000}\.py\b""")
 
 
 class Source(NamedTuple):
@@ -33,19 +34,27 @@ def locate_source(source: str) -> Source:
     return Source(_relative(file, os.getcwd()), line, is_installed=False)
 
 
-def without_home(text: str) -> str:
-    """Return a setting or a message with `~` for the home directory in any path."""
-    home = Path(os.path.expanduser("~"))
-    if home == home.parent:
+def shareable_source(source: str) -> str:
+    """Return a `file:line` that `locate_source` takes for the same on any machine."""
+    located = locate_source(source)
+    return f"site-packages/{located}" if located.is_installed else str(located)
+
+
+def without_own_paths(text: str) -> str:
+    """Return a setting or a message with relative source files, and `~` for the home directory."""
+    if "/" not in text and "\\" not in text:
         return text
-    spelled = r"[/\\]+".join(map(re.escape, home.as_posix().split("/")))
-    return re.sub(rf"(?<![\w.]){spelled}(?![\w-])", "~", text)
+    text = _SOURCE_FILE.sub(lambda file: str(locate_source(file[0])), text)
+    home = r"[/\\]+".join(map(re.escape, re.split(r"[/\\]", os.path.expanduser("~").rstrip("/"))))
+    return re.sub(rf"(?<![\w.]){home}(?![\w-])", "~", text) if home else text
 
 
 @lru_cache(maxsize=1024)
 def _relative(file: str, working_directory: str) -> str:
     if PureWindowsPath(file).drive and not os.path.isabs(file):  # It was saved on Windows.
         return PurePosixPath(file).name
+    if not os.path.isabs(file) and ".." not in PurePosixPath(file).parts:
+        return file
     path, home = (
         Path(os.path.normpath(Path(working_directory, file))),
         Path(os.path.expanduser("~")),

@@ -1,7 +1,8 @@
 """Read damaged copies of our own test models, and report any that give a fault.
 
 A copy must give an `ExportError`, or a valid graph that every writer takes. Any other exception
-is a fault, as is a crash, a control character in a message, or passing a cap on time or memory.
+is a fault, as is an `InternalError`, a crash, a control character in a message, or passing a cap on
+time or memory.
 
     python -m scripts.fuzz                                 # Every seed.
     python -m scripts.fuzz graph.pb --first 81 --cases 1   # One fault again.
@@ -23,7 +24,7 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each thread reserves memory.
 
 import exporter
-from exporter.errors import LimitError
+from exporter.errors import InternalError, LimitError
 from exporter.ir import validate
 from exporter.ir.serialization import deserialize, serialize
 from exporter.passes.inline import inline
@@ -47,6 +48,8 @@ def check(path: Path, number: int = 0, format: str | None = None) -> bool:
         warnings.filterwarnings("ignore", "Bool value .* enum", FutureWarning)  # Protobuf's own.
         try:
             graph = exporter.read(path, format=format)
+        except InternalError:
+            raise
         except exporter.ExportError as error:
             graph, texts = None, [error]
         else:
@@ -98,10 +101,11 @@ def _work(
         try:
             outcome = _READ if case(number) else _REFUSED
         except Exception as error:
-            outcome, frames = _FAULT, traceback.extract_tb(error.__traceback__)[-3:]
+            fault = error.__cause__ if isinstance(error, InternalError) else error
+            outcome, frames = _FAULT, traceback.extract_tb(fault.__traceback__)[-3:]
             if (place := "".join(traceback.format_list(frames))) not in places:
                 places.add(place)
-                print(f"FAULT {name} {number}: {repr(error)[:400]}\n{place}", flush=True)
+                print(f"FAULT {name} {number}: {repr(fault)[:400]}\n{place}", flush=True)
         counts[outcome] += 1
     signal.setitimer(signal.ITIMER_PROF, 0)
 

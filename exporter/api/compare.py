@@ -9,6 +9,7 @@ from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _KEPT_IN_MEMORY = 16 << 20
 
 
+@guarded
 def compare(
     a: Any,
     b: Any,

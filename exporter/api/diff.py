@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.ir import Graph
 from exporter.ir.gc_pause import many_objects
 from exporter.readers.registry import weights_of
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 
 @takes_read_options
+@guarded
 def diff(
     before: Any,
     after: Any,

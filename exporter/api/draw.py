@@ -10,6 +10,7 @@ from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph
 from exporter.api.summary import check_depth, checked_dims
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.ir.text import printable
 from exporter.reporting import reporting
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 
 @takes_read_options
+@guarded
 def draw(
     model: Any,
     path: str | os.PathLike[str] | None = None,

@@ -10,9 +10,11 @@ from exporter.api.draw import draw
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph
 from exporter.errors import ModelRunError, UsageError
+from exporter.faults import UsersError, guarded
 from exporter.ir.gc_pause import many_objects
 from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.inline import inline
+from exporter.passes.redact import redact
 from exporter.readers.toolkit.objects import is_instance
 from exporter.reporting import reporting
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 
 @takes_read_options
+@guarded
 def to_graph_def(
     model: Any,
     inputs: Any = None,
@@ -44,11 +47,12 @@ def to_graph_def(
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, given, warn)
     with many_objects():
-        flat = inline(graph)
+        flat = inline(redact(graph))
         return build_graph_def(flat, assign_names(group(flat), flat.native), count_costs(flat, {}))
 
 
 @takes_read_options
+@guarded
 def export_to_tensorboard(
     model: Any,
     logdir: Any,
@@ -93,6 +97,7 @@ def export_to_tensorboard(
                 raise
             graph, failure = error.graph, error.__cause__
         with many_objects():
+            graph = redact(graph)
             flat = inline(graph)
             events = run_events(graph, flat, name, warn)
         file = next_file(directory, warn, with_writer=job_writer is not None)
@@ -103,7 +108,7 @@ def export_to_tensorboard(
     write_event_file(file, events, job_writer)
     if failure is not None:
         failure.add_note(f"The graph up to this failure is in {directory}.")
-        raise failure
+        raise UsersError from failure
     return file.location
 
 

@@ -12,6 +12,7 @@ from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph, make_request
 from exporter.api.summary import checked_dims
 from exporter.errors import ExportWarning, UsageError
+from exporter.faults import guarded
 from exporter.ir import Graph
 from exporter.readers.registry import measure_or_read
 from exporter.readers.toolkit.reader import Step
@@ -26,6 +27,7 @@ _AUTOCAST = {"bfloat16": "bfloat16", "bf16": "bfloat16", "float16": "float16", "
 
 
 @takes_read_options
+@guarded
 def memory(
     model: Any,
     inputs: Any = None,

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from exporter import limits
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.ir import Graph
 from exporter.readers.registry import available_readers, read_model
 from exporter.readers.toolkit.reader import Request
@@ -16,6 +17,7 @@ from exporter.reporting import Warn, reporting
 
 
 @takes_read_options
+@guarded
 def read(
     model: Any,
     inputs: Any = None,

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.ir import BodyKind, Graph, Node
 from exporter.ir.gc_pause import many_objects
 from exporter.passes.cut.lookup import Lookup
@@ -20,6 +21,7 @@ Names = str | Iterable[str]
 
 
 @takes_read_options
+@guarded
 def subgraph(
     model: Any,
     inputs: Any = None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph
 from exporter.errors import ExportWarning, UsageError
+from exporter.faults import guarded
 from exporter.ir.gc_pause import many_objects
 from exporter.passes.inline import LOOP_OPS
 from exporter.reporting import reporting
@@ -24,6 +25,7 @@ _OPENED_LOOP = (
 
 
 @takes_read_options
+@guarded
 def summary(
     model: Any,
     inputs: Any = None,

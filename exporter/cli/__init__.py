@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-import traceback
 
 import click
 
@@ -16,8 +15,10 @@ from exporter.cli.export import export
 from exporter.cli.memory import memory
 from exporter.cli.show import show
 from exporter.cli.summary import summary
-from exporter.cli.terminal import report_error, showing_warnings
-from exporter.errors import ExportError
+from exporter.cli.terminal import cannot_print, report_error, showing_warnings
+from exporter.errors import ExportError, LimitError
+from exporter.faults import internal_error
+from exporter.version import __version__
 
 _INTERRUPTED = 130
 
@@ -26,13 +27,13 @@ _INTERRUPTED = 130
     commands=[show, export, draw, summary, memory, diff, compare],
     context_settings={"max_content_width": 100},
 )
-@click.version_option(package_name="tbexport", message="%(prog)s %(version)s")
+@click.version_option(__version__, message="%(prog)s %(version)s")
 def _tbexport() -> None:
     """See any neural network in TensorBoard. Try: tbexport model.onnx"""  # noqa: D400, D415
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command. A user's error is one message on stderr and exit status 2."""
+    """Run the command. An error is one message on stderr and exit status 2."""
     arguments = _with_command(sys.argv[1:] if arguments is None else arguments)
     # Status 1, which Python and click give for any failure, is how `diff` says "different".
     try:
@@ -44,8 +45,12 @@ def main(arguments: list[str] | None = None) -> None:
         error.show()
     except ExportError as error:
         report_error(error)
-    except Exception:  # A fault of ours.
-        traceback.print_exc()
+    except MemoryError:
+        report_error(LimitError("There is not enough memory. Use smaller inputs, or free some."))
+    except OSError as error:  # Only printing is left to fail so, click's own included.
+        report_error(cannot_print(error))
+    except Exception as error:
+        report_error(internal_error(error))
     sys.exit(2)
 
 

@@ -15,6 +15,7 @@ from exporter.cli.code import code_reference, loaded
 from exporter.cli.flags import gathered, under
 from exporter.cli.terminal import working
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.ir import Graph
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.reporting import reporting
@@ -87,6 +88,7 @@ def read_argument(
         return read_call(call, flags, dims, cost, **options)
 
 
+@guarded
 def read_call(
     call: Call,
     flags: ReadFlags,

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from exporter.errors import ExportError, ExportWarning
+from exporter.errors import ExportError, ExportWarning, OutputError
 from exporter.ir.text import printable
 
 
 def say(message: str) -> None:
     """Print a result to stdout."""
     print(_safe(message, sys.stdout.encoding), flush=True)
+
+
+def cannot_print(error: OSError) -> OutputError:
+    """Return the error for a stdout that takes no more, which Python must not try again at exit."""
+    with suppress(OSError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+    cause = error.strerror or error
+    return OutputError(f"Cannot write the output: {cause}. Make room, or send it elsewhere.")
 
 
 def report_error(error: ExportError) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from exporter.faults import guarded
 from exporter.ir.attrs import Attr
 from exporter.ir.statistics import Statistics
 from exporter.ir.tensors import Shape, format_shape
@@ -165,7 +166,9 @@ class Graph:
     native: bool = False
     """Whether this is a TensorFlow graph, whose names, ops and attributes pass through."""
     dims: dict[str, int] = field(default_factory=dict)
-    """The sizes of the inputs, by name, where the reader made those up."""
+    """The sizes that it was read with, by name."""
+    is_redacted: bool = False
+    """Whether attributes have lost their weights or their paths, as those in a log have."""
 
     @property
     def inputs(self) -> list[Node]:
@@ -196,6 +199,7 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
 
+    @guarded
     def __str__(self) -> str:
         from exporter.ir.printing import format_graph
 

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from exporter.ir.attrs import format_attr
+from exporter.ir.attrs import Attr, format_attr
 from exporter.ir.graph import Graph, Node, Value
+from exporter.ir.learned_numbers import without_learned_numbers
 from exporter.ir.text import printable
 from exporter.ir.vocabulary import NodeKind
 
@@ -21,10 +22,12 @@ def format_graph(graph: Graph) -> str:
     graphs = graph.graphs()
     titles = _unique((each, each.name or ("main" if each is graph else "body")) for each in graphs)
     names = _unique((node, node.path) for each in graphs for node in each.nodes)
-    lines = []
+    attrs, lines = without_learned_numbers(graph), []
     for each in graphs:
         lines += ["", f"graph @{titles[each]}:"]
-        lines += (f"  {_line(node, names, titles)}" for node in each.nodes)
+        lines += (
+            f"  {_line(node, attrs.get(node, node.attrs), names, titles)}" for node in each.nodes
+        )
     return "\n".join(map(printable, lines[1:]))
 
 
@@ -41,7 +44,9 @@ def _unique(named: Iterable[tuple[T, str]]) -> dict[T, str]:
     return {item: name for name, item in unique.items()}
 
 
-def _line(node: Node, names: Mapping[Node, str], titles: Mapping[Graph, str]) -> str:
+def _line(
+    node: Node, attrs: Mapping[str, Attr], names: Mapping[Node, str], titles: Mapping[Graph, str]
+) -> str:
     def name(producer: Node) -> str:  # A body that is printed alone may read outer values.
         return f"%{names.get(producer) or producer.path}"
 
@@ -50,7 +55,7 @@ def _line(node: Node, names: Mapping[Node, str], titles: Mapping[Graph, str]) ->
 
     results = ", ".join(f"{reference(value)}: {_type(value)}" for value in node.outputs)
     arguments = [reference(value) if value else "None" for value in node.inputs]
-    arguments += (f"{key}={_short(format_attr(attr))}" for key, attr in node.attrs.items())
+    arguments += (f"{key}={_short(format_attr(attr))}" for key, attr in attrs.items())
     arguments += (f"{body.kind}=@{titles[body.graph]}" for body in node.bodies)
     op = node.op if node.kind is NodeKind.OP else node.kind
     line = f"{results or name(node)} = {op}({', '.join(arguments)})"

@@ -76,7 +76,7 @@ _LIST, _OBJECT = _typed(list), _typed(dict)
 _TEXTS, _OPTIONAL_TEXT = _tuple_of(_TEXT), _optional(_TEXT)
 _INTS, _LISTS = _tuple_of(_INT), _tuple_of(_LIST)
 _BINDING = _record(Binding, operand=_optional(_INT), feedback=_optional(_INT), sliced=_FLAG)
-_GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG, dims=_sizes)
+_GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG, dims=_sizes, is_redacted=_FLAG)
 _WORK = _record(
     Work,
     **dict.fromkeys(("macs", "uncounted", "trips", "elements"), _OPTIONAL_TEXT),
@@ -145,6 +145,7 @@ def _members(graph: Graph) -> Iterator[tuple[str, str]]:
         "graphs": [
             {"name": each.name, "format": each.format, "native": each.native, "nodes": size}
             | ({"dims": each.dims} if each.dims else {})
+            | ({"is_redacted": True} if each.is_redacted else {})
             for each, size in zip(graphs, map(len, _column(graphs, "nodes")), strict=True)
         ],
         "scopes": list(scopes),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from exporter import limits
@@ -116,7 +116,7 @@ class _Inliner:
     """Copies all nodes first and connects them afterwards, because graphs can have cycles."""
 
     def __init__(self, graph: Graph) -> None:
-        self.result = Graph(graph.name, format=graph.format, native=graph.native, dims=graph.dims)
+        self.result = replace(graph, nodes=[])
         self.results: dict[Value, Value] = {}
         self.frames: list[_Frame] = []
         self._variables: list[tuple[Node, _Frame, Node, Binding]] = []

@@ -24,6 +24,7 @@ from exporter.errors import (
     UnsupportedModelError,
     UsageError,
 )
+from exporter.files import protect
 from exporter.ir import Graph
 from exporter.ir.gc_pause import many_objects
 from exporter.ir.memory_timeline import Measure
@@ -171,6 +172,7 @@ def _read_file(
     runs_model = _runs_model(request)
     with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
         reader = _file_reader(file, available, forced)
+        protect(file.location)
         with _naming_damage(file, reader):
             result = job(reader, file, request)
     if (request.inputs is not None or request.kwargs) and not (runs_model or reader.takes_inputs):

@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from exporter.errors import LimitError, UnsupportedModelError, UsageError
+from exporter.faults import guarded
 from exporter.ir import Graph
+from exporter.passes.redact import redact
 from exporter.reporting import Warn
 from exporter.writers.graphviz.compact import compact
 from exporter.writers.graphviz.layout import measure, run_dot
@@ -43,15 +45,17 @@ class Drawing:
                 "The model has no operations, so there is nothing to draw. Check that it is the "
                 "model you meant, and that it takes and returns tensors."
             )
-        self._graph, self._content, self._look = graph, content, look
+        self._graph, self._content, self._look = redact(graph), content, look
         self._page = self._html(warn) if content.style == "interactive" else None
         self._picture = None if self._page else self._draw(content.depth)
 
     @cached_property
+    @guarded
     def source(self) -> str:
         """Return the picture in Graphviz's language, DOT."""
         return dot_source(self._still(), self._look)
 
+    @guarded
     def render(self, type: str) -> bytes:
         """Return the bytes of a file: `svg`, `png`, `pdf`, `dot`, `html` or `mmd`."""
         match one_of(TYPES, type, "The type of a picture"):
@@ -97,6 +101,7 @@ class Drawing:
     def _repr_svg_(self) -> str | None:
         return None if self._page else self.render("svg").decode()
 
+    @guarded
     def _repr_html_(self) -> str | None:
         if self._page is None:
             return None
@@ -104,6 +109,7 @@ class Drawing:
 
         return inline_frame(self._page)
 
+    @guarded
     def __repr__(self) -> str:
         if self._page:
             return "<Drawing: interactive>"

@@ -14,6 +14,7 @@ from exporter.analysis.diff.matching import Matching
 from exporter.ir import Attr, Graph, Mark, Node
 from exporter.ir.attr_json import abridge, attrs_json
 from exporter.ir.attrs import format_attr
+from exporter.ir.learned_numbers import without_learned_numbers
 from exporter.ir.tensors import format_shape
 
 
@@ -105,10 +106,12 @@ def _unmatched(sides: Sides, matching: Matching, side: range, paths: _Paths) -> 
 
 def _changed(sides: Sides, matching: Matching, were: _Paths, are: _Paths) -> list[Edit]:
     edits = []
+    shown = without_learned_numbers(Graph(nodes=sides.nodes)) if matching.changed else {}
     for number in sorted(matching.changed, key=matching.partners.__getitem__):
         partner = matching.partners[number]
         old, new = sides.nodes[number], sides.nodes[partner]
-        details = [] if sides.setup[number] == sides.setup[partner] else _setup(old, new, sides)
+        is_same = sides.setup[number] == sides.setup[partner]
+        details = [] if is_same else _setup(old, new, sides.native, shown)
         details += _types(old, new, sides.with_symbols)
         for slot in matching.rewired.get(number, ()):
             subject = "control inputs" if slot == CONTROL else f"input {slot}"
@@ -120,16 +123,20 @@ def _changed(sides: Sides, matching: Matching, were: _Paths, are: _Paths) -> lis
     return edits
 
 
-def _setup(old: Node, new: Node, sides: Sides) -> list[Detail]:
+def _setup(old: Node, new: Node, native: bool, shown: dict[Node, dict[str, Attr]]) -> list[Detail]:
+    """`shown` has the attributes of the nodes whose own must not be spelled out."""
     details = []
     if compared_fields.operation(old) != compared_fields.operation(new):
         details.append(Detail("op", "", old.op, new.op))
     elif old.kind is not new.kind:
         details.append(Detail("op", "", f"{old.op} ({old.kind})", f"{new.op} ({new.kind})"))
-    were, are = (compared_fields.settings(node, sides.native) for node in (old, new))
+    were, are = (compared_fields.settings(node, native) for node in (old, new))
     for key in sorted(were.keys() | are.keys()):
         was, now = ({key: each[key]} if key in each else {} for each in (were, are))
         if attrs_json(was) != attrs_json(now):
+            for node, setting in ((old, was), (new, now)):
+                if setting and node in shown:
+                    setting[key] = shown[node][key]
             details.append(Detail("setting", key, *_spelled(was, now)))
     return details
 
@@ -138,6 +145,8 @@ def _spelled(*settings: dict[str, Attr]) -> list[str | None]:
     """Spell two values of a setting so that they look different, as `1` and `"1"` would not."""
     values = [[abridge(attr) for attr in each.values()] for each in settings]
     plain = [format_attr(each[0]) if each else None for each in values]
+    if attrs_json(settings[0]) == attrs_json(settings[1]):
+        return [plain[0], f"{plain[1]} with other values"]
     return plain if plain[0] != plain[1] else [repr(each[0]) for each in values]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from exporter.analysis.costs.counting import count_costs
@@ -13,10 +13,10 @@ from exporter.analysis.diff import compared_fields
 from exporter.ir import Category, Graph, Mark, Node, NodeKind, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.attrs import format_attr
-from exporter.ir.copying import copy_node
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
 from exporter.ir.work import MULTIPLYING
+from exporter.passes.duplicate import duplicate
 
 _LAYERS = MULTIPLYING | {
     *(Category.EMBEDDING, Category.NORMALIZATION, Category.ACTIVATION, Category.POOLING)
@@ -148,6 +148,7 @@ class _Model:
 class LayerDiff:
     """What happened to the layers."""
 
+    _after: Graph
     precisions: dict[tuple[str, str, str], list[Node]] = field(default_factory=dict)
     """The layers of the second model, by what they are and by their precision before and after."""
     adapters: dict[Mark, list[Adapter]] = field(default_factory=dict)
@@ -194,15 +195,11 @@ class LayerDiff:
         lines += _listed(f"{_some(self.removed, 'layer')} removed", _paths(self.removed))
         return "\n".join(map(printable, lines)) or "The layers are the same."
 
-    def marked(self, after: Graph) -> Graph:
+    def marked(self) -> Graph:
         """Return a copy of the second model, with these changes marked."""
-        copies = {node: copy_node(node) for node in after.nodes}
-        for node, copy in copies.items():
-            copy.inputs = [v and copies[v.producer].outputs[v.port] for v in node.inputs]
-            copy.control_inputs, copy.mark = (
-                tuple(map(copies.__getitem__, node.control_inputs)),
-                None,
-            )
+        graph, copies = duplicate(self._after)
+        for node in graph.nodes:
+            node.mark = None
         changes = {
             n: [f"{a} -> {b}"] for (_, a, b), nodes in self.precisions.items() for n in nodes
         }
@@ -210,12 +207,12 @@ class LayerDiff:
             copies[node].mark, copies[node].attrs["changes"] = Mark.CHANGED, tuple(details)
         for node in (*self.added, *(n for each in self.adapters[Mark.ADDED] for n in each.nodes)):
             copies[node].mark = Mark.ADDED
-        return replace(after, nodes=list(copies.values()))
+        return graph
 
 
 def compare_layers(before: Graph, after: Graph) -> LayerDiff:
     """Compare two flat graphs."""
-    old, new, result = _Model(before), _Model(after), LayerDiff()
+    old, new, result = _Model(before), _Model(after), LayerDiff(after)
     partners = _pairs(old.layers, new.layers)
     for layer in new.layers:
         node, earlier = layer.node, partners.get(layer)

@@ -28,7 +28,7 @@ def rewrite(
 
     With `reuse`, it takes over the nodes, and the whole graph must not be used again.
     """
-    result = Graph(graph.name, format=graph.format, native=graph.native, dims=graph.dims)
+    result = replace(graph, nodes=[])
 
     def terminal(op: str, kind: NodeKind, value: Value) -> Node:
         source = value.producer

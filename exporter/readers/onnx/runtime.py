@@ -15,6 +15,7 @@ from exporter.errors import ExportWarning, MissingDependencyError, ModelRunError
 from exporter.ir import Tensor
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
+from exporter.locations import refuse_link_out
 from exporter.readers.onnx.compat import external_locations, for_runtime
 from exporter.readers.onnx.inputs import Inputs
 from exporter.readers.onnx.types import DTYPE_CODES
@@ -88,11 +89,12 @@ def session(model: ModelProto, file: ModelFile | None, is_profiled: bool) -> Ite
     External data lies beside `file`. An older onnxruntime would follow a path out of that folder.
     """
     for location in sorted(external_locations(model)):
-        if not (file and file.beside(location)):
+        if not (file and (data := file.beside(location))):
             raise ModelRunError(
                 f"We could not run the model: its external data {location!r} is not beside its "
                 "file, or below it. Put it there, and pass the model's path."
             )
+        refuse_link_out(data.local_path, file.local_path)
     try:
         import onnxruntime
     except ImportError as error:

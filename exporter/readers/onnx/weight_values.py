@@ -9,6 +9,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from exporter.errors import MalformedError, ModelNotFoundError, UnsupportedModelError
 from exporter.ir.weights import Weight, Weights
+from exporter.locations import refuse_link_out
 from exporter.readers.onnx.recognition import encoding_of
 from exporter.readers.onnx.types import dtype_name
 from exporter.readers.toolkit import ModelFile, parse_without_weights
@@ -83,6 +84,7 @@ def _external(file: ModelFile, tensor: TensorProto) -> Weight:
             f"{file} keeps {tensor.name!r} in {entries.get('location')!r}, which is not beside it. "
             "Put that file there."
         )
+    refuse_link_out(data.local_path, file.local_path)
     try:
         start = int(entries.get("offset", 0))
         return _stored(data, start, int(entries.get("length", len(data.data) - start)), tensor)

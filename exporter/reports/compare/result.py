@@ -13,6 +13,7 @@ from exporter.analysis.compare.outputs import pair_outputs
 from exporter.analysis.compare.pairing import Pairing
 from exporter.analysis.compare.precision import rank_layers, tolerance_of
 from exporter.analysis.compare.run import Run
+from exporter.faults import guarded
 from exporter.ir import Graph, Mark, Node, NodeKind
 from exporter.reports.compare import report
 
@@ -102,6 +103,9 @@ class Comparison:
         for step in pairing.a.steps:
             if step.is_activation and (error := pairing.error(step)) is not None:
                 step.node.attrs["relative_error"] = float(f"{error:.3g}")
+        for node in pairing.a.graph.nodes:
+            for value in node.outputs:
+                value.statistics = None  # Those of the weights, which only the causes needed.
         for rank, layer in enumerate(self.layers):
             layer.node_a.attrs["added_error"] = float(f"{layer.added:.3g}")
             if rank < _MARKED_LAYERS:
@@ -113,6 +117,7 @@ class Comparison:
                 first.node_a.attrs["causes"] = tuple(cause.text for cause in first.causes)
         return pairing.a.graph
 
+    @guarded
     def to_dict(self) -> dict[str, Any]:
         """Return the whole report as plain data, ready for JSON."""
         tolerance = self._tolerance
@@ -133,6 +138,7 @@ class Comparison:
             "notes": self._notes,
         }
 
+    @guarded
     def __repr__(self) -> str:
         return self._text
 

@@ -10,9 +10,11 @@ from exporter.analysis.diff.indexed_graphs import UNMATCHED, Sides
 from exporter.analysis.diff.matching import match
 from exporter.analysis.diff.merging import merge
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.ir import Graph, Mark, Node
 from exporter.ir.weights import Weights
 from exporter.passes.inline import inline
+from exporter.passes.redact import redact
 from exporter.reports.diff import report
 
 if TYPE_CHECKING:
@@ -42,7 +44,10 @@ class Diff:
         by_layers: bool = False,
     ) -> None:
         self._has_graphs = bool(before and after)
-        graphs = (inline(before), inline(after)) if before and after else (Graph(), Graph())
+        graphs = [before, after] if before and after else [Graph(), Graph()]
+        if any(each.is_redacted for each in graphs):  # What one side has lost cannot be compared.
+            graphs = [redact(each, keeps_measured=False) for each in graphs]
+        graphs = list(map(inline, graphs))
         self._sides = sides = Sides(*graphs)
         self._matching = match(sides)
         self._edits = list_edits(sides, self._matching)
@@ -55,7 +60,7 @@ class Diff:
         if by_layers:
             from exporter.analysis.diff.layers import compare_layers
 
-            self.layers = compare_layers(*graphs)
+            self.layers = compare_layers(*map(redact, graphs))
 
     def _compare_weights(self, before: Weights, after: Weights) -> WeightDiff:
         from exporter.analysis.diff.weights import compare_weights, names_of_nodes
@@ -73,13 +78,14 @@ class Diff:
         return result
 
     @cached_property
+    @guarded
     def graph(self) -> Graph:
         """Return both models as one graph with the edits marked, to export or to draw."""
         if not self._has_graphs:
             raise UsageError("Weights alone have no graph to show. Compare the models themselves.")
         after = self._sides.graphs[1]
         if self.layers:
-            graph = self.layers.marked(after)
+            graph = self.layers.marked()
         else:
             graph = merge(self._sides, self._matching.partners, self.changed)
         copies = (node for node in graph.nodes if node.mark is not Mark.REMOVED)
@@ -88,6 +94,7 @@ class Diff:
                 copy.mark, copy.attrs["changed_values"] = copy.mark or Mark.CHANGED, note
         return graph
 
+    @guarded
     def to_dict(self) -> dict[str, Any]:
         """Return the whole report as plain data, ready for JSON."""
         data = {"same": not self, "weight_values_compared": self.weights is not None}
@@ -98,6 +105,7 @@ class Diff:
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self.weights)
 
+    @guarded
     def __repr__(self) -> str:
         if not self._has_graphs:
             return str(self.weights)

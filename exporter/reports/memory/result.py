@@ -9,6 +9,7 @@ from exporter.analysis.memory.fitting import Fit
 from exporter.analysis.memory.largest_users import Alike, Holders
 from exporter.analysis.memory.usage import Usage
 from exporter.errors import UsageError
+from exporter.faults import guarded
 from exporter.files import write_atomically
 from exporter.reports.memory.canvas import as_png, as_svg
 from exporter.reports.memory.plot import plot
@@ -47,11 +48,13 @@ class Memory:
         """Return the largest batch within `fits`: 0 if there is none, and `None` if unknown."""
         return self._fit.largest_batch if self._fit else None
 
+    @guarded
     def save(self, path: str | os.PathLike[str]) -> None:
         """Plot memory over the step, in a file or at a URL that ends in `.svg` or `.png`."""
         write = _WRITERS[plot_type(path)]
         write_atomically(os.fsdecode(path), write(plot(self._usage, self._fit)))
 
+    @guarded
     def to_dict(self) -> dict[str, Any]:
         """Return every figure as plain data. All sizes are in bytes."""
         usage, holders = self._usage, Holders(self._usage)
@@ -83,9 +86,11 @@ class Memory:
             "notes": notes(usage),
         }
 
+    @guarded
     def __repr__(self) -> str:
         return blocks_as_text(make_blocks(self._usage, self._fit))
 
+    @guarded
     def _repr_html_(self) -> str:
         picture = as_svg(plot(self._usage, self._fit)).decode()
         return f"<div>{picture}{blocks_as_html(make_blocks(self._usage, self._fit))}</div>"

@@ -10,6 +10,7 @@ from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram
+from exporter.faults import guarded
 from exporter.reports.summary.forms import as_html, as_text
 from exporter.reports.summary.report import Report, conditions, make_report
 from exporter.reports.summary.values import value_data
@@ -32,6 +33,7 @@ class Summary:
         """Return the multiply-accumulates of one run, without those that the summary leaves out."""
         return self._total.macs
 
+    @guarded
     def to_dict(self) -> dict[str, Any]:
         """Return every figure as plain data, with all levels of scopes unless a depth was given."""
         costs = self._costs
@@ -57,9 +59,11 @@ class Summary:
     def _report(self) -> Report:
         return make_report(self._costs, self._depth)
 
+    @guarded
     def __repr__(self) -> str:
         return as_text(self._report)
 
+    @guarded
     def _repr_html_(self) -> str:
         return as_html(self._report)
 

@@ -14,7 +14,7 @@ from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
 from exporter.reports.summary.report import TITLES, format_figure
 from exporter.reports.summary.values import describe_statistics
-from exporter.sources import Source, locate_source, without_home
+from exporter.sources import Source, locate_source
 from exporter.writers.graphviz.picture import Attrs, Figure
 
 _MOST_LISTED, _MOST_SETTINGS, _LONGEST_LINE = 4, 12, 120
@@ -25,9 +25,7 @@ def describe(nodes: Sequence[Node], heading: str, cost: Cost | None = None) -> l
     lines = [heading]
     if len(nodes) == 1:
         settings = [item for item in nodes[0].attrs.items() if item[0] != "module"]
-        lines += (
-            without_home(f"{key} = {format_attr(attr)}") for key, attr in settings[:_MOST_SETTINGS]
-        )
+        lines += (f"{key} = {format_attr(attr)}" for key, attr in settings[:_MOST_SETTINGS])
     lines += _tensors(nodes)
     if result := result_of(nodes):
         measured = {"Values": result.statistics, "Gradient": result.gradient}

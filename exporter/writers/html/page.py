@@ -11,15 +11,12 @@ import zipfile
 from importlib.resources import files
 from typing import Any
 
-from tensorboard.compat.proto.attr_value_pb2 import AttrValue
-
 from exporter.analysis.costs.counting import count_costs
 from exporter.errors import MissingDependencyError
 from exporter.ir import Graph, Mark
 from exporter.ir.text import printable
 from exporter.passes.inline import inline
 from exporter.reporting import Warn
-from exporter.sources import locate_source, without_home
 from exporter.writers.tensorboard.events import PROFILE_TAG, measurements
 from exporter.writers.tensorboard.folding import fold_to_fit
 from exporter.writers.tensorboard.graph_def import build_graph_def
@@ -51,7 +48,7 @@ def html_page(graph: Graph, warn: Warn) -> bytes:
     from tensorboard.version import VERSION
 
     shell, script, icons = _front_end()
-    title = printable(without_home(graph.name)) or "model"
+    title = printable(graph.name) or "model"
     text, profile, first_mark = _graph_text(graph, warn)
     tags = {PROFILE_TAG: {"tag": PROFILE_TAG, "profile": True}} if profile else {}
     documents: dict[str, Any] = {
@@ -85,26 +82,9 @@ def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str, str | None]:
     flat = inline(graph)
     shown, names = fold_to_fit(flat, assign_names(group(flat), flat.native), warn)
     graph_def = build_graph_def(shown, names, count_costs(shown, {}))
-    for node, node_def in zip(shown.nodes, graph_def.node, strict=False):
-        for key in node.attrs:
-            if key in node_def.attr:
-                _hide_home(node_def.attr[key])
-        if node.source:
-            node_def.attr["source"].s = printable(str(locate_source(node.source))).encode()
     # A cause comes before the weights that merely suffer from it.
     marked = sorted((n for n in shown.nodes if n.mark), key=lambda n: n.mark is Mark.NO_GRADIENT)
     return str(graph_def), str(measurements(names)), names[marked[0]] if marked else None
-
-
-def _hide_home(attr: AttrValue) -> None:
-    def hidden(text: bytes) -> bytes:
-        return without_home(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-    if attr.s:
-        attr.s = hidden(attr.s)
-    for texts in (attr.list.s, attr.tensor.string_val):
-        if texts:
-            texts[:] = list(map(hidden, texts))
 
 
 def _front_end() -> tuple[str, str, str]:
