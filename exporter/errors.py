@@ -50,7 +50,7 @@ class ModelRunError(ExportError):
 
 
 class LimitError(ExportError):
-    """The input is past one of the limits in `exporter.limits`."""
+    """The input is past one of our limits, which `docs/limits.md` lists."""
 
 
 class OutputError(ExportError):
@@ -58,7 +58,7 @@ class OutputError(ExportError):
 
 
 class InternalError(ExportError):
-    """A fault of ours. The exception that it raised is the `__cause__`."""
+    """A fault of ours, which is worth a report. The exception that it raised is the `__cause__`."""
 
 
 class StrictError(ExportError):

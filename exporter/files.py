@@ -6,6 +6,7 @@ import os
 import posixpath
 import shutil
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from exporter.errors import OutputError, UsageError
+from exporter.ir.text import one_of
 from exporter.locations import locate
 
 _OBJECT_STORES = frozenset({"s3", "gs", "abfs", "oss"})
@@ -26,6 +28,17 @@ _inputs: set[str] = set()
 def protect(location: str) -> None:
     """Refuse from now on to write over a file that has been read as a model."""
     _inputs.add(_resolved(location))
+
+
+def file_type(path: object, types: Collection[str]) -> str:
+    """Return the type of file that a path's extension asks for."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(
+            f"path must be a path or a URL, not {repr(path)[:40]}. To draw without a file, name "
+            "the inputs: draw(model, inputs=x)."
+        )
+    name = os.fsdecode(path)
+    return one_of(types, os.path.splitext(name)[1][1:], f"The extension of {name!r}")
 
 
 def write_atomically(location: str, data: bytes) -> None:

@@ -14,7 +14,7 @@ import click
 
 import exporter
 from exporter import callbacks, errors
-from exporter.api.options import ReadOptions
+from exporter.api.options import FormatOptions, ReadOptions
 from exporter.cli import _tbexport
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
@@ -43,7 +43,8 @@ def reference() -> str:
     parts = [_INTRODUCTION, "## Functions", "Import them from `exporter`."]
     for function in filter(inspect.isfunction, public):
         parts += _function(function.__name__, _definition(function))
-    parts += ["## Options of reading", _described(_definition(ReadOptions)), "## Results"]
+    options = map(_described, map(_definition, (FormatOptions, ReadOptions)))
+    parts += ["## Options of reading", *options, "## Results"]
     for result in results:
         parts += _result(_definition(result))
     parts += ["## Callbacks", *_callbacks(), "## Errors and warnings", *_errors()]

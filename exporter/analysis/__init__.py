@@ -1,1 +1,1 @@
-"""Graph to facts: costs, summaries and differences."""
+"""From a graph to facts: costs, memory, differences, and where numbers go wrong."""

@@ -8,6 +8,7 @@ from numbers import Real
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 
+from exporter.api.read import make_request
 from exporter.errors import UsageError
 from exporter.faults import guarded
 from exporter.reporting import reporting
@@ -28,6 +29,8 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     signature: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    format: str | None = None,
     strict: bool = False,
 ) -> Comparison:
     """Run two models on the same inputs, and find the first place where their values part.
@@ -43,13 +46,16 @@ def compare(
         kwargs: More keyword arguments, for the live models.
         rtol: How far an output's elements may differ, as a share of their size. By default, the
             square root of the coarsest dtype's epsilon.
-        atol: How much further. By default, `rtol` times the output's root mean square.
+        atol: A difference that is allowed on top of that, whatever an element's size. By default,
+            `rtol` times the output's root mean square.
         signature: The signature to run, of a TFLite model that has several.
+        dims: As for `read`. They size made-up inputs, and `batch` resizes those that you give.
+        format: The reader for whichever model is not recognised without it.
         strict: As for `read`.
 
     """
+    from exporter.api.runs import run_both
     from exporter.reports.compare.result import Comparison
-    from exporter.running.inputs import Call, run_both
 
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if tolerance is not None and not (
@@ -58,15 +64,12 @@ def compare(
             raise UsageError(
                 f"{name} must be a number of 0 or more, such as 1e-4, not {tolerance!r}."
             )
-    if not isinstance(kwargs, Mapping | None):
-        raise UsageError(
-            f"kwargs must map argument names to values, not be a {type(kwargs).__name__}."
-        )
+    options = {} if signature is None else {"signature": signature}
     with (
         reporting(strict) as warn,
         SpooledTemporaryFile(_KEPT_IN_MEMORY) as first,
         SpooledTemporaryFile(_KEPT_IN_MEMORY) as second,
     ):
-        call = Call(inputs, kwargs or {})
-        run_a, run_b, moves_channels = run_both((a, b), call, (first, second), signature, warn)
+        request = make_request(inputs, kwargs, options, warn, dims)
+        run_a, run_b, moves_channels = run_both((a, b), request, format, (first, second))
         return Comparison(run_a, run_b, rtol, atol, moves_channels)

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import html
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
-from exporter.api.options import ReadOptions, given_options, takes_read_options
-from exporter.api.read import as_graph
-from exporter.api.summary import check_depth, checked_dims
-from exporter.errors import UsageError
+from exporter.analysis.sizing import with_dims
+from exporter.api.options import ReadOptions, check_depth, given_options, takes_read_options
+from exporter.api.read import make_request, unsized_graph
+from exporter.errors import LimitError, MissingDependencyError, UnsupportedModelError, UsageError
 from exporter.faults import guarded
-from exporter.ir.text import printable
+from exporter.files import file_type
+from exporter.ir import Graph
+from exporter.ir.text import first_lines, one_of, printable
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
     from exporter.writers.drawing import Drawing
 
+_MOST_LINES = 200
+
 
 @takes_read_options
-@guarded
 def draw(
     model: Any,
     path: str | os.PathLike[str] | None = None,
@@ -40,7 +45,7 @@ def draw(
     strict: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Drawing:
-    """Draw a model. The result has `source` and `render`, and shows in a notebook.
+    """Draw a model. The result has `save`, `render` and `source`, and shows in a notebook.
 
     Args:
         model: As for `read`.
@@ -55,7 +60,7 @@ def draw(
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
             With the option `values`, also `values`, the default, and `gradients`.
-        dims: Sizes for symbolic dimensions in the `cost`, as for `summary`.
+        dims: As for `read`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
         graph_attrs: Graphviz attributes that override the style's, such as `{"dpi": 300}`.
@@ -70,16 +75,15 @@ def draw(
     """
     from exporter.analysis.costs.figures import NODE_MEASURES
     from exporter.analysis.values import has_values
-    from exporter.files import write_atomically
-    from exporter.writers.drawing import DIRECTIONS, STYLES, Content, Drawing, one_of
+    from exporter.writers.drawing import DIRECTIONS, STYLES, TYPES, Content, Drawing
     from exporter.writers.graphviz.magnitudes import MEASURES
     from exporter.writers.graphviz.source import Look
 
-    file_type = None if path is None else picture_type(path)
+    type = None if path is None else file_type(path, TYPES)
     style = one_of(STYLES, style, "style")
-    style = "interactive" if file_type == "html" and style == "compact" else style
-    if (style == "interactive" or file_type == "html") and (
-        style != "interactive" or cost or depth is not None or file_type not in ("html", None)
+    style = "interactive" if type == "html" and style == "compact" else style
+    if (style == "interactive" or type == "html") and (
+        style != "interactive" or cost or depth is not None or type not in ("html", None)
     ):
         raise UsageError(
             "An interactive drawing is an .html file, whose scopes open on a click. It takes no "
@@ -90,7 +94,6 @@ def draw(
     cost = None if cost is None else one_of((*NODE_MEASURES, *MEASURES), cost, "cost")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
-    sizes = checked_dims(dims)
     check_depth(depth)
     graph_overrides = _attrs(graph_attrs, "graph_attrs")
     look = Look(
@@ -103,36 +106,37 @@ def draw(
     )
     given = given_options(draw, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes, cost=cost)
+        request = make_request(inputs, kwargs, given, warn, dims)
+        request = replace(request, wants_saved_bytes=cost == "saved_bytes")
+        graph = with_dims(unsized_graph(model, request, format), request.dims)
         if cost == "saved_bytes" and all(node.saved_bytes is None for node in graph.nodes):
             raise UsageError(
                 "What is saved for the backward pass is known only for a PyTorch model that is "
                 "run, or that was read with gradients=True. Pass that, or name another cost."
             )
         if cost in MEASURES and not has_values(graph.walk(), of_gradients=cost == "gradients"):
-            options_needed = "values=True" + " and gradients=True" * (cost == "gradients")
+            options_needed = "values=True" if cost == "values" else "values=True and gradients=True"
             raise UsageError(
                 f"The model's {cost} were not measured. Read it with {options_needed}."
             )
-        if not cost and not sizes.items() <= graph.dims.items():
-            raise UsageError("The sizes of dimensions are only for a cost. Name one, such as macs.")
-        drawing = Drawing(graph, Content(style, depth, cost, sizes), look, warn)
-    if path is not None and file_type:
-        write_atomically(os.fsdecode(path), drawing.render(file_type))
+        drawing = Drawing(graph, Content(style, depth, cost), look, warn)
+    if path is not None:
+        drawing.save(path)
     return drawing
 
 
-def picture_type(path: Any) -> str:
-    """Return the type of picture that a path's extension asks for."""
-    from exporter.writers.drawing import TYPES, one_of
+@guarded
+def _in_notebook(graph: Graph) -> str:
+    """Show a graph as its drawing or, where there can be none, as the start of its listing."""
+    try:
+        return draw(graph).render("svg").decode()
+    except (LimitError, MissingDependencyError, UnsupportedModelError):
+        lines = str(graph).split("\n")
+        listing = "\n".join(first_lines(lines, _MOST_LINES, "  "))
+        return f"<pre>{html.escape(listing)}</pre>"
 
-    if not isinstance(path, str | os.PathLike):
-        raise UsageError(
-            f"path must be a path or a URL, not {repr(path)[:40]}. "
-            "The order is draw(model, path, inputs); without a file, write draw(model, inputs=x)."
-        )
-    name = os.fsdecode(path)
-    return one_of(TYPES, os.path.splitext(name)[1][1:], f"The extension of {name!r}")
+
+Graph._repr_html_ = _in_notebook  # type: ignore[attr-defined]  # The IR knows no writer.
 
 
 def _attrs(given: Any, argument: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from exporter.api.draw import draw
 from exporter.api.options import ReadOptions, given_options, takes_read_options
 from exporter.api.read import as_graph
 from exporter.errors import ModelRunError, UsageError
-from exporter.faults import UsersError, guarded
+from exporter.faults import UsersError
 from exporter.ir.gc_pause import many_objects
 from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.inline import inline
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 
 @takes_read_options
-@guarded
 def to_graph_def(
     model: Any,
     inputs: Any = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
     format: str | None = None,
     strict: bool = False,
     **options: Unpack[ReadOptions],
@@ -45,14 +45,13 @@ def to_graph_def(
 
     given = given_options(to_graph_def, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn)
+        graph = as_graph(model, inputs, kwargs, format, given, warn, dims)
     with many_objects():
         flat = inline(redact(graph))
         return build_graph_def(flat, assign_names(group(flat), flat.native), count_costs(flat, {}))
 
 
 @takes_read_options
-@guarded
 def export_to_tensorboard(
     model: Any,
     logdir: Any,
@@ -61,6 +60,7 @@ def export_to_tensorboard(
     kwargs: Mapping[str, Any] | None = None,
     name: str | None = None,
     image: bool = False,
+    dims: Mapping[str, int] | None = None,
     format: str | None = None,
     strict: bool = False,
     **options: Unpack[ReadOptions],
@@ -74,6 +74,7 @@ def export_to_tensorboard(
         kwargs: More keyword arguments for that call.
         name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
         image: Also log a drawing, for the Images tab. This needs Graphviz.
+        dims: Sizes by name, as in `read`.
         format: The reader to use, where the model is not recognised without it.
         strict: Raise `ExportError` in place of any `ExportWarning`.
         **options: Those below, and those of other packages' readers.
@@ -91,7 +92,7 @@ def export_to_tensorboard(
     given = given_options(export_to_tensorboard, options)
     with reporting(strict) as warn:
         try:
-            graph = as_graph(model, inputs, kwargs, format, given, warn)
+            graph = as_graph(model, inputs, kwargs, format, given, warn, dims)
         except ModelRunError as error:
             if error.graph is None:
                 raise

@@ -8,14 +8,14 @@ from decimal import Decimal
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Unpack
 
-from exporter.api.options import ReadOptions, given_options, takes_read_options
-from exporter.api.read import as_graph, make_request
-from exporter.api.summary import checked_dims
+from exporter.api.options import FormatOptions, given_options, takes_read_options
+from exporter.api.read import graph_from, make_request, unsized_graph
 from exporter.errors import ExportWarning, UsageError
-from exporter.faults import guarded
 from exporter.ir import Graph
-from exporter.readers.registry import measure_or_read
-from exporter.readers.toolkit.reader import Step
+from exporter.ir.memory_timeline import Measure
+from exporter.readers.reading import check_options
+from exporter.readers.registry import reader_for
+from exporter.readers.toolkit.reader import MemoryOptions, Request
 from exporter.reporting import reporting
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ _AUTOCAST = {"bfloat16": "bfloat16", "bf16": "bfloat16", "float16": "float16", "
 
 
 @takes_read_options
-@guarded
 def memory(
     model: Any,
     inputs: Any = None,
@@ -44,7 +43,7 @@ def memory(
     sharding: str | None = None,
     format: str | None = None,
     strict: bool = False,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[FormatOptions],
 ) -> Memory:
     """Find the peak memory of inference or of a training step, and what fills it.
 
@@ -62,7 +61,7 @@ def memory(
         loss: A function from the model's result to the loss, if the model returns none.
         autocast: `"bfloat16"` or `"float16"`, to run a PyTorch model under autocast.
         checkpointing: Turn on the activation checkpointing that a Hugging Face model has.
-        dims: Sizes for symbolic dimensions. For a live model, `batch` resizes the inputs.
+        dims: As for `read`.
         fits: A limit, in bytes or as `"24GB"`. The result then has `fits` and `largest_batch`.
         ranks: How many ranks share the model. The figure is then an estimate for one of them.
         sharding: How they do: `"fsdp"` (the default), `"zero1"`, `"zero2"` or `"zero3"`.
@@ -72,27 +71,15 @@ def memory(
 
     """
     from exporter.analysis.memory.fitting import fit
-    from exporter.analysis.memory.graphs import graph_measure
     from exporter.analysis.memory.usage import Usage
     from exporter.reports.memory.result import Memory
 
     step = _checked_step(training, optimizer, loss, autocast, bool(checkpointing))
-    sizes, shards = checked_dims(dims), _checked_sharding(ranks, sharding)
+    shards = _checked_sharding(ranks, sharding)
     limit = None if fits is None else _checked_limit(fits)
     given = given_options(memory, options)
     with reporting(strict) as warn:
-        if isinstance(model, Graph):
-            measure: Any = as_graph(model, inputs, kwargs, format, given, warn)
-        else:
-            request = make_request(inputs, kwargs, given, warn, sizes)
-            measure = measure_or_read(model, request, format, step)
-        if isinstance(measure, Graph):
-            if step != Step():
-                raise UsageError(
-                    "Training and autocast are measured only for a live PyTorch model or a Hugging "
-                    f"Face folder, and this is a {measure.format or 'bare'} graph. Leave them out."
-                )
-            measure = graph_measure(as_graph(measure, None, None, None, {}, warn), sizes)
+        measure = _measure(model, make_request(inputs, kwargs, given, warn, dims), format, step)
         usage = Usage(measure(None), shards)
         if usage.timeline.left_out:
             warn(ExportWarning(" ".join(["The peak is a lower bound.", *usage.timeline.left_out])))
@@ -102,9 +89,29 @@ def memory(
     return Memory(usage, verdict)
 
 
+def _measure(model: Any, request: Request, format: str | None, step: MemoryOptions) -> Measure:
+    """Follow a real step where the model's reader can run one, and otherwise its graph."""
+    from exporter.analysis.memory.graphs import graph_measure
+
+    if isinstance(model, Graph):
+        graph = unsized_graph(model, request, format)
+    else:
+        with reader_for(model, request, format) as (reader, source):
+            if reader.measure_memory:
+                check_options(reader, request)
+                return reader.measure_memory(source, request, step)
+            graph = graph_from(reader, source, request)
+    if step != MemoryOptions():
+        raise UsageError(
+            "Training and autocast are measured only for a live PyTorch model or a Hugging "
+            f"Face folder, and this is a {graph.format or 'bare'} graph. Leave them out."
+        )
+    return graph_measure(graph, request.dims)
+
+
 def _checked_step(
     training: Any, optimizer: Any, loss: Any, autocast: Any, checkpointing: bool
-) -> Step:
+) -> MemoryOptions:
     if not training and (optimizer is not None or loss is not None or checkpointing):
         raise UsageError(
             "An optimizer, a loss and checkpointing are for training. "
@@ -115,7 +122,7 @@ def _checked_step(
     dtype = _AUTOCAST.get(str(autocast).lower().removeprefix("torch."))
     if autocast is not None and not dtype:
         raise UsageError(f"autocast must be bfloat16 or float16, not {repr(autocast)[:40]}.")
-    return Step(
+    return MemoryOptions(
         training=bool(training),
         optimizer=optimizer,
         loss=loss,

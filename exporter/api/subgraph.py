@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
+from exporter.analysis.sizing import with_dims
 from exporter.api.options import ReadOptions, given_options, takes_read_options
-from exporter.api.read import as_graph
+from exporter.api.read import make_request, unsized_graph
 from exporter.errors import UsageError
-from exporter.faults import guarded
 from exporter.ir import BodyKind, Graph, Node
 from exporter.ir.gc_pause import many_objects
 from exporter.passes.cut.lookup import Lookup
@@ -21,7 +22,6 @@ Names = str | Iterable[str]
 
 
 @takes_read_options
-@guarded
 def subgraph(
     model: Any,
     inputs: Any = None,
@@ -34,11 +34,12 @@ def subgraph(
     around: str | None = None,
     hops: int = 2,
     kwargs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
     format: str | None = None,
     strict: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Graph:
-    """Return part of a model's graph, as a new graph that any other function takes as a model.
+    """Return part of a model's graph, as a new graph to export, draw, summarise or diff.
 
     Cut in one of three ways. Names are as the dashboard shows them or as the model has them.
 
@@ -61,9 +62,9 @@ def subgraph(
         raise UsageError(f"hops must be a whole number from 0 up, not {hops!r}.")
     given = given_options(subgraph, options)
     with reporting(strict) as warn:
-        graph = as_graph(
-            model, inputs, kwargs, format, given, warn, None, [*feeds, *fetches, *targets]
-        )
+        request = make_request(inputs, kwargs, given, warn, dims)
+        request = replace(request, wanted=[*feeds, *fetches, *targets])
+        graph = with_dims(unsized_graph(model, request, format), request.dims)
     with many_objects():
         if scope is None and around is None:
             return _cut_for_execution(graph, feeds, fetches, targets, device, graph is not model)
@@ -86,7 +87,7 @@ def _cut_for_execution(
     is_ours: bool,
 ) -> Graph:
     inlined = inline_with_origins(graph)
-    flat, origins, _ = inlined
+    flat, origins = inlined.graph, inlined.main
     lookup = Lookup(inlined, _dashboard_names)
     fed = [v for n in feeds for v in lookup.values(n, f"We were unable to find the feed {n!r}")]
     fetched = [v for n in fetches for v in lookup.values(n, f"The fetch {n!r} was not found")]

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
-from exporter.api.options import ReadOptions, given_options, takes_read_options
-from exporter.api.read import as_graph
-from exporter.errors import ExportWarning, UsageError
-from exporter.faults import guarded
+from exporter.api.options import ReadOptions, check_depth, given_options, takes_read_options
+from exporter.api.read import make_request, unsized_graph
+from exporter.errors import ExportWarning
 from exporter.ir.gc_pause import many_objects
 from exporter.passes.inline import LOOP_OPS
 from exporter.reporting import reporting
@@ -17,7 +15,6 @@ from exporter.reporting import reporting
 if TYPE_CHECKING:
     from exporter.reports.summary.result import Summary
 
-_LARGEST_SIZE = (1 << 63) - 1
 _OPENED_LOOP = (
     "This part was cut out with its loops opened, so each loop's body counts once. "
     "For all their trips, summarise the whole model."
@@ -25,7 +22,6 @@ _OPENED_LOOP = (
 
 
 @takes_read_options
-@guarded
 def summary(
     model: Any,
     inputs: Any = None,
@@ -47,7 +43,7 @@ def summary(
         inputs: As for `read`.
         kwargs: As for `read`.
         depth: How many levels of scopes to list. Without it, as many as fit about two pages.
-        dims: Sizes for symbolic dimensions, such as `{"batch": 8}`. The batch is 1 unless given.
+        dims: As for `read`. A batch that stays open counts as 1.
         format: As for `read`.
         strict: As for `read`.
         **options: Those below, and those of other packages' readers.
@@ -58,35 +54,14 @@ def summary(
     from exporter.reports.summary.result import Summary
 
     check_depth(depth)
-    sizes = checked_dims(dims)
     given = given_options(summary, options)
     with reporting(strict) as warn:
-        graph = as_graph(model, inputs, kwargs, format, given, warn, sizes)
+        request = make_request(inputs, kwargs, given, warn, dims)
+        graph = unsized_graph(model, request, format)
         with many_objects():
-            costs = count_costs(graph, sizes)
+            costs = count_costs(graph, request.dims)
         if left_out := omissions(costs, ("parameters", "macs")):
             warn(ExportWarning("\n".join(left_out)))
         if any(node.op in LOOP_OPS for node in graph.nodes):
             warn(ExportWarning(_OPENED_LOOP))
     return Summary(costs, depth)
-
-
-def check_depth(depth: Any) -> None:
-    """Refuse a `depth` argument that is neither a number of levels nor `None`."""
-    if depth is not None and (type(depth) is not int or depth < 0):
-        raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
-
-
-def checked_dims(dims: Any) -> dict[str, int]:
-    """Return the sizes that a `dims` argument gives."""
-    if dims is None:
-        return {}
-    if not isinstance(dims, Mapping):
-        raise UsageError(f"dims must be a mapping such as {{'batch': 8}}, not {repr(dims)[:40]}.")
-    for name, size in dims.items():
-        is_number = isinstance(size, Integral) and not isinstance(size, bool)
-        if not (is_number and 0 <= int(size) <= _LARGEST_SIZE):
-            raise UsageError(
-                f"The size of {name!r} must be a whole number from 0, not {repr(size)[:40]}."
-            )
-    return {name: int(size) for name, size in dims.items()}

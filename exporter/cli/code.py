@@ -16,6 +16,8 @@ from exporter.errors import ExportError, ModelNotFoundError, ModelRunError
 from exporter.readers.toolkit.calls import required_arguments
 
 _REFERENCE = re.compile(r"(.+\.py|\w+(?:\.\w+)*):([^\W\d]\w*(?:\.\w+)*)")
+_own_modules: set[str] = set()
+"""What the file that was last loaded may import from its folder."""
 
 
 class Reference(NamedTuple):
@@ -38,18 +40,24 @@ def code_reference(argument: str) -> Reference | None:
 def loaded(reference: Reference) -> Iterator[Any]:
     """Yield the user's object. A class, or a function of no arguments, is called to build it."""
     folder, module = os.path.split(reference.module.removesuffix(".py"))
-    folder, known = os.path.abspath(folder), set(sys.modules)
+    folder = os.path.abspath(folder)
+    _forget_modules()
+    if reference.module.endswith(".py") and os.path.isdir(folder):
+        beside = {name.removesuffix(".py") for name in os.listdir(folder)}
+        _own_modules.update(beside - sys.modules.keys())
     sys.path.insert(0, folder)
     try:
         yield _built(_find(module, reference), reference)
     finally:
         sys.path.remove(folder)
-        # `old/model.py` and the modules beside it must not stand in for those in `new`.
-        if reference.module.endswith(".py") and os.path.isdir(folder):
-            beside = {name.removesuffix(".py") for name in os.listdir(folder)}
-            for name in sys.modules.keys() - known:
-                if name.partition(".")[0] in beside:
-                    del sys.modules[name]
+        _forget_modules()
+
+
+def _forget_modules() -> None:
+    """Keep `old/model.py` and the modules beside it from standing in for those in `new`."""
+    for name in [each for each in sys.modules if each.partition(".")[0] in _own_modules]:
+        del sys.modules[name]
+    _own_modules.clear()
 
 
 def _find(module: str, reference: Reference) -> Any:

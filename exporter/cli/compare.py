@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import zipfile
 import zlib
@@ -11,28 +10,25 @@ from typing import Any
 import click
 
 import exporter
-from exporter.api.draw import picture_type
-from exporter.api.export import export_to_tensorboard
 from exporter.cli import models
-from exporter.cli.terminal import say, working
+from exporter.cli.flags import Command
+from exporter.cli.results import check_picture, say_report, write_graph
+from exporter.cli.terminal import working
 from exporter.errors import UsageError
+from exporter.files import protect
 from exporter.readers.toolkit.files import ModelFile
 
 
 @click.command(
+    cls=Command,
     short_help="Run two models, and find where their values part.",
     epilog="Each of A and B is an ONNX or TFLite file, or Python code as package.module:callable.",
 )
 @click.argument("a")
 @click.argument("b")
 @click.option(
-    "--input",
-    "specs",
-    multiple=True,
-    metavar="[NAME=]SHAPE[:DTYPE]",
-    help="A seeded random input, such as 1x3x224x224:float32. Repeat for each.",
+    "--inputs", "arrays_file", metavar="FILE.npz", help="Real inputs, as numpy.savez writes them."
 )
-@click.option("--inputs", metavar="FILE.npz", help="Real inputs, as numpy.savez writes them.")
 @click.option(
     "--rtol", type=float, help="The relative tolerance. By default it follows the dtypes."
 )
@@ -41,30 +37,31 @@ from exporter.readers.toolkit.files import ModelFile
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.option("--logdir", help="Export A with the result. Colour it by XLA cluster.")
 @click.option("--output", "-o", metavar="FILE", help="Draw A with the result.")
-@click.option("--strict", is_flag=True, help="Treat warnings as errors.")
+@models.read_flags()
 def compare(
     a: str,
     b: str,
-    specs: tuple[str, ...],
-    inputs: str | None,
+    arrays_file: str | None,
     rtol: float | None,
     atol: float | None,
     signature: str | None,
     as_json: bool,
     logdir: str | None,
     output: str | None,
-    strict: bool,
+    flags: models.ReadFlags,
 ) -> None:
     """Run two models, and find where their values part.
 
     Exit with 0 if they are close, 1 if they are not, 2 on an error.
     """
-    if specs and inputs:
+    if flags.inputs and arrays_file:
         raise UsageError("Give either --input or --inputs, not both.")
-    if output is not None:
-        picture_type(output)  # Running can be slow, so refuse a wrong extension first.
-    stored = _stored_inputs(inputs) if inputs else None
-    flags = models.ReadFlags(specs, format=None, options=(), values=False, strict=strict)
+    check_picture(output)
+    stored = _stored_inputs(arrays_file) if arrays_file else None
+    options = flags.parsed_options()
+    signature = options.pop("signature", signature)
+    for name in options:
+        raise UsageError(f"The option {name!r} does not apply to compare. Leave it out.")
     with (
         working("Comparing"),
         models.loaded_argument(a, flags) as first,
@@ -80,15 +77,12 @@ def compare(
             rtol=rtol,
             atol=atol,
             signature=signature,
-            strict=strict,
+            dims=flags.dims,
+            format=flags.format,
+            strict=flags.strict,
         )
-    if output is not None:
-        with working(f"Drawing {output}"):
-            exporter.draw(result.graph, output)
-    if logdir is not None:
-        with working(f"Writing to {logdir}"):
-            export_to_tensorboard(result.graph, logdir, strict=strict)
-    say(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+    write_graph(result, output, logdir, flags.strict)
+    say_report(result, as_json)
     click.get_current_context().exit(0 if result.close else 1)
 
 
@@ -98,6 +92,7 @@ def _stored_inputs(path: str) -> tuple[tuple[Any, ...] | None, dict[str, Any]]:
 
     try:
         with ModelFile(path) as file:
+            protect(path)
             loaded = np.load(file.stream, allow_pickle=False)
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         if not arrays or not all(isinstance(each, np.ndarray) for each in arrays.values()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from exporter.api.subgraph import subgraph
@@ -21,7 +21,7 @@ class CutFlags:
     around: str | None
     hops: int
 
-    def apply(self, graph: Graph) -> Graph:
+    def apply(self, graph: Graph, dims: Mapping[str, int]) -> Graph:
         """Return the part, or the graph itself if no cut was asked for."""
         if {self.scope, self.around} == {None} and not (self.feeds or self.fetches or self.targets):
             return graph
@@ -33,6 +33,7 @@ class CutFlags:
             scope=self.scope,
             around=self.around,
             hops=self.hops,
+            dims=dims,
         )
 
 

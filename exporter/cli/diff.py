@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
 
 import click
 
-import exporter
 from exporter.api.diff import diff_of
-from exporter.api.draw import picture_type
-from exporter.api.export import export_to_tensorboard
 from exporter.cli import models
 from exporter.cli.flags import Command
-from exporter.cli.terminal import say, working
+from exporter.cli.results import check_picture, say_report, write_graph
+from exporter.cli.terminal import working
+from exporter.readers.toolkit.reader import Request
+from exporter.reporting import reporting
 
 
 @click.command(
@@ -25,7 +27,7 @@ from exporter.cli.terminal import say, working
 @click.option("--json", "as_json", is_flag=True, help="Print every edit as JSON.")
 @click.option("--logdir", help="Export both as one graph. Colour it by XLA cluster.")
 @click.option("--output", "-o", metavar="FILE", help="Draw both as one graph.")
-@models.read_flags
+@models.read_flags("values", "profile", "gradients", "find_nan")
 def diff(
     before: str,
     after: str,
@@ -36,32 +38,19 @@ def diff(
     output: str | None,
     flags: models.ReadFlags,
 ) -> None:
-    """Compare two models. Exit with 0 if they are the same, 1 if they differ, 2 on an error."""
-    if output is not None:
-        picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
-    if weights:
-        with (
-            working("Comparing"),
-            models.loaded_argument(before, flags) as old,
-            models.loaded_argument(after, flags) as new,
-        ):
-            calls = old, new
-            result = diff_of(
-                [call.model for call in calls],
-                lambda side: models.read_call(calls[side], flags),
-                weights,
-                layers,
-                flags.format,
-            )
-    else:
-        graphs = [models.read_argument(argument, flags) for argument in (before, after)]
-        with working("Comparing"):
-            result = exporter.diff(*graphs, layers=layers)
-    if output is not None:
-        with working(f"Drawing {output}"):
-            exporter.draw(result.graph, output)
-    if logdir is not None:
-        with working(f"Writing to {logdir}"):
-            export_to_tensorboard(result.graph, logdir, strict=flags.strict)
-    say(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+    """Find what changed between two models.
+
+    Exit with 0 if they are the same, 1 if they differ, 2 on an error.
+    """
+    check_picture(output)
+    with working("Comparing"), reporting(flags.strict) as warn, ExitStack() as loaded:
+
+        def sides() -> Iterator[tuple[Any, Request]]:
+            for argument in (before, after):
+                found = loaded.enter_context(models.loaded_argument(argument, flags))
+                yield found.model, found.request(flags, warn)
+
+        result = diff_of(sides(), weights, layers, flags.format)
+    write_graph(result, output, logdir, flags.strict)
+    say_report(result, as_json)
     click.get_current_context().exit(1 if result else 0)

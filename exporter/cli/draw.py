@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import click
 
 import exporter
-from exporter.api.draw import picture_type
-from exporter.cli import cuts, dimensions, models
+from exporter.cli import cuts, models
 from exporter.cli.flags import Command, Decorator, under
+from exporter.cli.results import check_picture
 from exporter.cli.terminal import say, working
 from exporter.errors import UsageError
 
@@ -51,7 +51,6 @@ def _attr_flag(part: str, subject: str) -> Decorator:
     help="Show and colour by macs, parameters, weight_bytes, activation_bytes, saved_bytes, "
     "or with --values by values or gradients.",
 )
-@dimensions.dim_flag
 @_appearance("--direction", default="TB", help="TB (top to bottom, the default), LR, BT or RL.")
 @_appearance("--edge-labels/--no-edge-labels", default=True, help="Label the edges, or do not.")
 @_attr_flag("graph", "the graph")
@@ -60,7 +59,7 @@ def _attr_flag(part: str, subject: str) -> Decorator:
 @_appearance(
     "--source-url", metavar="URL", help="Link an SVG's boxes to the code. It has {path} and {line}."
 )
-@models.read_flags
+@models.all_flags
 @cuts.cut_flags
 def draw(
     model: str,
@@ -68,7 +67,6 @@ def draw(
     style: str,
     depth: int | None,
     cost: str | None,
-    dims: Sequence[str],
     direction: str,
     edge_labels: bool,
     graph_attrs: Sequence[str],
@@ -79,17 +77,16 @@ def draw(
     cut: cuts.CutFlags,
 ) -> None:
     """Draw a model, as a picture or as an interactive page."""
-    picture_type(output)  # Reading can be slow, so refuse a wrong extension first.
-    sizes = dimensions.parse(dims)
-    graph = cut.apply(models.read_argument(model, flags, sizes, cost))
+    check_picture(output)
+    graph, failure = models.read_argument(model, flags, str(cost).lower() == "saved_bytes")
     with working(f"Drawing {output}"):
         exporter.draw(
-            graph,
+            cut.apply(graph, flags.dims),
             output,
             depth=depth,
             style=style,
             cost=cost,
-            dims=sizes,
+            dims=flags.dims,
             direction=direction,
             edge_labels=edge_labels,
             graph_attrs=_parse_attrs(graph_attrs),
@@ -99,6 +96,8 @@ def draw(
             strict=flags.strict,
         )
     say(f"Drew {model} in {output}")
+    if failure:
+        raise failure
 
 
 def _parse_attrs(texts: Sequence[str]) -> dict[str, str]:

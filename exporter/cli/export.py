@@ -13,12 +13,11 @@ from pathlib import PurePath
 import click
 
 from exporter.api.export import export_to_tensorboard
-from exporter.cli import cuts, dimensions, models
+from exporter.cli import cuts, models
 from exporter.cli.code import code_reference
 from exporter.cli.flags import Command
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
-from exporter.errors import ModelRunError
 from exporter.files import missing_folders, remove_folders, remove_quietly
 
 
@@ -31,7 +30,6 @@ from exporter.files import missing_folders, remove_folders, remove_quietly
     help="Where to write. Several models become several runs in it.",
 )
 @click.option("--name", help="Keep the run's other graphs, and list this one under Tag.")
-@click.option("--profile", is_flag=True, help="Run the model and record time and memory.")
 @click.option("--image", is_flag=True, help="Also log a drawing, for the Images tab.")
 @click.option("--serve", is_flag=True, help="Then start TensorBoard on localhost.")
 @click.option(
@@ -39,42 +37,35 @@ from exporter.files import missing_folders, remove_folders, remove_quietly
     type=click.IntRange(0, 65535),
     help="For --serve. By default, the first free from 6006.",
 )
-@dimensions.dim_flag
-@models.read_flags
+@models.all_flags
 @cuts.cut_flags
 def export(
     model: Sequence[str],
     logdir: str,
     name: str | None,
-    profile: bool,
     image: bool,
     serve: bool,
     port: int | None,
-    dims: Sequence[str],
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
     """Write models' graphs for TensorBoard."""
     runs = [posixpath.join(logdir, run) for run in _run_names(model)] if model[1:] else [logdir]
-    measure = {"profile": True} if profile else {}
-    sizes, graphs = dimensions.parse(dims), []
+    graphs = []
     # Read them all before writing any, so that a bad one leaves nothing behind.
     for argument, run in zip(model, runs, strict=True):
-        try:
-            graph = models.read_argument(argument, flags, sizes, None, **measure)
-        except ModelRunError as error:
-            if error.graph is not None:
-                export_to_tensorboard(error.graph, run, name=name)
-                say(f"Exported {argument} to {run}, up to its failure")
-            raise
-        dimensions.check_used(sizes, graph)
-        graphs.append(cut.apply(graph))
+        graph, failure = models.read_argument(argument, flags)
+        if failure:
+            export_to_tensorboard(graph, run, name=name)
+            say(f"Exported {argument} to {run}, up to its failure")
+            raise failure
+        graphs.append(cut.apply(graph, flags.dims))
     with ExitStack() as undo:
         for graph, run in zip(graphs, runs, strict=True):
             undo.callback(remove_folders, missing_folders(run))
             with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
                 written = export_to_tensorboard(
-                    graph, run, name=name, image=image, strict=flags.strict
+                    graph, run, name=name, image=image, dims=flags.dims, strict=flags.strict
                 )
             undo.callback(remove_quietly, written)
         undo.pop_all()

@@ -45,7 +45,8 @@ def gathered(argument: str, record: type, *flags: Decorator) -> Decorator:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(**values: Any) -> None:
-            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(record)}
+            names = values.keys() & {field.name for field in dataclasses.fields(record)}
+            fields = {name: values.pop(name) for name in names}
             command(**values, **{argument: record(**fields)})
 
         decorated: Callable[..., None] = run

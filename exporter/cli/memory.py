@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import exporter
-from exporter.api.options import given_options
-from exporter.api.read import read
-from exporter.cli import dimensions, models
+from exporter.cli import models
 from exporter.cli.flags import Command, under
-from exporter.cli.terminal import say, working
+from exporter.cli.results import say_report
+from exporter.cli.terminal import working
 from exporter.errors import UsageError
+from exporter.files import file_type
 
 _training = under("Training a PyTorch model")
 
 
 @click.command(cls=Command, epilog=models.MODEL_HELP)
 @click.argument("model")
-@dimensions.dim_flag
 @click.option(
     "--fits",
     metavar="SIZE",
@@ -37,28 +34,26 @@ _training = under("Training a PyTorch model")
 @_training("--checkpointing", is_flag=True, help="Turn on a Hugging Face model's checkpointing.")
 @_training("--ranks", type=click.IntRange(min=1), default=1, help="Estimate one of so many ranks.")
 @_training("--sharding", metavar="NAME", help="fsdp (the default), zero1, zero2 or zero3.")
-@models.read_flags
+@models.read_flags()
 def memory(
     model: str,
-    dims: Sequence[str],
     output: str | None,
     as_json: bool,
     flags: models.ReadFlags,
     **settings: Any,
 ) -> None:
     """Find the peak memory of inference or training, and what fills it."""
-    from exporter.reports.memory.result import plot_type
+    from exporter.reports.memory.result import PLOTS
 
     if output is not None:
-        plot_type(output)  # Reading can be slow, so refuse a wrong extension first.
-    sizes = dimensions.parse(dims)
-    settings |= {"dims": sizes, "format": flags.format, "strict": flags.strict}
-    options = given_options(read, flags.parsed_options())
+        file_type(output, PLOTS)  # Reading can be slow, so refuse a wrong extension first.
+    settings |= {"dims": flags.dims, "format": flags.format, "strict": flags.strict}
+    options = flags.parsed_options()
     with working(f"Measuring {model}"), models.loaded_argument(model, flags) as call:
         result = exporter.memory(call.model, call.inputs, kwargs=call.kwargs, **settings, **options)
     if output is not None:
         result.save(output)
-    say(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+    say_report(result, as_json)
     if settings["fits"] is not None and result.fits is None:
         raise UsageError("Some sizes are unknown, so it may or may not fit. Give them with --dim.")
     click.get_current_context().exit(1 if result.fits is False else 0)

@@ -6,19 +6,20 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from exporter.api.options import given_options
-from exporter.api.read import as_graph, read
+from exporter.api.read import make_request, read, unsized_graph
 from exporter.cli.code import code_reference, loaded
-from exporter.cli.flags import gathered, under
+from exporter.cli.flags import Decorator, gathered, under
 from exporter.cli.terminal import working
-from exporter.errors import UsageError
+from exporter.errors import ModelRunError, UsageError
 from exporter.faults import guarded
 from exporter.ir import Graph
 from exporter.readers.toolkit.calls import InputSpec
-from exporter.reporting import reporting
+from exporter.readers.toolkit.reader import Request
+from exporter.reporting import Warn, reporting
 
 MODEL_IS = "a model's file, directory or URL, or Python code as package.module:callable"
 MODEL_HELP = f"MODEL is {MODEL_IS}."
@@ -26,7 +27,15 @@ MODEL_HELP = f"MODEL is {MODEL_IS}."
 _INPUT = re.compile(
     r"((?P<name>.+)=)?(?P<shape>scalar|\d{1,12}([x,]\d{1,12})*)(:(?P<dtype>\w+))?", re.IGNORECASE
 )
+_DIM = re.compile(r"(?P<name>.+)=(?P<size>[0-9]{1,18})")
 _FLAG_VALUES = {"true": True, "false": False}
+_RUNNING = {
+    "values": "Record each tensor's statistics, and mark where a problem begins.",
+    "profile": "Record each node's time and output memory.",
+    "gradients": "Add the backward pass, and mark the weights that it misses.",
+    "find_nan": "Mark where a NaN or an infinity begins.",
+    "partial": "If the model raises, show its graph up to the failure.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,76 +43,105 @@ class ReadFlags:
     """The flags that say how to read a model."""
 
     inputs: Sequence[str]
+    dims: Mapping[str, int]
     format: str | None
-    options: Sequence[str]
-    values: bool
     strict: bool
+    options: Sequence[str] = ()
+    values: bool = False
+    profile: bool = False
+    gradients: bool = False
+    find_nan: bool = False
+    partial: bool = False
 
     def parsed_options(self) -> dict[str, Any]:
-        """Return the value that each `--option` gives its name."""
-        return dict(map(_parse_option, [*["values"] * self.values, *self.options]))
+        """Return the options of reading, from their own flags and from each `--option`."""
+        chosen = {name: True for name in _RUNNING if getattr(self, name)}
+        return given_options(read, chosen | dict(map(_parse_option, self.options)))
 
 
-_flag = under("Reading the model")
-read_flags = gathered(
-    "flags",
-    ReadFlags,
-    _flag(
+def _parse_dims(_context: Any, _flag: Any, texts: Sequence[str]) -> dict[str, int]:
+    sizes = {}
+    for text in texts:
+        if not (match := _DIM.fullmatch(text)):
+            raise UsageError(f"Cannot read --dim {text!r}. Write a name and a size, as in batch=8.")
+        sizes[match["name"]] = int(match["size"])
+    return sizes
+
+
+_reading, _running = under("Reading the model"), under("Running the model")
+_FLAGS = [
+    _reading(
         "--input",
         "inputs",
         multiple=True,
         metavar="[NAME=]SHAPE[:DTYPE]",
         help="The size of an input, such as 1x3x224x224:float32. Repeat for each.",
     ),
-    _flag("--format", help="The reader to use, if the model is not recognised."),
-    _flag(
+    _reading(
+        "--dim",
+        "dims",
+        multiple=True,
+        metavar="NAME=SIZE",
+        callback=_parse_dims,
+        help="A size that the model leaves open, such as batch=8. Repeat for each.",
+    ),
+    _reading("--format", help="The reader to use, if the model is not recognised."),
+    _reading(
         "--option",
         "options",
         multiple=True,
         metavar="NAME[=VALUE]",
         help="An option of the model's own format, such as signature=serving_default.",
     ),
-    _flag("--values", is_flag=True, help="Run the model, and record each tensor's statistics."),
-    _flag("--strict", is_flag=True, help="Treat warnings as errors."),
-)
+    _reading("--strict", is_flag=True, help="Treat warnings as errors."),
+]
 
 
-class Call(NamedTuple):
+def read_flags(*running: str) -> Decorator:
+    """Return what gives a command these flags, with those of running that are named."""
+    more = (_running(f"--{x.replace('_', '-')}", is_flag=True, help=_RUNNING[x]) for x in running)
+    return gathered("flags", ReadFlags, *_FLAGS, *more)
+
+
+all_flags = read_flags(*_RUNNING)
+
+
+class LoadedModel(NamedTuple):
     """A model, and what to call it with."""
 
     model: Any
     inputs: Any
     kwargs: dict[str, Any]
 
-
-def read_argument(
-    argument: str,
-    flags: ReadFlags,
-    dims: Mapping[str, int] | None = None,
-    cost: str | None = None,
-    **options: Any,
-) -> Graph:
-    """Return the graph of one `MODEL` argument."""
-    with working(f"Reading {argument}"), loaded_argument(argument, flags) as call:
-        return read_call(call, flags, dims, cost, **options)
+    def request(self, flags: ReadFlags, warn: Warn) -> Request:
+        """Return what its reader is handed."""
+        return make_request(self.inputs, self.kwargs, flags.parsed_options(), warn, flags.dims)
 
 
 @guarded
-def read_call(
-    call: Call,
-    flags: ReadFlags,
-    dims: Mapping[str, int] | None = None,
-    cost: str | None = None,
-    **options: Any,
-) -> Graph:
-    """Return the graph of a model that is loaded."""
-    options.update(flags.parsed_options())
-    with reporting(flags.strict) as warn:
-        return as_graph(*call, flags.format, given_options(read, options), warn, dims, cost=cost)
+def read_argument(
+    argument: str, flags: ReadFlags, wants_saved_bytes: bool = False
+) -> tuple[Graph, ModelRunError | None]:
+    """Return the graph of one `MODEL` argument, and with `--partial` any failure that ends it.
+
+    The graph's shapes may still lack the `dims`.
+    """
+    with (
+        working(f"Reading {argument}"),
+        loaded_argument(argument, flags) as found,
+        reporting(flags.strict) as warn,
+    ):
+        request = replace(found.request(flags, warn), wants_saved_bytes=wants_saved_bytes)
+        try:
+            return unsized_graph(found.model, request, flags.format), None
+        except ModelRunError as error:
+            if error.graph is None:
+                raise
+            return error.graph, error
 
 
 @contextmanager
-def loaded_argument(argument: str, flags: ReadFlags) -> Iterator[Call]:
+def loaded_argument(argument: str, flags: ReadFlags) -> Iterator[LoadedModel]:
     """Yield a path as it is, or else what the code that an argument names has built."""
     inputs, kwargs = _parse_inputs(flags.inputs)
     reference = code_reference(argument)
@@ -116,7 +154,7 @@ def loaded_argument(argument: str, flags: ReadFlags) -> Iterator[Call]:
             model, own_inputs, *own_kwargs = model
             if not flags.inputs:
                 inputs, kwargs = own_inputs, own_kwargs[0] if own_kwargs else {}
-        yield Call(model, inputs, kwargs)
+        yield LoadedModel(model, inputs, kwargs)
 
 
 def _comes_with_inputs(built: Any) -> bool:
@@ -146,6 +184,6 @@ def _parse_inputs(texts: Sequence[str]) -> tuple[Any, dict[str, InputSpec]]:
 def _parse_option(text: str) -> tuple[str, Any]:
     name, has_value, value = text.partition("=")
     name = name.replace("-", "_")
-    if name in ("model", "inputs", "kwargs", "format", "strict"):
+    if name in ("model", "inputs", "kwargs", "dims", "format", "strict"):
         raise UsageError(f"{name!r} is not an option of any format. See tbexport --help.")
     return name, _FLAG_VALUES.get(value.lower(), value) if has_value else True

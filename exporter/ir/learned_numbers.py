@@ -15,7 +15,7 @@ from exporter.ir.algorithms import reached_from
 from exporter.ir.attrs import Attr
 from exporter.ir.graph import Graph, Node
 from exporter.ir.tensors import Tensor, element_bits
-from exporter.ir.vocabulary import Category
+from exporter.ir.vocabulary import Category, NodeKind
 from exporter.ir.work import MULTIPLYING
 
 _FLOAT32_ERROR = 2.0**-23
@@ -41,10 +41,17 @@ def without_learned_numbers(
         has_axes = any(value.shape for value in node.outputs)
         is_weight = node.kind.is_weight or bool(node.work and node.work.stores)
         is_weight |= node.kind.is_stored and has_axes and node in weighed
-        attrs = {key: _typed(x, is_weight, node not in settings) for key, x in node.attrs.items()}
+        is_data = is_literal(node) and node not in settings
+        attrs = {key: _typed(attr, is_weight, is_data) for key, attr in node.attrs.items()}
         if attrs != node.attrs:
             found[node] = attrs
     return found
+
+
+def is_literal(node: Node) -> bool:
+    """Tell a constant, and an op that makes a tensor from its attributes and from constants."""
+    sources = node.producers() if node.kind is NodeKind.OP else [node]
+    return all(each.kind is NodeKind.CONSTANT for each in sources)
 
 
 def _holds_numbers(attr: Attr) -> bool:
@@ -59,7 +66,8 @@ def _typed(attr: Attr, is_weight: bool, is_data: bool) -> Attr:
         if float not in map(type, attr):
             return tuple(_typed(each, is_weight, is_data) for each in attr)
         is_setting = all(_is_handwritten(each, 4) for each in attr)
-        return attr if is_setting and not is_weight else Tensor("float", (len(attr),))
+        is_learned = is_weight or (is_data and len(attr) > 1) or not is_setting
+        return Tensor("float", (len(attr),)) if is_learned else attr
     if not (isinstance(attr, Tensor) and attr.values) or isinstance(attr.values[0], str | bytes):
         return attr
     is_real = any(isinstance(each, float | complex) for each in attr.values)

@@ -140,7 +140,7 @@ def _members(graph: Graph) -> Iterator[tuple[str, str]]:
     values = list(chain.from_iterable(_column(nodes, "outputs")))
     scopes = _numbered(dict.fromkeys(_column(nodes, "scope")))
     controlled = {index: node for index, node in enumerate(nodes) if node.control_inputs}
-    numbers = _numbered(nodes if controlled else ())
+    numbers = _numbered(nodes) if controlled else {}
     structure = {
         "graphs": [
             {"name": each.name, "format": each.format, "native": each.native, "nodes": size}

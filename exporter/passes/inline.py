@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -39,34 +39,35 @@ def inline(graph: Graph) -> Graph:
 
 
 class Inlined(NamedTuple):
-    """A flat graph and, if it is a copy, how it stands to the main graph's own nodes."""
+    """A flat graph and, if it is a copy, how it stands to the original."""
 
     graph: Graph
     origins: dict[Node, Node]
-    """From each copy to its original."""
+    """From each copy to its original. A node of a shared body has a copy for each call."""
     results: dict[Value, Value]
     """From each output of a call that has vanished to the value that takes its place."""
+    main: dict[Node, Node]
+    """The origins that are in the main graph."""
+
+    def values(self) -> Iterator[tuple[Value, Value]]:
+        """Yield each original value with what stands for it."""
+        for copy in self.graph.nodes:
+            yield from zip(self.origins.get(copy, copy).outputs, copy.outputs, strict=True)
+        yield from self.results.items()
 
 
-def inline_with_origins(graph: Graph) -> Inlined:
-    """Inline, for a caller that must find its way between the two graphs."""
+def inline_with_origins(graph: Graph, closed: Container[Node] = ()) -> Inlined:
+    """Inline, for a caller that must find its way between the two graphs.
+
+    The callers that are to stay `closed` keep their bodies.
+    """
     if not any(node.bodies for node in graph.nodes):
-        return Inlined(graph, {}, {})
+        return Inlined(graph, {}, {}, {})
     limits.NODES.check(inlined_size(graph))
-    inliner = _Inliner(graph)
-    origins = {copy: node for node, copy in inliner.main.copies.items()}
-    return Inlined(inliner.result, origins, inliner.results)
-
-
-def inline_with_values(graph: Graph) -> tuple[Graph, dict[Value, Value]]:
-    """Inline, and tell what stands for each value. For one of a shared body, its last copy does."""
-    if not any(node.bodies for node in graph.nodes):
-        return graph, {value: value for node in graph.nodes for value in node.outputs}
-    limits.NODES.check(inlined_size(graph))
-    inliner = _Inliner(graph)
-    copies = (each for frame in inliner.frames for each in frame.copies.items())
-    pairs = (each for node, copy in copies for each in zip(node.outputs, copy.outputs, strict=True))
-    return inliner.result, dict(pairs) | inliner.results
+    inliner = _Inliner(graph, closed)
+    origins = {copy: node for frame in inliner.frames for node, copy in frame.copies.items()}
+    main = {copy: node for node, copy in inliner.main.copies.items()}
+    return Inlined(inliner.result, origins, inliner.results, main)
 
 
 def inlined_size(graph: Graph) -> int:
@@ -115,7 +116,8 @@ class _Frame:
 class _Inliner:
     """Copies all nodes first and connects them afterwards, because graphs can have cycles."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, closed: Container[Node]) -> None:
+        self._closed = closed
         self.result = replace(graph, nodes=[])
         self.results: dict[Value, Value] = {}
         self.frames: list[_Frame] = []
@@ -136,6 +138,8 @@ class _Inliner:
         for node in frame.graph.nodes:
             if frame.parent and node.kind is NodeKind.OUTPUT:
                 frame.results.append(node)
+            elif node.bodies and node in self._closed:
+                self._copy(frame, node).bodies = node.bodies
             elif node.bodies:
                 self._open_caller(frame, node)
             elif not (frame.parent and node.kind is NodeKind.INPUT):
@@ -247,6 +251,8 @@ class _Inliner:
                 if parent is self.main:
                     self.results[output] = value
                 value.dtype = value.dtype or output.dtype
+                value.statistics = value.statistics or output.statistics
+                value.gradient = value.gradient or output.gradient
                 value.shape = output.shape if value.shape is None else value.shape
         if controls := self._resolve_controls(parent, call.control_inputs):
             inside = _members(frame)

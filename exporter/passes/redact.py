@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import chain, permutations, starmap
 
-from exporter.ir import Attr, Graph, Tensor
+from exporter.ir import Attr, Graph, Node, Tensor
 from exporter.ir.gc_pause import many_objects
-from exporter.ir.learned_numbers import without_learned_numbers
+from exporter.ir.learned_numbers import is_literal, without_learned_numbers
 from exporter.passes.duplicate import duplicate
 from exporter.sources import shareable_source, without_own_paths
 
@@ -28,6 +31,45 @@ def redact(graph: Graph, *, keeps_measured: bool = True) -> Graph:
             copy.attrs, copy.source = attrs.get(node, copy.attrs), sources.get(node.source or "")
         shareable.name, shareable.is_redacted = name, graph.is_redacted or bool(attrs)
         return shareable
+
+
+def forget(graph: Graph, data: Collection[tuple[Attr, ...]]) -> None:
+    """Leave only the type of each literal whose elements are the user's data, in place."""
+    for node in filter(is_literal, graph.walk()):
+        for key, attr in node.attrs.items():
+            if (elements := tuple(_elements(attr))) in data:
+                like = attr if isinstance(attr, Tensor) else Tensor(None, (len(elements),))
+                node.attrs[key], graph.is_redacted = replace(like, values=None), True
+
+
+def _elements(attr: Attr) -> Iterator[Attr]:
+    if isinstance(attr, Tensor):
+        yield from attr.values or ()
+    elif isinstance(attr, tuple):
+        yield from chain.from_iterable(map(_elements, attr))
+    else:
+        yield attr
+
+
+def redact_alike(before: Graph, after: Graph) -> list[Graph]:
+    """Return copies of two graphs in which each has lost whatever the other has."""
+    graphs = [duplicate(redact(each, keeps_measured=False))[0] for each in (before, after)]
+    namesakes: defaultdict[str, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+    for side, graph in enumerate(graphs):
+        for node in filter(is_literal, graph.walk()):
+            namesakes[node.path][side].append(node)
+    for old, new in chain.from_iterable(starmap(zip, namesakes.values())):
+        for key in old.attrs.keys() & new.attrs.keys():
+            for lost, kept in permutations((old.attrs[key], new.attrs[key])):
+                if isinstance(lost, Tensor) and not lost.values and _is_of_type(kept, lost):
+                    old.attrs[key] = new.attrs[key] = lost
+    return graphs
+
+
+def _is_of_type(attr: Attr, like: Tensor) -> bool:
+    if isinstance(attr, Tensor):
+        return (attr.dtype, attr.shape) == (like.dtype, like.shape)
+    return like.shape == (len(list(_elements(attr))),)
 
 
 def _shareable(attr: Attr) -> Attr:

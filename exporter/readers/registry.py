@@ -6,118 +6,55 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoints, entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from exporter import readers
-from exporter.analysis.diagnosis.marking import diagnose
 from exporter.errors import (
     ExportWarning,
     MalformedError,
-    ModelRunError,
     UnsupportedModelError,
     UsageError,
 )
 from exporter.files import protect
-from exporter.ir import Graph
-from exporter.ir.gc_pause import many_objects
-from exporter.ir.memory_timeline import Measure
-from exporter.ir.weights import Weights
 from exporter.readers.hub import fetched
 from exporter.readers.refusals import refuse_file, refuse_object
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.nesting import limited_nesting
-from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request, Step
-from exporter.readers.toolkit.shapes import UnfitInputsError
+from exporter.readers.toolkit.reader import FileReader, ObjectReader, Request
 from exporter.reporting import Warn
-from exporter.running.statistics import record, record_gradient
 
 ENTRY_POINT_GROUP = "exporter.readers"
 
 Reader = FileReader | ObjectReader
-T = TypeVar("T")
-_Job = Callable[[Reader, Any, Request], T]
-
-_FORGIVING = ("onnx", "keras", "tensorflow")
-"""Programs already pass these formats inputs that are meant for another model, as `diff` does."""
 
 
-def read_model(model: object, request: Request, format: str | None = None) -> Graph:
-    """Read a path, URL or live object with the reader that recognises it, or the one named."""
-    return _with_reader(model, request, format, _run)
+@contextmanager
+def reader_for(
+    model: object, request: Request, format: str | None = None, *, may_force: bool = True
+) -> Iterator[tuple[Reader, Any]]:
+    """Yield the reader that recognises a path, URL or live object, and what to hand it.
 
-
-def measure_or_read(
-    model: object, request: Request, format: str | None, step: Step
-) -> Measure | Graph:
-    """Return what measures a step's memory if the model's reader can run one, or else the graph."""
-
-    def job(reader: Reader, source: Any, request: Request) -> Measure | Graph:
-        if reader.measure_memory is None:
-            return _run(reader, source, request)
-        if request.options:
-            raise UsageError(
-                f"The option {next(iter(request.options))!r} does not apply to the memory of a "
-                "model that is run. Leave it out. For the backward pass, ask for training."
-            )
-        return reader.measure_memory(source, request, step)
-
-    return _with_reader(model, request, format, job)
-
-
-def _with_reader(model: object, request: Request, format: str | None, job: _Job[T]) -> T:
+    Only those of `format` are asked. If none says yes and we `may_force` one, it reads anyway.
+    """
     available = available_readers(format, request.warn)
-    if isinstance(model, str | os.PathLike):
-        file_readers = [each for each in available if isinstance(each, FileReader)]
-        return _read_file(fetched(model), request, file_readers, job, forced=format is not None)
-    object_readers = [each for each in available if isinstance(each, ObjectReader)]
-    object_readers.sort(key=lambda each: -each.priority)
-    for reader in object_readers:
-        if reader.recognises(model, request):
-            return job(reader, model, request)
-    if format is not None and object_readers and callable(model):
-        return job(object_readers[-1], model, request)
-    raise refuse_object(model, request, _formats(object_readers))
-
-
-def reader_of(model: object, request: Request) -> Reader:
-    """Return the reader that recognises a model."""
-    found: Reader = _with_reader(model, request, None, lambda reader, *_: reader)
-    return found
-
-
-def weights_of(model: object, format: str | None, files: ExitStack) -> tuple[Weights, bool]:
-    """Return a model's weights, and whether it has a graph too. `files` closes what is opened."""
-    from exporter.readers.weights import live, safetensors
-
-    available = available_readers(format)
-    if isinstance(model, str | os.PathLike):
-        file = files.enter_context(ModelFile(model))
-        if shards := safetensors.shards(file):
-            return safetensors.read_shards(shards), False
-        file_readers = [each for each in available if isinstance(each, FileReader)]
-        reader = _file_reader(file, file_readers, forced=format is not None)
-        if reader.weights:
-            with _naming_damage(file, reader):
-                return reader.weights(file), True
-    else:
-        request = Request(warn=lambda _: None)
-        for each in available:
-            if isinstance(each, ObjectReader) and each.weights and each.recognises(model, request):
-                return each.weights(model), True
-        if weights := live.live_weights(model):
-            return weights, not isinstance(model, Mapping)
-    name = model if isinstance(model, str | os.PathLike) else f"this {type(model).__name__}"
-    raise UnsupportedModelError(
-        f"We cannot read the values of weights from {name}. Pass live models, state dicts, "
-        "ONNX files, or safetensors files or folders."
-    )
+    is_forced = may_force and format is not None
+    if not isinstance(model, str | os.PathLike):
+        yield _object_reader(model, request, available, is_forced), model
+        return
+    with ModelFile(fetched(model)) as file:
+        reader = _file_reader(file, available, is_forced)
+        protect(file.location)
+        try:
+            with limited_nesting():
+                yield reader, file
+        except (MalformedError, DecodeError) as error:
+            raise file.damaged(reader.description or f"a {reader.format} model", error) from error
 
 
 def available_readers(format: str | None = None, warn: Warn = lambda _: None) -> list[Reader]:
@@ -162,39 +99,19 @@ def _of_format(available: list[Reader], format: str) -> list[Reader]:
     return chosen
 
 
-def _read_file(
-    location: str | os.PathLike[str],
-    request: Request,
-    available: list[FileReader],
-    job: _Job[T],
-    forced: bool,
-) -> T:
-    runs_model = _runs_model(request)
-    with ModelFile(location) as file, nullcontext() if runs_model else many_objects():
-        reader = _file_reader(file, available, forced)
-        protect(file.location)
-        with _naming_damage(file, reader):
-            result = job(reader, file, request)
-    if (request.inputs is not None or request.kwargs) and not (runs_model or reader.takes_inputs):
-        message = f"{file} is read as it is, without running it. Leave out the example inputs."
-        request.warn(ExportWarning(message))
-    return result
+def _object_reader(model: object, request: Request, offered: list[Reader], forced: bool) -> Reader:
+    available = [each for each in offered if isinstance(each, ObjectReader)]
+    available.sort(key=lambda each: -each.priority)
+    for reader in available:
+        if reader.recognises(model, request):
+            return reader
+    if forced and available and callable(model):
+        return available[-1]
+    raise refuse_object(model, request, _formats(available))
 
 
-def _runs_model(request: Request) -> bool:
-    return bool(request.options.get("profile") or request.options.get("values"))
-
-
-@contextmanager
-def _naming_damage(file: ModelFile, reader: FileReader) -> Iterator[None]:
-    try:
-        with limited_nesting():
-            yield
-    except (MalformedError, DecodeError) as error:
-        raise file.damaged(reader.description or f"a {reader.format} model", error) from error
-
-
-def _file_reader(file: ModelFile, available: list[FileReader], forced: bool) -> FileReader:
+def _file_reader(file: ModelFile, offered: list[Reader], forced: bool) -> FileReader:
+    available = [each for each in offered if isinstance(each, FileReader)]
     if not file.is_dir and not file.data:
         raise UnsupportedModelError(f"{file} is empty. Download or save the model again.")
     name = file.name.lower()
@@ -205,40 +122,3 @@ def _file_reader(file: ModelFile, available: list[FileReader], forced: bool) -> 
     if forced and available:
         return (hinted or available)[0]
     raise refuse_file(file, _formats(available))
-
-
-def _run(reader: Reader, model: object, request: Request) -> Graph:
-    if "profile" in request.options and "profile" not in reader.options:
-        raise UsageError(
-            f"Profiling is not supported for this {reader.format} model, only for PyTorch modules "
-            "and functions and for ONNX. Export it without profiling."
-        )
-    for option in request.options:
-        if option not in reader.options:
-            accepted = ", ".join(reader.options) or "none"
-            raise UsageError(
-                f"The option {option!r} does not apply to this {reader.format} model. "
-                f"Leave it out; the options here are: {accepted}."
-            )
-    if request.options.get("values") and request.observe is None:
-        request = replace(request, observe=record, observe_gradient=record_gradient)
-    try:
-        return _finished(reader.read(model, request), reader, request)  # type: ignore[arg-type]
-    except UnfitInputsError as error:
-        if reader.format not in _FORGIVING or _runs_model(request):
-            raise
-        request.warn(ExportWarning(f"{error} The model is read without the example inputs."))
-        return _run(reader, model, replace(request, inputs=None, kwargs=None))
-    except ModelRunError as error:
-        if error.graph is not None:
-            _finished(error.graph, reader, request)
-        raise
-
-
-def _finished(graph: Graph, reader: Reader, request: Request) -> Graph:
-    graph.format = graph.format or reader.format  # A log keeps the format that it came from.
-    if reader.add_work:
-        reader.add_work(graph)
-    if request.observe in (None, record):
-        diagnose(graph, request.options, request.warn)
-    return graph

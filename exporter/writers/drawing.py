@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from exporter.errors import LimitError, UnsupportedModelError, UsageError
 from exporter.faults import guarded
+from exporter.files import file_type, write_atomically
 from exporter.ir import Graph
+from exporter.ir.text import one_of
 from exporter.passes.redact import redact
 from exporter.reporting import Warn
 from exporter.writers.graphviz.compact import compact
@@ -33,7 +35,6 @@ class Content(NamedTuple):
     style: str
     depth: int | None
     cost: str | None
-    dims: Mapping[str, int]
 
 
 class Drawing:
@@ -68,17 +69,23 @@ class Drawing:
             case image:
                 return run_dot(self.source, measure(self._still()), image)
 
+    @guarded
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture to a file or a URL, whose extension is one of those types."""
+        content = self.render(file_type(path, TYPES))
+        write_atomically(os.fsdecode(path), content)
+
     def _still(self) -> Picture:
         self._picture = self._picture or self._draw(self._content.depth)
         return self._picture
 
     def _draw(self, depth: int | None) -> Picture:
-        style, _, cost, dims = self._content
+        style, _, cost = self._content
         if style in ("ports", "variables"):
             return (ports if style == "ports" else variables)(
                 self._graph, depth, self._look.direction
             )
-        return compact(self._graph, depth, cost, dims)
+        return compact(self._graph, depth, cost)
 
     def _html(self, warn: Warn) -> bytes:
         from exporter.writers.html.page import html_page
@@ -98,6 +105,7 @@ class Drawing:
                     raise
                 picture = self._draw(depths.pop(0))
 
+    @guarded
     def _repr_svg_(self) -> str | None:
         return None if self._page else self.render("svg").decode()
 
@@ -115,11 +123,3 @@ class Drawing:
             return "<Drawing: interactive>"
         size = measure(self._still())
         return f"<Drawing: {size.nodes:,} nodes, {size.edges:,} edges>"
-
-
-def one_of(choices: Collection[str], value: object, subject: str) -> str:
-    """Return the choice that a value names, in any letter case."""
-    for choice in choices:
-        if isinstance(value, str) and value.lower() == choice.lower():
-            return choice
-    raise UsageError(f"{subject} must be one of {', '.join(choices)}, not {repr(value)[:40]}.")

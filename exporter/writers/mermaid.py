@@ -53,7 +53,7 @@ class _Chart:
                 continue
             id = self.ids[figure] = f"n{len(self.ids)}"
             fill, line = (figure.attrs.get(key, "none") for key in ("fillcolor", "color"))
-            ink = f",color:{INK}" * (fill != "none")  # Else the reader's theme decides.
+            ink = f",color:{INK}" if fill != "none" else ""  # Else the reader's theme decides.
             self.styles.setdefault(f"fill:{fill},stroke:{line}{ink}", []).append(id)
             if figure.members:
                 yield f"{indent}subgraph {id}[{_label(figure.lines)}]"

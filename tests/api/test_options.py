@@ -2,12 +2,15 @@ import inspect
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import exporter
 from exporter.api.options import ReadOptions
 from exporter.errors import UsageError
 from exporter.readers.registry import available_readers
+from tests.support.needs import require
+from tests.support.onnx_models import parse
 from tests.support.samples import dense
 from tests.support.seeds import SEEDS
 
@@ -70,3 +73,24 @@ def test_results_are_public_and_loaded_on_first_use():
     assert not hasattr(exporter, "Sumary")
     check = "import sys, exporter; assert not {'exporter.writers', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_memory_lists_only_the_options_that_it_takes():
+    listed = inspect.signature(exporter.memory).parameters
+    assert "signature" in listed
+    for name in ("values", "profile", "gradients", "find_nan", "partial"):
+        assert name not in listed
+        assert f" {name}: " not in exporter.memory.__doc__
+        with pytest.raises(UsageError, match=r"does not apply to memory\(\)"):
+            exporter.memory(dense(5, 2), **{name: True})
+
+
+def test_the_format_of_a_comparison_is_for_the_model_that_needs_it():
+    jax, torch = require("jax"), require("torch")
+    require("onnxruntime")
+    file, x = parse("g (float[2] x) => (y) { y = Relu (x) }"), np.float32([-1, 2])
+    assert exporter.compare(lambda x: x.relu(), file, x, format="pytorch").close
+    assert exporter.compare(torch.nn.ReLU(), lambda x: jax.nn.relu(x), x, format="jax").close
+    assert exporter.compare(torch.nn.ReLU(), file, x, format="onnx").close
+    with pytest.raises(UsageError, match="Neither model"):
+        exporter.compare(torch.nn.ReLU(), file, x, format="tflite")

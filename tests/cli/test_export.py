@@ -135,4 +135,4 @@ def test_a_cut_exports_only_its_part(tbexport):
 @pytest.mark.parametrize("command", [["export"], ["show"], []])
 def test_a_size_that_nothing_uses_is_refused(tbexport, command):
     status, _, message = tbexport(*command, "--dim", "seq=3", "model.onnx")
-    assert (status, "--dim seq=3 does not apply" in message) == (2, True)
+    assert (status, "has no dimension 'seq'" in message) == (2, True)

@@ -50,7 +50,8 @@ def test_drawing_costs_for_given_sizes(tbexport, tmp_path):
     source = (tmp_path / "model.dot").read_text()
     assert "with seq=5" in source
     assert "MACs, 100%" in source
-    assert tbexport(*command, "--dim", "seq=5")[0] == 2
+    assert tbexport(*command, "--dim", "seq=5")[0] == 0
+    assert "[batch, 5, 3]" in (tmp_path / "model.dot").read_text()
 
 
 def test_one_scope(tbexport):

@@ -123,8 +123,8 @@ def keras_closure(_):
 
 def paddle_closure(_):
     paddle = require("paddle")
-    weight = paddle.to_tensor(marked(4, 3))
-    return exporter.read(lambda x: x @ weight + paddle.to_tensor(marked(3)), paddle.ones((2, 4)))
+    weight = marked(4, 3)
+    return exporter.read(lambda x: x @ paddle.to_tensor(weight), paddle.ones((2, 4)))
 
 
 MODELS = {

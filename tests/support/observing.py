@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from exporter.readers.registry import read_model
+from exporter.readers.reading import read_model
 from exporter.readers.toolkit.reader import Request
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from exporter.analysis.compare.distance import is_reordering
 from exporter.analysis.compare.locating import Fault
 from exporter.analysis.compare.pairing import Pairing
-from exporter.analysis.compare.run import Run, Step, ancestors, in_order
+from exporter.analysis.compare.run import RecordedTensor, Run, ancestors, in_order
 from exporter.analysis.diff.compared_fields import settings
 from exporter.ir import Attr, Category, Node, NodeKind, Statistics
 from exporter.ir.attrs import format_attr
@@ -74,7 +74,7 @@ def explain(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Node, Nod
     return a.node, b.node, causes or list(_operands(pairing, a, b))
 
 
-def _chief(stretch: list[Step]) -> Step:
+def _chief(stretch: list[RecordedTensor]) -> RecordedTensor:
     """Pass over the slicing, padding or quantising that prepares an op's operands."""
     first = stretch[0]
     if first.node.category is not Category.MOVEMENT and first.is_float:
@@ -84,7 +84,7 @@ def _chief(stretch: list[Step]) -> Step:
     return next(chain(products, others), first)
 
 
-def _random(side: str, stretch: list[Step]) -> Iterator[Cause]:
+def _random(side: str, stretch: list[RecordedTensor]) -> Iterator[Cause]:
     for step in in_order(ancestors(stretch, lambda x: x in stretch or not x.is_activation)):
         node = step.node
         is_own = step in stretch or not step.is_activation
@@ -146,17 +146,19 @@ def _differ(a: Any, b: Any) -> bool:
     return isinstance(a, str) == isinstance(b, str) and bool(a != b)
 
 
-def _fixed(stretch: list[Step]) -> list[Step]:
+def _fixed(stretch: list[RecordedTensor]) -> list[RecordedTensor]:
     """Return what a stretch reads that depends on no input, and all that this is made from."""
-    found = ancestors(stretch, lambda step: step in stretch or not step.is_fed)
-    return [each for each in in_order(found) if not each.is_fed]
+    found = ancestors(stretch, lambda step: step in stretch or not step.depends_on_input)
+    return [each for each in in_order(found) if not each.depends_on_input]
 
 
-def _stored(stretch: list[Step]) -> list[Step]:
+def _stored(stretch: list[RecordedTensor]) -> list[RecordedTensor]:
     return [x for x in _fixed(stretch) if x.node.kind.is_stored and x.is_float and x.tensor.size]
 
 
-def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple[Step, Step, str]]:
+def _weights(
+    pairing: Pairing, fault: Fault, tolerance: float
+) -> Iterator[tuple[RecordedTensor, RecordedTensor, str]]:
     own, theirs = _stored(fault.a), _stored(fault.b)
     for x in list(own):
         if y := next((y for y in theirs if _has_same_values(x, y, tolerance)), None):
@@ -181,14 +183,16 @@ def _weights(pairing: Pairing, fault: Fault, tolerance: float) -> Iterator[tuple
                 yield x, y, f"{_described(x, 'A')}, but {_described(y, 'B')}."
 
 
-def _is_counterpart(a: Step, b: Step) -> bool:
+def _is_counterpart(a: RecordedTensor, b: RecordedTensor) -> bool:
     is_literal = [each.node.kind is NodeKind.CONSTANT for each in (a, b)]
     is_vector = [each.tensor.size in each.tensor.shape for each in (a, b)]
     is_like = is_literal[0] == is_literal[1] and is_vector[0] == is_vector[1]
     return a.tensor.size == b.tensor.size and (is_like or a.tensor.size == 1)
 
 
-def _packed(a: list[Step], b: list[Step], tolerance: float) -> Iterator[tuple[Step, Step, str]]:
+def _packed(
+    a: list[RecordedTensor], b: list[RecordedTensor], tolerance: float
+) -> Iterator[tuple[RecordedTensor, RecordedTensor, str]]:
     """Compare as a whole the weights that one side has packed together, as an LSTM's gates are."""
     x, y = (
         pooled([each.value.statistics for each in side if each.value.statistics]) for side in (a, b)
@@ -198,7 +202,7 @@ def _packed(a: list[Step], b: list[Step], tolerance: float) -> Iterator[tuple[St
         yield a[0], b[0], f"The weights' deviation is {own}, in A, but {theirs}, in B."
 
 
-def _has_same_values(a: Step, b: Step, tolerance: float) -> bool:
+def _has_same_values(a: RecordedTensor, b: RecordedTensor, tolerance: float) -> bool:
     x, y = a.value.statistics, b.value.statistics
     return bool(x and y and _are_alike(x, y, tolerance))
 
@@ -209,7 +213,7 @@ def _are_alike(x: Statistics, y: Statistics, tolerance: float) -> bool:
     return is_as_large and max(map(abs, gaps)) <= tolerance * x.rms
 
 
-def _order(a: Step, b: Step) -> str | None:
+def _order(a: RecordedTensor, b: RecordedTensor) -> str | None:
     """Say how two weights with the same values are arranged, if that can be told."""
     x, y = a.tensor, b.tensor
     if not x.sample.std():
@@ -219,7 +223,7 @@ def _order(a: Step, b: Step) -> str | None:
     return next(alike, "in another order")
 
 
-def _usual_order(pairing: Pairing, a: Step, b: Step) -> str | None:
+def _usual_order(pairing: Pairing, a: RecordedTensor, b: RecordedTensor) -> str | None:
     """Say how other weights are arranged between these two ops: exporters transpose some."""
     if _order(a, b) is None:
         return None
@@ -237,16 +241,16 @@ def _usual_order(pairing: Pairing, a: Step, b: Step) -> str | None:
     return next(iter(orders)) if len(orders) == 1 else None
 
 
-def _use(weight: Step) -> tuple[str, int]:
+def _use(weight: RecordedTensor) -> tuple[str, int]:
     return weight.readers[0].node.op if weight.readers else "", len(weight.tensor.shape)
 
 
-def _used_like(weight: Step, run: Run) -> list[Step]:
+def _used_like(weight: RecordedTensor, run: Run) -> list[RecordedTensor]:
     others = (x for x in run.steps if x.node.kind.is_stored and x is not weight)
     return [each for each in others if _use(each) == _use(weight)]
 
 
-def _described(weight: Step, side: str) -> str:
+def _described(weight: RecordedTensor, side: str) -> str:
     figures = weight.value.statistics
     assert figures
     if figures.finite < figures.elements:
@@ -260,7 +264,7 @@ def _described(weight: Step, side: str) -> str:
     return f"{weight.node.path} in {side} ({format_shape(weight.tensor.shape)}) {content}"
 
 
-def _odd_table(own: list[Step], theirs: list[Step]) -> Step | None:
+def _odd_table(own: list[RecordedTensor], theirs: list[RecordedTensor]) -> RecordedTensor | None:
     """Return a look-up that needs no input, which an exporter may store as its wrong result."""
     stored = [x.tensor for x in _fixed(theirs) if x.is_float]
     for step in _fixed(own):
@@ -271,24 +275,30 @@ def _odd_table(own: list[Step], theirs: list[Step]) -> Step | None:
     return None
 
 
-def _layer_of(weight: Step, blamed: Step, stretch: list[Step]) -> Step:
+def _layer_of(
+    weight: RecordedTensor, blamed: RecordedTensor, stretch: list[RecordedTensor]
+) -> RecordedTensor:
     layers = (x for x in weight.readers if x in stretch or x.node.category is Category.EMBEDDING)
     is_own = blamed in weight.readers or blamed.node.scope == weight.node.scope
     return blamed if is_own else next(layers, blamed)
 
 
-def _reordered(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Step, Step] | None:
+def _reordered(
+    pairing: Pairing, fault: Fault, tolerance: float
+) -> tuple[RecordedTensor, RecordedTensor] | None:
     """Return the first tensors, at the fault or just before it, that differ only in their order."""
 
-    def is_reordered(a: Step, b: Step) -> bool:
+    def is_reordered(a: RecordedTensor, b: RecordedTensor) -> bool:
         return is_reordering(pairing.a.read(a), pairing.b.read(b), tolerance)
 
-    def is_other_layout(a: Step, b: Step) -> bool:
+    def is_other_layout(a: RecordedTensor, b: RecordedTensor) -> bool:
         """Where the sizes are equal, the shapes do not tell NCHW from NHWC."""
         moves = any(x.node.category is Category.MOVEMENT for x in (a, b))
         return not moves and pairing.distance(a, b).relative <= tolerance
 
-    def reordered_operands(a: Step, b: Step) -> tuple[Step, Step] | None:
+    def reordered_operands(
+        a: RecordedTensor, b: RecordedTensor
+    ) -> tuple[RecordedTensor, RecordedTensor] | None:
         operands = ([x for x in step.operands if x.is_activation] for step in (a, b))
         alike = (x for x in zip(*operands, strict=False) if x[0].tensor.shape == x[1].tensor.shape)
         return next((pair for pair in alike if is_reordered(*pair)), None)
@@ -308,8 +318,8 @@ def _reordered(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Step, 
     return (a, readers[1]) if a.is_copy else (readers[0], b)
 
 
-def _operands(pairing: Pairing, a: Step, b: Step) -> Iterator[Cause]:
-    own, theirs = ([x for x in step.operands if x.is_fed] for step in (a, b))
+def _operands(pairing: Pairing, a: RecordedTensor, b: RecordedTensor) -> Iterator[Cause]:
+    own, theirs = ([x for x in step.operands if x.depends_on_input] for step in (a, b))
     if len(own) == len(theirs) == 2:
         straight = _agree(pairing, own[0], theirs[0])
         if not straight and all(map(_agree, [pairing] * 2, own, theirs[::-1])):
@@ -323,6 +333,6 @@ def _operands(pairing: Pairing, a: Step, b: Step) -> Iterator[Cause]:
                 yield Cause("operands", text)
 
 
-def _agree(pairing: Pairing, a: Step, b: Step) -> bool:
+def _agree(pairing: Pairing, a: RecordedTensor, b: RecordedTensor) -> bool:
     a, b = a.source, b.source
     return a.tensor.size == b.tensor.size and pairing.distance(a, b).relative < 1e-2

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exporter.analysis.compare.recording import MASKED, sample_of
+from exporter.running.recording import MASKED, sample_of
 
 _MOST_LAYOUTS = 24
 _HIGHEST_RANK = 7
@@ -81,11 +81,6 @@ def transpositions(b: Any, shape: tuple[int, ...]) -> Iterator[Any]:
     if sorted(b.shape) == sorted(wanted) and b.ndim <= _HIGHEST_RANK:
         views = map(b.transpose, permutations(range(b.ndim)))
         yield from islice((view for view in views if view.shape == wanted), _MOST_LAYOUTS)
-
-
-def channel_moves(array: Any) -> list[Any]:
-    """Return an array with its channels moved last, as NCHW to NHWC, and with them moved first."""
-    return [np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else []
 
 
 def is_reordering(a: Any, b: Any, tolerance: float) -> bool:

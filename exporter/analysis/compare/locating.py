@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from exporter.analysis.compare.distance import Distance, channel_moves
+from exporter.analysis.compare.distance import Distance
 from exporter.analysis.compare.pairing import Pairing
 from exporter.analysis.compare.precision import Tolerance
-from exporter.analysis.compare.run import Run, Step, ancestors, in_order
+from exporter.analysis.compare.run import RecordedTensor, Run, ancestors, in_order
 from exporter.ir import Category, NodeKind
 from exporter.ir.work import MULTIPLYING
+from exporter.running.layouts import channel_moves
 
 SUDDEN = 30
 """Rounding alone does not make the error this many times larger in one op."""
@@ -34,8 +35,8 @@ _UNRELATED = 0.7
 class Fault:
     """A stretch of each run. Their operands agree, and their last tensors do not."""
 
-    a: list[Step]
-    b: list[Step]
+    a: list[RecordedTensor]
+    b: list[RecordedTensor]
     before: Distance
     """The largest difference between their operands."""
     after: Distance | None
@@ -47,7 +48,9 @@ class Fault:
         return after / max(self.before.relative, epsilon)
 
 
-def locate(pairing: Pairing, tolerance: Tolerance, ends: Sequence[tuple[Step, Step]]) -> Fault:
+def locate(
+    pairing: Pairing, tolerance: Tolerance, ends: Sequence[tuple[RecordedTensor, RecordedTensor]]
+) -> Fault:
     """Return the fault behind pairs of tensors that differ.
 
     A small fault can pass the tolerance only many layers on. So we try several levels of what
@@ -90,10 +93,12 @@ def _is_beyond_rounding(fault: Fault, tolerance: Tolerance) -> bool:
 class _Search:
     """The search with one level of agreement."""
 
-    def __init__(self, pairing: Pairing, level: float, ends: Sequence[tuple[Step, Step]]) -> None:
+    def __init__(
+        self, pairing: Pairing, level: float, ends: Sequence[tuple[RecordedTensor, RecordedTensor]]
+    ) -> None:
         self._pairing, self._ends = pairing, ends
         self._agreeing = {x for x, pair in pairing.pairs.items() if pair.distance.relative <= level}
-        self._suspects: set[Step] = set()
+        self._suspects: set[RecordedTensor] = set()
         self._roots_a = self._roots(pairing.a, [a for a, _ in ends])
         self._roots_b = self._roots(pairing.b, [b for _, b in ends])
 
@@ -119,13 +124,13 @@ class _Search:
         before = max((partners[each].distance for each in operands), default=Distance(0, 0, 0))
         return Fault(a, b, before, after)
 
-    def _roots(self, run: Run, ends: list[Step]) -> list[Step]:
+    def _roots(self, run: Run, ends: list[RecordedTensor]) -> list[RecordedTensor]:
         """Note a run's suspects, and return the first of them, which read no other."""
         differing = ancestors(ends, lambda step: step not in self._agreeing) - self._agreeing
         last = max(step.time for step in ends)
         proofs = [x for x in run.steps if x in self._agreeing and x.time <= last and _is_proof(x)]
         cleared = ancestors(proofs, lambda step: not _is_part(step)) - self._pairing.pairs.keys()
-        tainted: set[Step] = set()
+        tainted: set[RecordedTensor] = set()
         roots = []
         for step in in_order(differing - cleared):
             if not tainted.isdisjoint(step.operands):
@@ -136,12 +141,12 @@ class _Search:
         self._suspects |= tainted
         return roots[:_LONGEST_STRETCH]
 
-    def _agreed_operands(self, step: Step) -> list[Step]:
-        found = ancestors(step.operands, lambda x: x.is_fed and x not in self._agreeing)
+    def _agreed_operands(self, step: RecordedTensor) -> list[RecordedTensor]:
+        found = ancestors(step.operands, lambda x: x.depends_on_input and x not in self._agreeing)
         agreed = in_order(found & self._agreeing)
         return [each for each in agreed if each.is_activation] or agreed
 
-    def _stretch(self, root: Step) -> list[Step]:
+    def _stretch(self, root: RecordedTensor) -> list[RecordedTensor]:
         """Return a suspect and those after it, up to the next layer that multiplies by weights."""
         stretch, has_weights = [root], _applies_weights(root)
         for step in stretch:  # The list grows as we go.
@@ -154,7 +159,9 @@ class _Search:
                 break
         return in_order(stretch)
 
-    def _results(self, a: list[Step], b: list[Step]) -> tuple[list[Step], list[Step], Any]:
+    def _results(
+        self, a: list[RecordedTensor], b: list[RecordedTensor]
+    ) -> tuple[list[RecordedTensor], list[RecordedTensor], Any]:
         """End both stretches at the tensors that stand for each other: one op may be several."""
         direct = [(a[0], y) for y in b] + [(x, b[0]) for x in a[1:]]
         paired = [(x, pair.partner) for x in a if (pair := self._pairing.pairs.get(x))]
@@ -165,10 +172,12 @@ class _Search:
         x, y = (paired or [min(alike[:8], key=self._unlikeness)])[0]
         return _leading_to(x, a), _leading_to(y, b), self._pairing.distance(x, y)
 
-    def _unlikeness(self, pair: tuple[Step, Step]) -> float:
+    def _unlikeness(self, pair: tuple[RecordedTensor, RecordedTensor]) -> float:
         return min(self._pairing.distance(*pair).relative, _UNRELATED)
 
-    def _is_folded(self, run: Run, split: list[Step], other: Run, fused: list[Step]) -> bool:
+    def _is_folded(
+        self, run: Run, split: list[RecordedTensor], other: Run, fused: list[RecordedTensor]
+    ) -> bool:
         """Tell whether a product is right, and only the normalisation folded into it is not."""
         product, norm = split[:2]
         if norm.node.category is not Category.NORMALIZATION or not _applies_weights(product):
@@ -194,26 +203,27 @@ def _is_scaled(a: Any, b: Any, axis: int) -> bool:
         return bool(((x * y).sum(1) ** 2 / (x * x).sum(1) / (y * y).sum(1) > 1 - 1e-8).all())
 
 
-def _leading_to(end: Step, stretch: list[Step]) -> list[Step]:
+def _leading_to(end: RecordedTensor, stretch: list[RecordedTensor]) -> list[RecordedTensor]:
     return in_order(ancestors([end], lambda step: step in stretch).intersection(stretch))
 
 
-def _overlap(a: set[Step] | None, b: set[Step] | None) -> float:
+def _overlap(a: set[RecordedTensor] | None, b: set[RecordedTensor] | None) -> float:
     return len(a & b) / len(a | b) if a and b else 0.0
 
 
-def _is_proof(step: Step) -> bool:
+def _is_proof(step: RecordedTensor) -> bool:
     """Tell whether a tensor would be unlikely to agree if one before it were wrong."""
     return step.is_float and step.tensor.size > 2 and bool(step.tensor.sample.std())
 
 
-def _is_part(step: Step) -> bool:
+def _is_part(step: RecordedTensor) -> bool:
     is_smaller = any(each.tensor.size > step.tensor.size for each in step.operands)
     return step.node.category is Category.MOVEMENT and is_smaller
 
 
-def _applies_weights(step: Step) -> bool:
+def _applies_weights(step: RecordedTensor) -> bool:
     is_stored = (
-        not x.is_fed and (x.is_real or x.node.kind is NodeKind.CONSTANT) for x in step.operands
+        not x.depends_on_input and (x.depends_on_floats or x.node.kind is NodeKind.CONSTANT)
+        for x in step.operands
     )
     return step.node.category in MULTIPLYING and any(is_stored)

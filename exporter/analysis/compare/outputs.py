@@ -10,17 +10,15 @@ import numpy as np
 
 from exporter.analysis.compare.distance import (
     Distance,
-    channel_moves,
     comparable,
     distance,
     nearest,
 )
 from exporter.analysis.compare.precision import Tolerance
-from exporter.analysis.compare.recording import sample_of
-from exporter.analysis.compare.run import Run, Step
-
-CONVERTED = ("onnx", "tflite")
-"""The formats that a converter writes and a runtime runs."""
+from exporter.analysis.compare.run import RecordedTensor, Run
+from exporter.running import CONVERTED
+from exporter.running.layouts import channel_moves
+from exporter.running.recording import sample_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +27,8 @@ class OutputPair:
 
     name_a: str
     name_b: str
-    a: Step
-    b: Step
+    a: RecordedTensor
+    b: RecordedTensor
     distance: Distance | None
     """`None` if their sizes differ."""
     close: bool
@@ -65,7 +63,7 @@ def pair_outputs(a: Run, b: Run, tolerance: Tolerance, moves_channels: bool) -> 
     return pairs
 
 
-def _gap(a: Step, b: Step) -> float:
+def _gap(a: RecordedTensor, b: RecordedTensor) -> float:
     """Return how unlike two tensors' samples are: at most 1, or 2 for different sizes."""
     x, y = a.tensor, b.tensor
     if x.size != y.size:

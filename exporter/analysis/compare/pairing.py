@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exporter.analysis.compare.distance import Distance, distance, nearest, transpositions
-from exporter.analysis.compare.run import Run, Step
+from exporter.analysis.compare.run import RecordedTensor, Run
 
 _UNRELATED = 0.5
 """Tensors are no pair if their difference is more than this share of their spread."""
@@ -25,7 +25,7 @@ _ROWS_AT_A_TIME = 256
 class Pair(NamedTuple):
     """A tensor's counterpart in the other run."""
 
-    partner: Step
+    partner: RecordedTensor
     distance: Distance
 
 
@@ -35,7 +35,7 @@ class Pairing:
     def __init__(self, a: Run, b: Run) -> None:
         self.a, self.b = a, b
         self._known: dict[tuple[Any, ...], Distance] = {}
-        found: dict[Step, Pair] = {}
+        found: dict[RecordedTensor, Pair] = {}
         groups_a, groups_b = _by_size(a), _by_size(b)
         for size in groups_a.keys() & groups_b.keys():
             found.update(self._nearest(groups_a[size], groups_b[size], is_from_a=True))
@@ -52,7 +52,7 @@ class Pairing:
 
     def _drop_stalled(self, run: Run) -> None:
         """Unpair a sum to which a dead branch adds nothing: it only seems to agree, as `x` does."""
-        stalled: dict[Step, int | None] = {}
+        stalled: dict[RecordedTensor, int | None] = {}
         for step in run.steps:
             if step not in self.pairs:
                 continue
@@ -64,11 +64,11 @@ class Pairing:
         for step in stalled:
             del self.pairs[step]
 
-    def error(self, step: Step) -> float | None:
+    def error(self, step: RecordedTensor) -> float | None:
         """Return the relative error of a tensor that has a partner."""
         return self.pairs[step].distance.relative if step in self.pairs else None
 
-    def distance(self, a: Step, b: Step) -> Distance:
+    def distance(self, a: RecordedTensor, b: RecordedTensor) -> Distance:
         """Compare two tensors of one size, in the layout in which they are most alike."""
         is_flat = _gap(a.tensor.sample, b.tensor.sample) < _ROUNDING * 100
         key = a.tensor.offset, b.tensor.offset, is_flat or (a.tensor.shape, b.tensor.shape)
@@ -79,8 +79,8 @@ class Pairing:
         return self._known[key]
 
     def _nearest(
-        self, own: list[Step], others: list[Step], is_from_a: bool
-    ) -> Iterator[tuple[Step, Pair]]:
+        self, own: list[RecordedTensor], others: list[RecordedTensor], is_from_a: bool
+    ) -> Iterator[tuple[RecordedTensor, Pair]]:
         limit = _UNRELATED if own[0].tensor.size >= _FEW_ELEMENTS else _UNRELATED_IF_FEW
         for step, gaps in zip(own, _gaps(own, others), strict=True):
             best: Pair | None = None
@@ -100,15 +100,15 @@ class Pairing:
                 yield step, best
 
 
-def _by_size(run: Run) -> dict[int, list[Step]]:
+def _by_size(run: Run) -> dict[int, list[RecordedTensor]]:
     groups = defaultdict(list)
     for step in run.steps:
-        if step.is_fed and step.tensor.size:
+        if step.depends_on_input and step.tensor.size:
             groups[step.tensor.size].append(step)
     return groups
 
 
-def _gaps(own: list[Step], others: list[Step]) -> Iterator[Any]:
+def _gaps(own: list[RecordedTensor], others: list[RecordedTensor]) -> Iterator[Any]:
     """Yield, for each tensor, how far its samples are from those of each of the others."""
     flat = np.array([step.tensor.sample for step in others])
     diagonal = np.array([step.tensor.transposed_sample for step in others])

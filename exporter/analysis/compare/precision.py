@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from exporter.analysis.compare.pairing import Pairing
-from exporter.analysis.compare.run import Run, Step, ancestors
+from exporter.analysis.compare.run import RecordedTensor, Run, ancestors
 from exporter.ir import Node, NodeKind
 
 _EPSILONS = {
@@ -71,7 +71,7 @@ def tolerance_of(a: Run, b: Run, rtol: float | None, atol: float | None) -> Tole
     return Tolerance(dtype, epsilon, rtol, atol, is_default)
 
 
-def _dtypes(step: Step) -> list[str]:
+def _dtypes(step: RecordedTensor) -> list[str]:
     """Return the dtypes of an op's real result and of its weights, which may be packed."""
     values = [x for x in step.node.inputs if x and x.producer.kind is NodeKind.PARAMETER]
     values += [step.value] if step.is_activation and step.is_float else []
@@ -85,7 +85,7 @@ def _precision(dtype: str) -> tuple[float, str] | None:
 
 def rank_layers(pairing: Pairing) -> list[LayerError]:
     """Return the coarse ops after which the error is larger than before, the worst first."""
-    errors: dict[Step, float] = {}
+    errors: dict[RecordedTensor, float] = {}
     layers: dict[Node, LayerError] = {}
     for step in pairing.a.steps:
         before = errors[step] = max((errors[each] for each in step.operands), default=0.0)
@@ -101,7 +101,7 @@ def rank_layers(pairing: Pairing) -> list[LayerError]:
     return sorted(layers.values(), key=lambda layer: -layer.added)
 
 
-def _rounds(step: Step, pairing: Pairing) -> bool:
+def _rounds(step: RecordedTensor, pairing: Pairing) -> bool:
     """Tell whether a coarse dtype is used since the last pair. Other ops only pass error on."""
     found = ancestors([step], lambda each: each is step or each not in pairing.pairs)
     own = (x for x in found if x is step or x not in pairing.pairs)

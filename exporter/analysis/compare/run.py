@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from exporter.analysis.compare.recording import Recorded, Recording
 from exporter.ir import Category, Graph, Node, NodeKind, Value
-from exporter.passes.inline import inline_with_values
+from exporter.passes.inline import inline_with_origins
+from exporter.running.recording import Recorded, Recording
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Step:
+class RecordedTensor:
     """One tensor of the run, and what it was made from."""
 
     value: Value
     tensor: Recorded
     time: int
-    operands: list[Step] = field(default_factory=list)
+    operands: list[RecordedTensor] = field(default_factory=list)
     """The nearest recorded tensors before it."""
-    readers: list[Step] = field(default_factory=list)
-    is_fed: bool = False
+    readers: list[RecordedTensor] = field(default_factory=list)
+    depends_on_input: bool = False
     """Whether it depends on an input."""
-    is_real: bool = False
+    depends_on_floats: bool = False
     """Whether it depends on a weight or on a floating-point input, as masks and indices do not."""
 
     @property
@@ -39,7 +39,7 @@ class Step:
     @property
     def is_activation(self) -> bool:
         """Tell the model's main flow from its work on weights, masks and shapes."""
-        return self.is_fed and self.is_real
+        return self.depends_on_input and self.depends_on_floats
 
     @property
     def is_copy(self) -> bool:
@@ -52,7 +52,7 @@ class Step:
         return is_moved and len(fed) == 1 and fed[0].tensor.size == own.size
 
     @property
-    def source(self) -> Step:
+    def source(self) -> RecordedTensor:
         """Return the tensor of which this is a copy, or else itself."""
         step = self
         while step.is_copy and (fed := [each for each in step.operands if each.is_activation]):
@@ -64,10 +64,11 @@ class Run:
     """The tensors that lead to a model's outputs."""
 
     def __init__(self, graph: Graph, recording: Recording) -> None:
-        self.graph, copies = inline_with_values(graph)
+        inlined = inline_with_origins(graph)
+        self.graph, copies = inlined.graph, dict(inlined.values())
         self._recording = recording
-        self._latest: dict[Value, Step] = {}
-        steps: list[Step] = []
+        self._latest: dict[Value, RecordedTensor] = {}
+        steps: list[RecordedTensor] = []
         # A reader may show a weight or an input after the op that reads it.
         for tensor in sorted(recording.tensors, key=lambda x: _is_computed(x.value.producer)):
             value = copies.get(tensor.value)
@@ -83,26 +84,30 @@ class Run:
             for operand in step.operands:
                 operand.readers.append(step)
 
-    def read(self, step: Step) -> Any:
+    def read(self, step: RecordedTensor) -> Any:
         """Return a tensor's elements."""
         return self._recording.read(step.tensor)
 
-    def _add(self, value: Value, tensor: Recorded, time: int) -> Step:
+    def _add(self, value: Value, tensor: Recorded, time: int) -> RecordedTensor:
         node = value.producer
-        step = Step(value, tensor, time, self._operands(node))
+        step = RecordedTensor(value, tensor, time, self._operands(node))
         is_input = node.kind is NodeKind.INPUT
-        step.is_fed = is_input or any(each.is_fed for each in step.operands)
+        step.depends_on_input = is_input or any(each.depends_on_input for each in step.operands)
         is_source = node.kind is NodeKind.PARAMETER or (is_input and step.is_float)
         is_product = node.category is Category.EMBEDDING and step.is_float
-        step.is_real = is_source or is_product or any(each.is_real for each in step.operands)
+        step.depends_on_floats = (
+            is_source or is_product or any(each.depends_on_floats for each in step.operands)
+        )
         self._latest[value] = step
         return step
 
-    def _operands(self, node: Node) -> list[Step]:
-        found: dict[Step, None] = {}
+    def _operands(self, node: Node) -> list[RecordedTensor]:
+        found: dict[RecordedTensor, None] = {}
         pending, seen = [node], {node}
         for each in pending:  # The list grows as we go.
-            for value in () if each.category is Category.SHAPE else filter(None, each.inputs):
+            if each.category is Category.SHAPE:
+                continue
+            for value in filter(None, each.inputs):
                 if value in self._latest:
                     found[self._latest[value]] = None
                 elif value.producer not in seen:
@@ -115,7 +120,9 @@ def _is_computed(node: Node) -> bool:
     return not node.kind.is_stored
 
 
-def ancestors(steps: Iterable[Step], through: Callable[[Step], bool] = lambda _: True) -> set[Step]:
+def ancestors(
+    steps: Iterable[RecordedTensor], through: Callable[[RecordedTensor], bool] = lambda _: True
+) -> set[RecordedTensor]:
     """Return these steps and those before them, going on only from those that pass a test."""
     found = set(steps)
     pending = list(found)
@@ -128,6 +135,6 @@ def ancestors(steps: Iterable[Step], through: Callable[[Step], bool] = lambda _:
     return found
 
 
-def in_order(steps: Iterable[Step]) -> list[Step]:
+def in_order(steps: Iterable[RecordedTensor]) -> list[RecordedTensor]:
     """Return steps as they ran."""
     return sorted(steps, key=lambda step: step.time)

@@ -1,4 +1,4 @@
-"""A run's nodes in the order of the data, through the bodies that hold them."""
+"""A run's nodes in the order of the data."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from exporter.ir import Graph, Mark, Node, NodeKind, Value
+from exporter.ir import Graph, Mark, Node, NodeKind
 from exporter.ir.algorithms import dependency_order, reached_from
+from exporter.passes.inline import LOOP_OPS, inline_with_origins
 
 
 class Finding(NamedTuple):
@@ -19,45 +20,32 @@ class Finding(NamedTuple):
 
 
 class Flow:
-    """The nodes of a graph and of its bodies. A body with several callers stays closed."""
+    """The nodes of an inlined graph.
+
+    A body with several callers stays closed: its statistics are those of all calls together, so
+    a later call's NaN would be blamed on the first.
+    """
 
     def __init__(self, graph: Graph) -> None:
-        self.ends = [x for x in graph.nodes if x.kind is NodeKind.OUTPUT or x.mark is Mark.FAILED]
-        self.reads: dict[Node, list[Value]] = {}
-        """A body's input reads its caller's operand, and a caller reads its bodies' results."""
-        self._around: dict[Node, tuple[str, ...]] = {}
-        self._relays: set[Node] = set()
         uses = Counter(body.graph for node in graph.walk() for body in node.bodies)
-        pending: list[tuple[Graph, tuple[str, ...]]] = [(graph, ())]
-        for each, around in pending:  # The list grows as we go.
-            for node in each.nodes:
-                self._around[node] = around
-                self.reads.setdefault(node, list(filter(None, node.inputs)))
-                if node.bodies and all(uses[x.graph] == 1 for x in node.bodies):
-                    name = node.bodies[0].label
-                    inside = (
-                        *around,
-                        *node.scope,
-                        (node.name or node.op) if name is None else name,
-                    )
-                    pending += [(x.graph, inside) for x in node.bodies if x.graph is not graph]
-                    self._open(node)
+        shared = {x for x in graph.walk() if any(uses[body.graph] > 1 for body in x.bodies)}
+        flat, self.origins, *_ = inline_with_origins(graph, shared)
+        self.ends = [x for x in flat.nodes if x.kind is NodeKind.OUTPUT or x.mark is Mark.FAILED]
+        self.reads = {node: list(filter(None, node.inputs)) for node in flat.nodes}
+        """A loop's variable reads only its first value, and an opened caller only its results."""
+        self._relays: set[Node] = set()
+        for copy, node in self.origins.items():
+            is_opened = node.bodies and not copy.bodies
+            if is_opened or copy.op in LOOP_OPS:
+                read = copy.inputs[len(node.inputs) :] if is_opened else copy.inputs[:1]
+                self.reads[copy] = list(filter(None, read))
+                self._relays.add(copy)
         self.nodes = dependency_order(self.reads, self._producers)
         self.forward = [node for node in self.nodes if not node.is_backward]
         self.readers: dict[Node, list[Node]] = defaultdict(list)
         for node in self.forward:
             for producer in self._producers(node):
                 self.readers[producer].append(node)
-
-    def _open(self, caller: Node) -> None:
-        self._relays.add(caller)
-        self.reads[caller] = []
-        for body in caller.bodies:
-            self.reads[caller] += (x for end in body.graph.outputs for x in end.inputs if x)
-            for formal, binding in zip(body.graph.inputs, body.bindings, strict=True):
-                operand = None if binding.operand is None else caller.inputs[binding.operand]
-                self.reads[formal] = [operand] if operand else []
-                self._relays.add(formal)
 
     def _producers(self, node: Node) -> list[Node]:
         return [value.producer for value in self.reads[node]]
@@ -71,11 +59,7 @@ class Flow:
         readers = (reader for node in nodes for reader in self.readers[node])
         return set(reached_from(readers, self.readers.__getitem__))
 
-    def path(self, node: Node) -> str:
-        """Return a node's path from the top of the model."""
-        return "/".join(filter(None, (*self._around[node], node.path)))
-
     def name(self, node: Node) -> str:
         """Name a node for a message, with its line of code."""
-        kind = "" if node.kind is NodeKind.OP or node in self._relays else f"The {node.kind} "
-        return f"{kind}{self.path(node)!r}{f' ({node.source})' if node.source else ''}"
+        kind = "" if node.kind is NodeKind.OP else f"The {node.kind} "
+        return f"{kind}{node.path!r}{f' ({node.source})' if node.source else ''}"

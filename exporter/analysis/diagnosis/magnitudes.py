@@ -116,7 +116,7 @@ def _explosion(flow: Flow, node: Node, peak: float, at: Node) -> Finding:
     own = max(found.magnitude for found in map(_floats, node.outputs) if found)
     verb = "is the first op to reach" if node.kind is NodeKind.OP else "holds"
     text = f"{flow.name(node)} {verb} {own:.3g}, and float16 ends at {_LARGEST_HALF:,.0f}."
-    growth = f" The values grow to {peak:.3g} in {flow.path(at)!r}." if peak > 2 * own else ""
+    growth = f" The values grow to {peak:.3g} in {at.path!r}." if peak > 2 * own else ""
     return Finding(node, Mark.TOO_LARGE, text + growth)
 
 
@@ -139,13 +139,15 @@ def vanishing_gradients(flow: Flow) -> list[Finding]:
     """
     layers = (node for node in flow.forward if _weights(flow, node))
     largest = max((_norm(value) for node in layers for value in node.outputs), default=0.0)
+    if not 0 < largest < math.inf:
+        return []
     floor, findings = largest * _VANISHED, []
     best: dict[Node, float] = {}
     """The largest gradient of all that a node depends on."""
     learning: set[Node] = set()
     inputs = [node for node in flow.forward if node.kind is NodeKind.INPUT and not flow.reads[node]]
     fed = flow.after(inputs).union(inputs)
-    for node in flow.forward if 0 < largest < math.inf else ():
+    for node in flow.forward:
         reads = flow.reads[node]
         best[node] = max((max(best.get(x.producer, 0.0), _norm(x)) for x in reads), default=0.0)
         is_trained = any(x.gradient and len(x.shape or ()) > 1 for x in _weights(flow, node))

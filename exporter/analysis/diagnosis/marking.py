@@ -32,10 +32,10 @@ def diagnose(
             value.statistics = value.gradient = None
     by_mark: dict[Mark, list[Finding]] = {}
     for finding in findings:
-        finding.node.mark = finding.mark
+        flow.origins.get(finding.node, finding.node).mark = finding.mark
         by_mark.setdefault(finding.mark, []).append(finding)
     if findings:
-        warn(ExportWarning("\n".join(_sentences(flow, each) for each in by_mark.values())))
+        warn(ExportWarning("\n".join(map(_sentences, by_mark.values()))))
 
 
 def _origins(flow: Flow, not_finite: list[Finding], keeps_nan: bool) -> list[Finding]:
@@ -54,7 +54,7 @@ def _origins(flow: Flow, not_finite: list[Finding], keeps_nan: bool) -> list[Fin
     ]
 
 
-def _sentences(flow: Flow, findings: list[Finding]) -> str:
+def _sentences(findings: list[Finding]) -> str:
     first, *others = findings
-    also = f" So are {name_some([flow.path(each.node) for each in others])}." if others else ""
+    also = f" So are {name_some([each.node.path for each in others])}." if others else ""
     return f"{first.text} Its node is marked {first.mark.value!r}.{also}"

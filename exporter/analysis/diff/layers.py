@@ -14,7 +14,6 @@ from exporter.ir import Category, Graph, Mark, Node, NodeKind, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
-from exporter.ir.text import printable
 from exporter.ir.work import MULTIPLYING
 from exporter.passes.duplicate import duplicate
 
@@ -23,7 +22,7 @@ _LAYERS = MULTIPLYING | {
 }
 _MINOR = (Category.ELEMENTWISE, Category.MOVEMENT)
 _NARROW_DTYPE = re.compile(r"q?u?int[248]|float[48].*")
-_MOST_MINOR_STEPS, _MOST_NAMED = 6, 12
+_MOST_MINOR_STEPS = 6
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -177,24 +176,6 @@ class LayerDiff:
             "removed": _paths(self.removed),
         }
 
-    def __str__(self) -> str:
-        lines = []
-        for (kind, before, after), nodes in self.precisions.items():
-            lines += _listed(f"{_some(nodes, kind)} went from {before} to {after}", _paths(nodes))
-        for mark, adapters in self.adapters.items():
-            ranks = ", ".join(map(str, sorted({each.rank for each in adapters})))
-            size, bases = (
-                sum(each.parameters for each in adapters),
-                [each.base for each in adapters],
-            )
-            title = f"{_some(bases, 'adapter')} of rank {ranks} {mark}, with {size:,} parameters"
-            lines += _listed(title, _paths(bases))
-        changes = [f"{node.path}: {', '.join(each)}" for node, each in self.changed.items()]
-        lines += _listed(f"{_some(list(self.changed), 'layer')} changed", changes)
-        lines += _listed(f"{_some(self.added, 'layer')} added", _paths(self.added))
-        lines += _listed(f"{_some(self.removed, 'layer')} removed", _paths(self.removed))
-        return "\n".join(map(printable, lines)) or "The layers are the same."
-
     def marked(self) -> Graph:
         """Return a copy of the second model, with these changes marked."""
         graph, copies = duplicate(self._after)
@@ -281,19 +262,3 @@ def _changes(before: Layer, after: Layer, is_requantised: bool) -> Iterator[str]
 
 def _paths(nodes: list[Node]) -> list[str]:
     return [node.path for node in nodes]
-
-
-def _some(nodes: list[Node], noun: str) -> str:
-    return f"{len(nodes):,} {noun}{'s' * (len(nodes) != 1)}"
-
-
-def _listed(title: str, items: list[str]) -> list[str]:
-    """List items under a title. Those that differ only in their numbers share a line."""
-    alike: defaultdict[str, list[str]] = defaultdict(list)
-    for item in items:
-        alike[re.sub(r"(?<=[/._])\d+(?=/)", "*", item)].append(item)
-    lines = [
-        f"  {key}  ({len(each)})" if each[1:] else f"  {each[0]}" for key, each in alike.items()
-    ]
-    more = [f"  and {len(lines) - _MOST_NAMED:,} more"] * (len(lines) > _MOST_NAMED)
-    return [f"{title}:", *lines[:_MOST_NAMED], *more] if items else []

@@ -13,12 +13,10 @@ import numpy as np
 
 from exporter.ir import Graph, Node, Scope
 from exporter.ir.tensors import format_shape
-from exporter.ir.text import printable
 from exporter.ir.weights import Weight, Weights
 
 _PIECE = 1 << 20
 """How many elements are in memory at once."""
-_MOST_LINES, _MOST_NAMED = 60, 8
 _WRAPPERS = re.compile(
     r"^(module\.|base_model\.model\.|_orig_mod\.)+"
     r"|(?<![^.])(base_layer|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\."
@@ -111,41 +109,6 @@ class WeightDiff:
         ]
         return {"changed": changed, "added": self.added, "removed": self.removed, "scopes": scopes}
 
-    def __str__(self) -> str:
-        whole = self.scopes[()]
-        lines = self._tree()
-        for title, names in (("Only after", self.added), ("Only before", self.removed)):
-            more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-            lines += [f"{title}: {', '.join(names[:_MOST_NAMED])}{more}"] * bool(names)
-        total = f"{whole.changed_weights:,} of {whole.weights:,} weights changed"
-        if not whole.weights and lines:
-            total = "No weight has the same name on both sides, so no values were compared"
-        lines += [""] * bool(lines) + [
-            f"{total}: {whole}." if whole.changed_elements else f"{total}."
-        ]
-        return "\n".join(map(printable, lines))
-
-    def _tree(self) -> list[str]:
-        """List the changed scopes and weights, to the greatest depth that fits."""
-        own = {_path(each.name): each for each in self.changed}
-        paths = [path for path, tally in self.scopes.items() if path and tally.changed_weights]
-        depth = max(map(len, paths), default=0)
-        while depth > 1 and sum(len(path) <= depth for path in paths) > _MOST_LINES:
-            depth -= 1
-        shown = [path for path in paths if len(path) <= depth]
-        lines = []
-        for path in sorted(shown, key=_natural)[:_MOST_LINES]:
-            tally, indent = self.scopes[path], "  " * (len(path) - 1)
-            counted = f"{tally.changed_weights:,} of {tally.weights:,} weights"
-            if path in own:
-                lines.append(f"{indent}~ {path[-1]}: {own[path]}")
-            else:
-                lines.append(
-                    f"{indent}{path[-1]}/  ({counted}{f': {tally}' * bool(tally.changed_elements)})"
-                )
-        shortened = "This is shortened. --json and to_dict() list every weight."
-        return lines + [shortened] * (len(lines) < len(paths))
-
 
 def compare_weights(before: Weights, after: Weights, renamed: Mapping[str, str]) -> WeightDiff:
     """Compare weights of the same name, but for those whose earlier name `renamed` gives."""
@@ -162,7 +125,7 @@ def compare_weights(before: Weights, after: Weights, renamed: Mapping[str, str])
             tally.changed_weights = 1
             known = tally if old.shape == new.shape else None
             result.changed.append(WeightChange(name, earlier, types, known))
-        path = _path(name)
+        path = scope_of(name)
         for depth in range(len(path) + 1):
             result.scopes[path[:depth]].add(tally)
     paired = {weight for pair in compared for weight in pair}
@@ -186,7 +149,7 @@ def _partners(before: Weights, after: Weights, renamed: Mapping[str, str]) -> di
 def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
     """Return the weight that each stored node stands for, where its name leaves no doubt."""
     by_ending: defaultdict[Scope, list[str]] = defaultdict(list)
-    whole = {_path(name): name for name in names}
+    whole = {scope_of(name): name for name in names}
     for path, name in whole.items():
         for start in range(len(path)):
             by_ending[path[start:]].append(name)
@@ -194,7 +157,7 @@ def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
     for node in graph.nodes:
         if node.kind.is_stored and node.outputs:
             paths = [
-                _path(each)
+                scope_of(each)
                 for each in (node.outputs[0].name, node.original_name, node.path)
                 if each
             ]
@@ -205,12 +168,9 @@ def names_of_nodes(graph: Graph, names: Iterable[str]) -> dict[Node, str]:
     return found
 
 
-def _path(name: str) -> Scope:
+def scope_of(name: str) -> Scope:
+    """Return the parts of a weight's name."""
     return tuple(part for part in re.split(r"[./]", name) if part) or (name,)
-
-
-def _natural(path: Scope) -> list[tuple[int, str]]:
-    return [(len(part) if part.isdecimal() else 0, part) for part in path]
 
 
 def _type(weight: Weight) -> str:

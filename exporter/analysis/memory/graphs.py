@@ -12,6 +12,7 @@ from exporter.ir import Category, Graph, Node, NodeKind, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.dims import symbols
 from exporter.ir.memory_timeline import FOREVER, Allocation, Measure, Moment, Part, Timeline
+from exporter.ir.text import name_some
 from exporter.passes.inline import LOOP_OPS, inline
 
 _PARTS = {
@@ -21,7 +22,6 @@ _PARTS = {
     NodeKind.INPUT: Part.INPUTS,
     NodeKind.OP: Part.TEMPORARIES,
 }
-_NAMED = 3
 
 
 def graph_measure(graph: Graph, dims: Mapping[str, int]) -> Measure:
@@ -132,6 +132,5 @@ class _Schedule:
         values = self._unknown
         shapes = {self._costs.sizes.shape(value) for value in values}
         unbound = frozenset[str]().union(*(symbols(dim) for each in shapes for dim in each or ()))
-        names = ", ".join(repr(value.producer.path) for value in values[:_NAMED])
-        more = f" and {len(values) - _NAMED:,} more" if len(values) > _NAMED else ""
-        return f"The tensors of {names}{more} are left out: {lacking(unbound)}."
+        names = name_some([value.producer.path for value in values])
+        return f"The tensors of {names} are left out: {lacking(unbound)}."

@@ -23,7 +23,7 @@ class Lookup:
     """The names of a graph without bodies: the source's first, then those that a viewer shows."""
 
     def __init__(self, inlined: Inlined, shown_names: Callable[[Graph], dict[Node, str]]) -> None:
-        self._graph, self._origins, self._results = inlined
+        self._graph, _, self._results, self._origins = inlined
         self._shown_names = shown_names
 
     @cached_property

@@ -214,8 +214,10 @@ class _Finder:
                 node = self._twins[node]
             return node
 
+        if not self._twins:
+            return
         graph = self._skeleton.graph
         graph.nodes = [node for node in graph.nodes if node not in self._twins]
-        for node in graph.nodes if self._twins else ():
+        for node in graph.nodes:
             node.inputs = [v and standing_for(v.producer).outputs[v.port] for v in node.inputs]
             node.control_inputs = tuple(map(standing_for, node.control_inputs))

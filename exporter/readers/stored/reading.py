@@ -5,7 +5,7 @@ from __future__ import annotations
 from exporter.errors import ModelNotFoundError, UnsupportedModelError, UsageError
 from exporter.ir import Graph
 from exporter.ir.serialization import deserialize
-from exporter.ir.text import name_some, printable
+from exporter.ir.text import first_lines, name_some, printable
 from exporter.readers.stored.logs import Export, exports, runs_below
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
@@ -26,7 +26,7 @@ def read_log(log: ModelFile, request: Request) -> Graph:
             with ModelFile(location) as run:
                 return read_log(run, request)
         case runs:
-            listed = [*runs[:_RUNS_NAMED], "..."] if runs[_RUNS_NAMED:] else runs
+            listed = first_lines(runs, _RUNS_NAMED)
             raise UsageError(
                 "\n    ".join(
                     [f"{log} holds {len(runs):,} runs. Pass one of them:", *map(printable, listed)]

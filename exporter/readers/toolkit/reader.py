@@ -34,9 +34,10 @@ class Request:
     """With the option `values`, is shown each tensor of the run, weights too, as a NumPy array.
 
     The array is the observer's only during the call. A dtype that NumPy lacks comes as `float32`.
-    Unless the caller brings an observer, the registry gives one that records statistics, and
-    diagnoses them after the reader returns. A value in a body may be shown once for each run of it.
+    A value in a body may be shown once for each run of it.
     """
+    wants_only_statistics: bool = False
+    """Whether the observers only record statistics, which a reader may then set by itself."""
     observe_gradient: Callable[[Value, Any], None] | None = None
     """With `values` and `gradients`, is shown a value of the forward pass and its gradient.
 
@@ -46,9 +47,19 @@ class Request:
     gradient before a softmax or a normalisation would be zero.
     """
 
+    @property
+    def has_inputs(self) -> bool:
+        """Tell whether the user gave any example inputs."""
+        return self.inputs is not None or bool(self.kwargs)
+
+    @property
+    def runs_model(self) -> bool:
+        """Tell whether even a file must be run."""
+        return bool(self.options.get("profile") or self.options.get("values"))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Step:
+class MemoryOptions:
     """The work whose memory is asked for. The fields are the arguments of `memory`."""
 
     training: bool = False
@@ -56,6 +67,9 @@ class Step:
     loss: Callable[[Any], Any] | None = None
     autocast: str | None = None
     checkpointing: bool = False
+
+
+Step = MemoryOptions
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,7 +95,7 @@ class FileReader:
     """Sets `Node.work` throughout a graph that `read` has made."""
     weights: Callable[[ModelFile], Weights] | None = None
     """Gives the values of the weights, which can be read for as long as the file is open."""
-    measure_memory: Callable[[ModelFile, Request, Step], Measure] | None = None
+    measure_memory: Callable[[ModelFile, Request, MemoryOptions], Measure] | None = None
     """Follows a real step. Without it, `memory` goes by the graph."""
 
 
@@ -93,6 +107,8 @@ class ObjectReader:
     recognises: Callable[[Any, Request], bool]
     """Tell without importing the framework. A plain function is known only by its inputs."""
     read: Callable[[Any, Request], Graph]
+    takes_inputs: bool = True
+    """Whether `read` uses the example inputs. If not, they are checked against its graph."""
     options: tuple[str, ...] = ()
     priority: int = 0
     """The highest wins: a Keras model is also a module of its backend."""
@@ -100,8 +116,10 @@ class ObjectReader:
     """Sets `Node.work` throughout a graph that `read` has made."""
     weights: Callable[[Any], Weights] | None = None
     """Gives the values of the weights, where they are not in a state dict or the like."""
-    measure_memory: Callable[[Any, Request, Step], Measure] | None = None
+    measure_memory: Callable[[Any, Request, MemoryOptions], Measure] | None = None
     """Follows a real step. Without it, `memory` goes by the graph."""
+    as_input: Callable[[Any, Any], Any] | None = None
+    """Given a model and any framework's array, gives the tensor that the model takes for it."""
 
 
 def lazy(reference: str) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""A comparison as text."""
+"""The words and cells of a comparison."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from exporter.analysis.compare.run import Run
 from exporter.analysis.diff.compared_fields import settings
 from exporter.ir import Node
 from exporter.ir.tensors import format_shape
-from exporter.ir.text import printable
+from exporter.ir.text import first_lines, list_some
+from exporter.reports.forms import Block, Table
+from exporter.reports.wording import cell
 
 if TYPE_CHECKING:
     from exporter.reports.compare.result import Divergence
@@ -25,27 +27,26 @@ _MOST_ROWS = 10
 _LONGEST_SETTINGS = 160
 
 
-def as_text(
+def make_blocks(
     first: Divergence | None,
     outputs: Sequence[OutputPair],
     layers: Sequence[LayerError],
     tolerance: Tolerance,
     counts: tuple[int, int],
     notes: Sequence[str],
-) -> str:
+) -> list[Block]:
     """Return the verdict and its place, then the outputs, the layers and the fine print."""
     atol = "that times an output's RMS" if tolerance.atol is None else f"{tolerance.atol:.2g}"
     fine_print = (
         f"{counts[0]:,} of A's {counts[1]:,} tensors have a partner in B. The coarsest dtype is "
         f"{tolerance.dtype}; rtol is {tolerance.rtol:.2g}, and atol is {atol}."
     )
-    sections = [
-        list(_divergence(first, outputs)) if first else ["The models are close."],
-        list(_outputs(outputs)),
-        list(_layers(layers)),
+    return [
+        *(_divergence(first, outputs) if first else [["The models are close."]]),
+        _outputs(outputs),
+        _layers(layers),
         [*notes, fine_print],
     ]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
 
 def notes(a: Run, b: Run, outputs: Sequence[OutputPair], moves_channels: bool) -> Iterator[str]:
@@ -61,8 +62,7 @@ def notes(a: Run, b: Run, outputs: Sequence[OutputPair], moves_channels: bool) -
             ("as only dense tensors of numbers are", [x for x in left if x not in tensors]),
         ):
             if rest:
-                listed = ", ".join(rest[:3]) + (f" and {len(rest) - 3} more" if rest[3:] else "")
-                yield f"Not compared, {why}: {listed} of {side}."
+                yield f"Not compared, {why}: {list_some(rest)} of {side}."
     for pair in outputs:
         if pair.close and pair.a.is_float and np.isnan(a.read(pair.a)).any():
             yield f"Both models have NaN in {pair.name_a}, in the same places."
@@ -70,21 +70,21 @@ def notes(a: Run, b: Run, outputs: Sequence[OutputPair], moves_channels: bool) -
         yield "B returns its outputs in another order."
 
 
-def _divergence(first: Divergence, outputs: Sequence[OutputPair]) -> Iterator[str]:
+def _divergence(first: Divergence, outputs: Sequence[OutputPair]) -> list[Block]:
     if all(pair.close for pair in outputs):
-        yield "The outputs are close on these inputs, but inside, the models part at:"
+        verdict = "The outputs are close on these inputs, but inside, the models part at:"
     elif first.is_sudden or first.causes:
-        yield "The models differ. They first part at:"
+        verdict = "The models differ. They first part at:"
     else:
-        yield "The models differ, by an error that builds up as rounding does. It grows most at:"
-    yield from _node("A", first.node_a, first.later_a)
-    yield from _node("B", first.node_b, first.later_b)
-    yield ""
+        verdict = (
+            "The models differ, by an error that builds up as rounding does. It grows most at:"
+        )
     if first.distance is None:
-        yield f"  The results are {' and '.join(map(format_shape, first.shapes))}."
+        error = f"  The results are {' and '.join(map(format_shape, first.shapes))}."
     else:
-        yield f"  After it: {_error(first.distance)}. Before it: {first.error_before:.2g}."
-    yield from (f"  {cause.text}" for cause in first.causes)
+        error = f"  After it: {_error(first.distance)}. Before it: {first.error_before:.2g}."
+    places = *_node("A", first.node_a, first.later_a), *_node("B", first.node_b, first.later_b)
+    return [[verdict, *places], [error, *(f"  {cause.text}" for cause in first.causes)]]
 
 
 def _node(side: str, node: Node, later: Sequence[Node]) -> Iterator[str]:
@@ -105,21 +105,22 @@ def _error(distance: Distance) -> str:
     return f"relative error {distance.relative:.2g}, at most {distance.largest:.2g} in one element"
 
 
-def _outputs(outputs: Sequence[OutputPair]) -> Iterator[str]:
-    yield "Outputs:"
-    for pair in sorted(outputs, key=lambda each: each.close)[:_MOST_ROWS]:
+def _outputs(outputs: Sequence[OutputPair]) -> list[str]:
+    lines = []
+    for pair in sorted(outputs, key=lambda each: each.close):
         name = " / ".join(dict.fromkeys((pair.name_a, pair.name_b)))
         shapes = " / ".join(dict.fromkeys(format_shape(x.tensor.shape) for x in (pair.a, pair.b)))
         error = _error(pair.distance) if pair.distance else "the sizes are not the same"
-        yield f"  {'close  ' if pair.close else 'differs'}  {name} ({shapes}): {error}"
-    if len(outputs) > _MOST_ROWS:
-        yield f"  and {len(outputs) - _MOST_ROWS:,} more"
+        lines.append(f"  {'close  ' if pair.close else 'differs'}  {name} ({shapes}): {error}")
+    return ["Outputs:", *first_lines(lines, _MOST_ROWS, "  ")]
 
 
-def _layers(layers: Sequence[LayerError]) -> Iterator[str]:
-    if layers:
-        yield "The layers of A that add the most relative error:"
-        yield f"  {'adds':>8}  {'before':>8}  {'after':>8}"
+def _layers(layers: Sequence[LayerError]) -> Table:
+    rows = []
     for each in layers[:_MOST_ROWS]:
         name = each.path_a if each.path_a == each.path_b else f"{each.path_a} (B: {each.path_b})"
-        yield f"  {each.added:8.2g}  {each.before:8.2g}  {each.after:8.2g}  {name}"
+        errors = (f"{error:.2g}" for error in (each.added, each.before, each.after))
+        rows.append((0, [cell(name, 120), *errors]))
+    return Table(
+        ["Layers of A that add the most relative error", "Adds", "Before", "After"], 1, rows
+    )

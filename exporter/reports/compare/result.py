@@ -16,6 +16,7 @@ from exporter.analysis.compare.run import Run
 from exporter.faults import guarded
 from exporter.ir import Graph, Mark, Node, NodeKind
 from exporter.reports.compare import report
+from exporter.reports.forms import Block, Report
 
 _MARKED_LAYERS = 3
 
@@ -49,7 +50,7 @@ class Divergence:
         return self.node_b.path
 
 
-class Comparison:
+class Comparison(Report):
     """How the values of two models compare on the same inputs. It prints as a report.
 
     Attributes:
@@ -74,7 +75,7 @@ class Comparison:
         computed = [x for x in a.steps if x.is_activation and x.node.kind is NodeKind.OP]
         self._counts = sum(step in pairing.pairs for step in computed), len(computed)
         parts = self.first, self._outputs, self.layers, tolerance, self._counts, self._notes
-        self._text = report.as_text(*parts)  # While the nodes have only their own attributes.
+        self._report = report.make_blocks(*parts)  # While nodes have only their own attributes.
         self.graph = self._marked(pairing)
 
     def _fault(self, pairing: Pairing) -> Fault | None:
@@ -138,9 +139,8 @@ class Comparison:
             "notes": self._notes,
         }
 
-    @guarded
-    def __repr__(self) -> str:
-        return self._text
+    def _blocks(self) -> list[Block]:
+        return self._report
 
 
 def _divergence_data(first: Divergence) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from typing import Any
 from exporter.analysis.diff.edits import Edit
 from exporter.ir import Graph, Mark, Node, Scope
 from exporter.ir.tensors import format_shape
-from exporter.ir.text import printable
+from exporter.ir.text import list_some
+from exporter.reports.wording import shortened
 
 Edits = Mapping[Mark, Sequence[Edit]]
 
@@ -56,10 +57,8 @@ def _tally(edits: Edits) -> dict[Scope, Counter[Mark]]:
     return counts
 
 
-def as_text(edits: Edits, before: Graph, after: Graph) -> str:
-    """Return a tree of the scopes that have edits. A long one is cut to the depth that fits."""
-    if not any(edits.values()):
-        return "No differences."
+def edit_tree(edits: Edits, before: Graph, after: Graph) -> tuple[list[str], str]:
+    """Return a tree of the scopes that have edits, cut to the depth that fits, and their sum."""
     tree = _Tree(edits, before, after)
     deepest = max(map(len, tree.counts))
     for depth in range(deepest, -1, -1):
@@ -67,8 +66,8 @@ def as_text(edits: Edits, before: Graph, after: Graph) -> str:
         if len(lines) <= _MOST_LINES:
             break
     if depth < deepest or len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = ["", "This is shortened. --json and to_dict() list every edit."]
-    return "\n".join([*map(printable, lines), "", f"{_counted(tree.counts[()])}."])
+        lines[_MOST_LINES:] = ["", shortened("edit")]
+    return lines, f"{_counted(tree.counts[()])}."
 
 
 class _Tree:
@@ -117,13 +116,8 @@ def _title(edit: Edit) -> str:
     if node.outputs:
         title += f" {_shapes(node)}"
     weights = [f"{each.name or each.op} {_shapes(each)}" for each in edit.weights]
-    return f"{title}, with {_listed(weights)}" if weights else title
+    return f"{title}, with {list_some(weights, _MOST_LISTED)}" if weights else title
 
 
 def _shapes(node: Node) -> str:
-    return _listed([format_shape(value.shape) for value in node.outputs])
-
-
-def _listed(items: list[str]) -> str:
-    more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+    return list_some([format_shape(value.shape) for value in node.outputs], _MOST_LISTED)

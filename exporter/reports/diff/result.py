@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from exporter.analysis.diff.edits import list_edits
 from exporter.analysis.diff.indexed_graphs import UNMATCHED, Sides
+from exporter.analysis.diff.layers import compare_layers
 from exporter.analysis.diff.matching import match
 from exporter.analysis.diff.merging import merge
 from exporter.errors import UsageError
@@ -14,17 +15,16 @@ from exporter.faults import guarded
 from exporter.ir import Graph, Mark, Node
 from exporter.ir.weights import Weights
 from exporter.passes.inline import inline
-from exporter.passes.redact import redact
+from exporter.passes.redact import redact, redact_alike
 from exporter.reports.diff import report
+from exporter.reports.diff.layers import layer_lines
+from exporter.reports.forms import Block, Report
 
 if TYPE_CHECKING:
-    from exporter.analysis.diff.layers import LayerDiff
     from exporter.analysis.diff.weights import WeightDiff
 
-_NO_VALUES = "The values of weights are not compared."
 
-
-class Diff:
+class Diff(Report):
     """What differs between two models. It is false if nothing does, and prints as a report.
 
     Attributes:
@@ -46,7 +46,7 @@ class Diff:
         self._has_graphs = bool(before and after)
         graphs = [before, after] if before and after else [Graph(), Graph()]
         if any(each.is_redacted for each in graphs):  # What one side has lost cannot be compared.
-            graphs = [redact(each, keeps_measured=False) for each in graphs]
+            graphs = redact_alike(*graphs)
         graphs = list(map(inline, graphs))
         self._sides = sides = Sides(*graphs)
         self._matching = match(sides)
@@ -56,11 +56,7 @@ class Diff:
         self.changed = self._edits[Mark.CHANGED]
         self._weight_notes: dict[Node, str] = {}
         self.weights: WeightDiff | None = weights and self._compare_weights(*weights)
-        self.layers: LayerDiff | None = None
-        if by_layers:
-            from exporter.analysis.diff.layers import compare_layers
-
-            self.layers = compare_layers(*map(redact, graphs))
+        self.layers = compare_layers(*map(redact, graphs)) if by_layers else None
 
     def _compare_weights(self, before: Weights, after: Weights) -> WeightDiff:
         from exporter.analysis.diff.weights import compare_weights, names_of_nodes
@@ -105,15 +101,18 @@ class Diff:
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self.weights)
 
-    @guarded
-    def __repr__(self) -> str:
-        if not self._has_graphs:
-            return str(self.weights)
+    def _blocks(self) -> list[Block]:
         edits = len(self.added) + len(self.removed) + len(self.changed)
+        lines: list[str] = []
         if self.layers and edits:
-            text = f"{self.layers}\n\nNode by node, with the minor ops, there are {edits:,} edits."
-        elif edits or self.weights is None:
-            text = report.as_text(self._edits, *self._sides.graphs)
+            lines = layer_lines(self.layers)
+            total = f"Node by node, with the minor ops, there are {edits:,} edits."
+        elif edits:
+            lines, total = report.edit_tree(self._edits, *self._sides.graphs)
         else:
-            text = "The structure is the same."
-        return f"{text} {_NO_VALUES}" if self.weights is None else f"{text}\n\n{self.weights}"
+            total = "No differences." if self.weights is None else "The structure is the same."
+        if self.weights is None:
+            return [lines, [f"{total} The values of weights are not compared."]]
+        from exporter.reports.diff.weights import weight_blocks
+
+        return [lines, [total] if self._has_graphs else [], *weight_blocks(self.weights)]

@@ -67,7 +67,7 @@ def _element(shape: Area | Line | Text) -> str:
     if isinstance(shape, Area):
         return f'<polygon points="{_points(shape.corners)}" fill="{shape.colour}"/>'
     if isinstance(shape, Line):
-        dashes = f' stroke-dasharray="{_DASH}"' * shape.is_dashed
+        dashes = f' stroke-dasharray="{_DASH}"' if shape.is_dashed else ""
         return f'<polyline points="{_points(shape[:2])}" stroke="{shape.colour}"{dashes}/>'
     (x, y), words, colour, anchor, size = shape
     style = f'fill="{colour}" text-anchor="{anchor}" font-size="{size}"'
@@ -113,6 +113,6 @@ def as_png(canvas: Canvas) -> bytes:
 
 def _dashes(line: Line) -> list[tuple[Point, Point]]:
     (x, y), (end_x, end_y) = line.start, line.end
-    count = max(1, round(math.dist(line.start, line.end) / _DASH) * line.is_dashed)
+    count = max(1, round(math.dist(line.start, line.end) / _DASH)) if line.is_dashed else 1
     points = [(x + (end_x - x) * i / count, y + (end_y - y) * i / count) for i in range(count + 1)]
     return list(zip(points[::2], points[1::2], strict=False))

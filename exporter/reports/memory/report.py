@@ -8,8 +8,8 @@ from exporter.analysis.memory.usage import Usage
 from exporter.ir.memory_timeline import Part, Phase
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import printable
-from exporter.reports.summary.forms import Block
-from exporter.reports.summary.report import Table, cell, percent, rounded
+from exporter.reports.forms import Block, Table
+from exporter.reports.wording import cell, percent, rounded
 
 PARTS = {
     Part.WEIGHTS: "Weights",
@@ -57,8 +57,8 @@ def headline(usage: Usage) -> str:
         Phase.BACKWARD: "training, without an optimizer",
         Phase.OPTIMIZER: "a training step",
     }[usage.moments[-1].phase]
-    peak = f"{'at least ' * bool(usage.timeline.left_out)}{size(usage.peak_bytes)}"
-    line = f"Peak memory of {work}: {peak}"
+    bound = "at least " if usage.timeline.left_out else ""
+    line = f"Peak memory of {work}: {bound}{size(usage.peak_bytes)}"
     if sharding := usage.sharding:
         line += f" on each of {sharding.ranks:,} ranks under {_METHODS[sharding.method]} (estimate)"
     return line
@@ -69,7 +69,7 @@ def make_blocks(usage: Usage, fit: Fit | None) -> list[Block]:
     holders = Holders(usage)
     scopes = [(0, _scope_row(each, usage)) for each in holders.scopes()]
     tensors = [(0, _tensor_row(each)) for each in holders.tensors(MOST_TENSORS)]
-    blocks: list[Block] = [
+    return [
         [headline(usage), _when(usage), *(_verdict(usage, fit) if fit else ())],
         _parts(usage),
         _cache(usage) + _remedy(usage),
@@ -77,7 +77,6 @@ def make_blocks(usage: Usage, fit: Fit | None) -> list[Block]:
         Table(["Largest activations", "Tensor", "Source", "Part", "Count", "Each"], 4, tensors),
         [*usage.timeline.left_out, *notes(usage)],
     ]
-    return [each for each in blocks if (each.rows if isinstance(each, Table) else each)]
 
 
 def notes(usage: Usage) -> list[str]:

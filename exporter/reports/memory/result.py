@@ -8,26 +8,18 @@ from typing import Any
 from exporter.analysis.memory.fitting import Fit
 from exporter.analysis.memory.largest_users import Alike, Holders
 from exporter.analysis.memory.usage import Usage
-from exporter.errors import UsageError
 from exporter.faults import guarded
-from exporter.files import write_atomically
+from exporter.files import file_type, write_atomically
+from exporter.ir.text import one_of
+from exporter.reports.forms import Block, Report
 from exporter.reports.memory.canvas import as_png, as_svg
 from exporter.reports.memory.plot import plot
 from exporter.reports.memory.report import MOST_TENSORS, make_blocks, notes
-from exporter.reports.summary.forms import blocks_as_html, blocks_as_text
 
-_WRITERS = {"svg": as_svg, "png": as_png}
-
-
-def plot_type(path: str | os.PathLike[str]) -> str:
-    """Return the type of plot that a path's extension asks for."""
-    name = os.fsdecode(path)
-    if (extension := os.path.splitext(name)[1][1:].lower()) not in _WRITERS:
-        raise UsageError(f"Cannot plot memory as {name!r}. Use a name that ends in .svg or .png.")
-    return extension
+PLOTS = {"svg": as_svg, "png": as_png}
 
 
-class Memory:
+class Memory(Report):
     """The peak memory of a step, and what fills it. It prints as a report."""
 
     def __init__(self, usage: Usage, fit: Fit | None) -> None:
@@ -49,10 +41,15 @@ class Memory:
         return self._fit.largest_batch if self._fit else None
 
     @guarded
+    def render(self, type: str) -> bytes:
+        """Return a plot of memory over the step, as the bytes of a file: `svg` or `png`."""
+        return PLOTS[one_of(PLOTS, type, "The type of a plot")](plot(self._usage, self._fit))
+
+    @guarded
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Plot memory over the step, in a file or at a URL that ends in `.svg` or `.png`."""
-        write = _WRITERS[plot_type(path)]
-        write_atomically(os.fsdecode(path), write(plot(self._usage, self._fit)))
+        """Write the plot to a file or a URL, whose extension is one of those types."""
+        content = self.render(file_type(path, PLOTS))
+        write_atomically(os.fsdecode(path), content)
 
     @guarded
     def to_dict(self) -> dict[str, Any]:
@@ -86,14 +83,12 @@ class Memory:
             "notes": notes(usage),
         }
 
-    @guarded
-    def __repr__(self) -> str:
-        return blocks_as_text(make_blocks(self._usage, self._fit))
+    def _blocks(self) -> list[Block]:
+        return make_blocks(self._usage, self._fit)
 
     @guarded
     def _repr_html_(self) -> str:
-        picture = as_svg(plot(self._usage, self._fit)).decode()
-        return f"<div>{picture}{blocks_as_html(make_blocks(self._usage, self._fit))}</div>"
+        return f"<div>{self.render('svg').decode()}{super()._repr_html_()}</div>"
 
 
 def _tensor(alike: Alike) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.experts import idle_parameters
@@ -12,9 +12,11 @@ from exporter.analysis.costs.tree import Row, build_tree, op_histogram, walk
 from exporter.analysis.values import has_values
 from exporter.ir import Shape
 from exporter.ir.tensors import element_count, format_shape
-from exporter.ir.text import printable
+from exporter.ir.text import list_some, name_some
 from exporter.ir.work import BATCH
+from exporter.reports.forms import Block, Table
 from exporter.reports.summary.values import HEADER, value_cells
+from exporter.reports.wording import cell, rounded
 
 TITLES = {
     "parameters": "Parameters",
@@ -35,34 +37,20 @@ _COLUMNS = {
 _MOST_ROWS = 120
 _MOST_OPS = 25
 _MOST_REASONS = 12
-_NAMED = 3
-_LONGEST_CELL = 60
-_PREFIXES = ("k", "M", "G", "T", "P", "E")
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
-    """Cells of plain text. The first `words` columns are words, and the others are figures."""
-
-    header: list[str]
-    words: int
-    rows: list[tuple[int, list[str]]]
-    """Each with its level of indentation."""
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    """A whole summary, in plain text."""
+class Parts(NamedTuple):
+    """A whole summary, which each medium puts in its own order."""
 
     scopes: Table
     ops: Table
     totals: list[str]
     notes: list[str]
-    values: list[Table]
+    values: Block
     """The statistics by scope, if a run was measured."""
 
 
-def make_report(costs: Costs, depth: int | None) -> Report:
+def make_report(costs: Costs, depth: int | None) -> Parts:
     """Describe costs to a depth. Without one, the report's size is bounded."""
     rows = build_tree(costs, depth, _MOST_ROWS if depth is None else None)
     whole = total(costs.of.values())
@@ -72,9 +60,11 @@ def make_report(costs: Costs, depth: int | None) -> Report:
     lines = [(level, _cells(row, columns)) for level, row in walk(rows)]
     lines.append((0, _cells(Row("Total", [], True, whole, results), columns)))
     header = ["Scope", "Op", "Output", *(_COLUMNS[each] for each in columns)]
-    values = [_values(costs, rows)] if has_values(costs.flat.nodes) else []
+    values: Block = _values(costs, rows) if has_values(costs.flat.nodes) else []
     scopes = Table(header, 3, lines)
-    return Report(scopes, _ops(costs), _totals(costs, whole), _notes(costs), values)
+    return Parts(
+        scopes, _ops(costs), _totals(costs, whole), conditions(costs) + omissions(costs), values
+    )
 
 
 def _values(costs: Costs, rows: list[Row]) -> Table:
@@ -99,24 +89,10 @@ def format_figure(cost: Cost, measure: str) -> str:
     return text if is_whole else f"{text}+"
 
 
-def rounded(amount: int, measure: str) -> str:
-    """Spell an amount to three digits, as `4.09 G` or `102 MB`."""
-    scaled, prefix = float(amount), ""
-    for larger in _PREFIXES:
-        if scaled >= 999.5:
-            scaled, prefix = scaled / 1000, larger
-    return f"{scaled:.3g} {prefix}{'B' * measure.endswith('bytes')}".rstrip()
-
-
-def percent(share: float) -> str:
-    """Spell a share that is more than nothing."""
-    return f"{share:.0%}" if share >= 0.005 else "<1%"
-
-
 def omissions(costs: Costs, measures: tuple[str, ...] = MEASURES) -> list[str]:
     """Return a sentence for each reason why these totals leave nodes out."""
     found = [
-        f"{TITLES[measure]} leave out {_some([node.path for node in nodes[:_NAMED]], len(nodes))}: "
+        f"{TITLES[measure]} leave out {name_some([cell(node.path) for node in nodes])}: "
         f"{cell(reason, 200)}."
         for wanted in measures
         for (measure, reason), nodes in costs.left_out.items()
@@ -146,10 +122,6 @@ def conditions(costs: Costs) -> list[str]:
     return found
 
 
-def _notes(costs: Costs) -> list[str]:
-    return conditions(costs) + omissions(costs)
-
-
 def _bindings(dims: dict[str, int]) -> str:
     return cell(", ".join(f"{name}={size}" for name, size in dims.items()), 200)
 
@@ -160,22 +132,11 @@ def _cells(row: Row, columns: list[str]) -> list[str]:
     return words + [format_figure(row.cost, measure) for measure in columns]
 
 
-def cell(text: str, longest: int = _LONGEST_CELL) -> str:
-    """Return text that is safe to print, without its middle if it is long."""
-    text = printable(text)
-    return text if len(text) <= longest else f"{text[: longest // 2]}...{text[-longest // 2 + 3 :]}"
-
-
 def _shapes(shapes: list[Shape]) -> str:
     if len(shapes) > 2:
         largest = max(reversed(shapes), key=lambda shape: element_count(shape) or 0)
-        return f"{format_shape(largest)} and {len(shapes) - 1:,} more"
+        return list_some([format_shape(largest)] * len(shapes), 1)
     return ", ".join(map(format_shape, shapes))
-
-
-def _some(names: list[str], count: int) -> str:
-    listed = ", ".join(f"'{cell(name)}'" for name in names)
-    return f"{listed} and {count - len(names):,} more" if count > len(names) else listed
 
 
 def _ops(costs: Costs) -> Table:

@@ -11,12 +11,12 @@ from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, build_tree, op_histogram
 from exporter.faults import guarded
-from exporter.reports.summary.forms import as_html, as_text
-from exporter.reports.summary.report import Report, conditions, make_report
+from exporter.reports.forms import Block, Report, as_html
+from exporter.reports.summary.report import Parts, conditions, make_report
 from exporter.reports.summary.values import value_data
 
 
-class Summary:
+class Summary(Report):
     """What a model costs. It prints as a tree of scopes, and a notebook shows it as a table."""
 
     def __init__(self, costs: Costs, depth: int | None) -> None:
@@ -56,16 +56,16 @@ class Summary:
         }
 
     @cached_property
-    def _report(self) -> Report:
+    def _report(self) -> Parts:
         return make_report(self._costs, self._depth)
 
-    @guarded
-    def __repr__(self) -> str:
-        return as_text(self._report)
+    def _blocks(self) -> list[Block]:
+        return list(self._report)
 
     @guarded
     def _repr_html_(self) -> str:
-        return as_html(self._report)
+        scopes, ops, *facts = self._blocks()
+        return as_html([scopes, *facts, ops])
 
 
 def _figures(cost: Cost) -> dict[str, Any]:

@@ -99,7 +99,8 @@ def _kind(part: Part) -> str:
         return ", ".join(map(_op, part.ops))
     layers = [node for node in part.ops if node.category in LAYERS]
     common = [op for op, _ in Counter(map(_op, layers or part.ops)).most_common(_LISTED)]
-    return ", ".join(common) + ", …" * any(_op(node) not in common for node in part.ops)
+    is_all = all(_op(node) in common for node in part.ops)
+    return ", ".join(common if is_all else [*common, "…"])
 
 
 def _contents(part: Part) -> str:
@@ -122,7 +123,8 @@ def _weights(part: Part, shared: set[Node]) -> str:
         note = " (shared)" if common == sum(sizes) else f" ({spell(common)} shared)"
         return f"{spell(sum(sizes))} {noun}{note if common else ''}"
     return ", ".join(
-        f"{_short_name(node)} {format_shape(node.outputs[0].shape)}{' (shared)' * (node in shared)}"
+        f"{_short_name(node)} {format_shape(node.outputs[0].shape)}"
+        + (" (shared)" if node in shared else "")
         for node in stored
     )
 

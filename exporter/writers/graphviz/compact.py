@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from exporter.analysis.costs.counting import Costs, count_costs
 from exporter.analysis.costs.figures import total
@@ -39,10 +39,9 @@ def compact(
     graph: Graph,
     depth: int | None,
     cost: str | None = None,
-    dims: Mapping[str, int] | None = None,
 ) -> Picture:
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
-    costs = count_costs(fill_empty_branches(graph), dims or {})
+    costs = count_costs(fill_empty_branches(graph), {})
     folded = outline(costs.flat, depth)
     palette = Palette.of(graph.walk())
     cost = cost or ("values" if has_values(costs.flat.nodes) else None)
@@ -105,7 +104,7 @@ class _Painter:
 
     def figure(self, part: Part, around: tuple[Figure, ...]) -> Figure:
         words = caption(part, self._shared)
-        repeats = f"{_TIMES}{part.repeats}" * (part.repeats > 1)
+        repeats = f"{_TIMES}{part.repeats}" if part.repeats > 1 else ""
         heading = " ".join(filter(None, (words.title, words.kind, repeats)))
         if part.children:
             frame = Figure(_frame(part, words, len(around)), lines=(heading,), tooltip=[heading])

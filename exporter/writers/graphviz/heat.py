@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import Cost, total
 from exporter.passes.folding.outline import Part
-from exporter.reports.summary.report import TITLES, format_figure, percent
+from exporter.reports.summary.report import TITLES, format_figure
+from exporter.reports.wording import percent
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, Paint
 from exporter.writers.graphviz.picture import Figure

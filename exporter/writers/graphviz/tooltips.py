@@ -11,7 +11,7 @@ from exporter.analysis.values import result_of
 from exporter.ir import Node, NodeKind, Value
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
-from exporter.ir.text import printable
+from exporter.ir.text import list_some, printable
 from exporter.reports.summary.report import TITLES, format_figure
 from exporter.reports.summary.values import describe_statistics
 from exporter.sources import Source, locate_source
@@ -54,8 +54,7 @@ def _tensors(nodes: Sequence[Node]) -> Iterator[str]:
     leaving = [value for node in nodes for value in node.outputs if value not in read]
     for title, values in (("In", entering), ("Out", leaving)):
         if values:
-            listed = ", ".join(map(_type, values[:_MOST_LISTED]))
-            yield f"{title}: {listed}{', …' * (len(values) > _MOST_LISTED)}"
+            yield f"{title}: {list_some(list(map(_type, values)), _MOST_LISTED)}"
 
 
 def _type(value: Value) -> str:

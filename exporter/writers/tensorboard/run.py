@@ -7,7 +7,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from exporter.analysis.costs.counting import count_costs
 from exporter.ir import Graph, Mark
 from exporter.reporting import Warn
-from exporter.reports.summary.forms import as_markdown
+from exporter.reports.forms import as_markdown
 from exporter.reports.summary.report import make_report
 from exporter.writers.tensorboard.events import graph_events, string_event
 from exporter.writers.tensorboard.folding import fold_to_fit
@@ -25,6 +25,7 @@ def run_events(graph: Graph, flat: Graph, name: str | None, warn: Warn) -> list[
     events = graph_events(build_graph_def(shown, names, shown_costs), names, name)
     events.append(stored_event(graph, name))
     if not any(node.mark is Mark.REMOVED for node in flat.nodes):  # Two models have no one cost.
-        markdown = as_markdown(make_report(costs, None))
+        parts = make_report(costs, None)
+        markdown = as_markdown([parts.totals + parts.notes, parts.scopes, parts.values, parts.ops])
         events.append(string_event(f"{name or 'graph'}/summary", "text", markdown.encode()))
     return events

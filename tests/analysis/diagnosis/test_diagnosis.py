@@ -50,3 +50,15 @@ def test_a_gradient_that_is_not_finite_is_blamed_on_the_op_that_it_came_through(
     for value, gradient in ((total, NOISE), (root, NOISE), (hidden, NOISE * np.nan)):
         record_gradient(value, gradient)
     assert verdict(builder.graph)[0] == {"sqrt": Mark.NOT_FINITE}
+
+
+def test_a_function_is_not_blamed_for_what_its_second_call_is_given():
+    outer, inner = GraphBuilder(), GraphBuilder()
+    inner.output("y", op(inner, "tanh", [inner.input("a")], np.append(NOISE, np.nan)))
+    first = op(outer, "call", [layer(outer, NOISE)], NOISE, Category.CONTROL)
+    spoilt = op(outer, "log", [first], NOISE * np.nan)
+    second = op(outer, "call", [spoilt], NOISE * np.nan, Category.CONTROL)
+    for result in (first, second):
+        GraphBuilder.call(result.producer, inner.graph)
+    outer.output("y", second)
+    assert verdict(outer.graph)[0] == {"log": Mark.NOT_FINITE}

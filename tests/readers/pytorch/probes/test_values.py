@@ -7,7 +7,7 @@ import exporter
 from exporter import ExportWarning
 from exporter.errors import ModelRunError, UsageError
 from exporter.ir import Mark
-from exporter.readers.registry import read_model
+from exporter.readers.reading import read_model
 from exporter.readers.toolkit.reader import Request
 from tests.support.graphs import at, only, read, with_op
 from tests.support.training import Net, assert_figures, nn, seed, state_after, torch

@@ -3,50 +3,77 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from html import escape
 
 from rich.cells import cell_len
 
-from exporter.reports.summary.report import Report, Table
-
-Block = Table | list[str]
-"""A table, or the lines of a paragraph."""
+from exporter.faults import guarded
+from exporter.ir.text import printable
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*<>&|\[\]~]|(?<![^\W_])_|_(?![^\W_])")
 """An underscore inside a word is no mark."""
 _INDENT = "\N{NO-BREAK SPACE}" * 4
 
 
-def as_text(report: Report) -> str:
-    """Return aligned columns."""
-    return blocks_as_text([report.scopes, report.ops, report.totals, report.notes, *report.values])
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Cells of plain text. The first `words` columns are words, and the others are figures."""
+
+    header: list[str]
+    words: int
+    rows: list[tuple[int, list[str]]]
+    """Each with its level of indentation."""
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
 
 
-def as_html(report: Report) -> str:
-    """Return tables for a notebook."""
-    return blocks_as_html([report.scopes, report.totals, report.notes, *report.values, report.ops])
+Block = Table | list[str]
+"""A table, or the lines of a paragraph. One that is empty is left out."""
 
 
-def blocks_as_text(blocks: list[Block]) -> str:
-    """Return tables and paragraphs, with a blank line between them."""
-    texts = (_text_table(each) if isinstance(each, Table) else each for each in blocks)
-    return "\n\n".join("\n".join(lines) for lines in texts if lines)
+class Report:
+    """A result that prints as text, and that a notebook shows with real tables."""
+
+    def _blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    @guarded
+    def __repr__(self) -> str:
+        return as_text(self._blocks())
+
+    @guarded
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
 
 
-def blocks_as_html(blocks: list[Block]) -> str:
+def as_text(blocks: list[Block]) -> str:
+    """Return aligned columns and paragraphs, with a blank line between them."""
+    texts = (_text_table(each) if isinstance(each, Table) else each for each in blocks if each)
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in texts)
+
+
+def as_html(blocks: list[Block]) -> str:
     """Return tables and paragraphs for a notebook."""
-    pieces = (
-        _html_table(each) if isinstance(each, Table) else f"<p>{'<br>'.join(map(escape, each))}</p>"
-        for each in blocks
-    )
+    pieces = (_html_table(x) if isinstance(x, Table) else _html_lines(x) for x in blocks if x)
     return f"<div>{''.join(pieces)}</div>"
 
 
-def as_markdown(report: Report) -> str:
-    """Return tables for the Text tab."""
-    facts = [f"- {_literal(line)}" for line in (*report.totals, *report.notes)]
-    blocks = [facts, *map(_markdown_table, (report.scopes, *report.values, report.ops))]
-    return "\n\n".join("\n".join(lines) for lines in blocks)
+def as_markdown(blocks: list[Block]) -> str:
+    """Return tables and lists for the Text tab."""
+    texts = (
+        _markdown_table(each) if isinstance(each, Table) else [f"- {_literal(x)}" for x in each]
+        for each in blocks
+        if each
+    )
+    return "\n\n".join(map("\n".join, texts))
+
+
+def _html_lines(lines: list[str]) -> str:
+    text = "<br>".join(escape(printable(line)) for line in lines)
+    is_tree = any(line.startswith(" ") for line in lines)
+    return f"<pre>{text}</pre>" if is_tree else f"<p>{text}</p>"
 
 
 def _indented(table: Table, indent: str) -> list[list[str]]:
