@@ -303,7 +303,8 @@ TABLE: ops.OpTable = ops.OpTable(
         """AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp CountUpTo ScatterAdd
         ScatterSub ScatterUpdate ScatterNdAdd ScatterNdSub ScatterNdUpdate StridedSliceAssign
         ResourceScatterAdd ResourceScatterSub ResourceScatterUpdate ResourceScatterNdAdd
-        ResourceScatterNdSub ResourceScatterNdUpdate ResourceStridedSliceAssign""": ops.Assignment(),
+        ResourceScatterNdSub ResourceScatterNdUpdate
+        ResourceStridedSliceAssign""": ops.Assignment(),
         """Save SaveV2 SaveSlices VarIsInitializedOp IsVariableInitialized DisableCopyOnRead
         DestroyResourceOp""": ops.Assignment(updates=False),
         # These multiply nothing either.

@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-import exporter
 from exporter.ir import Scope
 from exporter.readers.aten.fx_metadata import RecordedCalls
 from exporter.readers.aten.vocabulary import repeated
@@ -28,7 +28,7 @@ from exporter.readers.pytorch.tracing.structures import is_module, modules_in
 from exporter.readers.toolkit.scopes import classes_along
 
 _GENERATED = "<eval_with_key>"
-_OURS = os.path.dirname(exporter.__file__) + os.sep
+_OURS = str(Path(__file__).parents[3]) + os.sep
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, _OURS, _GENERATED)
 _MAKES_LAZY_WEIGHTS = "initialize_parameters"
 _ENTRIES = ("forward", "__call__")
