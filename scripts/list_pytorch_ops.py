@@ -1,7 +1,7 @@
-"""Write the signatures of the installed PyTorch's ops to the list that its readers ship.
+"""Add the signatures of the installed PyTorch's ops to the list that its readers ship.
 
-An op in that list counts as free unless `exporter/readers/aten/ops/` says otherwise, so read
-the names that a new version adds.
+Those of older releases stay, since saved models still call them. An op in the list counts as free
+unless `exporter/readers/aten/ops/` says otherwise, so read the names that a new release adds.
 """
 
 import re
@@ -22,7 +22,7 @@ _KNOWN_TYPES = ("Tensor", "int", "float", "bool", "str", "number")
 
 
 def listing() -> str:
-    """Return a line for each overload, and one for each function that only Python has."""
+    """Return the list, with a line for each overload and for each function that only Python has."""
     __import__("torch.ao.quantization.fx._decomposed")
     lines = {
         line
@@ -30,6 +30,7 @@ def listing() -> str:
         if schema.name.partition("::")[0] in _LIBRARIES
         for line in _line(schema)
     }
+    lines.update(SHIPPED.read_text().splitlines())
     listed = {re.split(r"[.(]", line)[0].strip("_") for line in lines}
     overrides = torch.overrides
     functions = [each for group in overrides.get_overridable_functions().values() for each in group]
@@ -42,13 +43,14 @@ def _line(schema: Any) -> Iterator[str]:
     if op.startswith(("prims::", "_foreach", "_test")) or "backward" in op:
         yield op.strip("_")  # No saved model calls these with unnamed arguments.
     elif not any(each.is_out for each in schema.arguments):
-        arguments = [
-            f"{'*' * each.kwarg_only}{argument_name(each.name)}:{_type(each.type)}"
-            + "=" * each.has_default_value()
-            for each in schema.arguments
-        ]
+        arguments = map(_argument, schema.arguments)
         results = " ".join(_type(each.type) for each in schema.returns)
         yield f"{op}.{schema.overload_name}".rstrip(".") + f"({' '.join(arguments)}){results}"
+
+
+def _argument(argument: Any) -> str:
+    before, after = "*" if argument.kwarg_only else "", "=" if argument.has_default_value() else ""
+    return f"{before}{argument_name(argument.name)}:{_type(argument.type)}{after}"
 
 
 def _type(declared: Any) -> str:

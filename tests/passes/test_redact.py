@@ -59,7 +59,8 @@ def frozen_torchscript(folder):
     model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.PReLU(), torch.nn.Linear(3, 1))
     for weight in model.parameters():
         weight.data.fill_(MARK)
-    torch.jit.save(torch.jit.freeze(torch.jit.script(model.eval())), folder / "model.pt")
+    jit = require("tests.readers.pytorch.models").jit()
+    jit.save(jit.freeze(jit.script(model.eval())), folder / "model.pt")
     return exporter.read(folder / "model.pt", (2, 4))
 
 

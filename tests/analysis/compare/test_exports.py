@@ -42,6 +42,8 @@ def test_a_zoo_model_is_close_to_its_export(name, dynamo, tmp_path):
 def test_every_zoo_model_that_exports_is_close(dynamo, tmp_path):
     wrong = {}
     for name, build in shared_module("zoo.py").ZOO.items():
+        if name.startswith("scripted") and not hasattr(torch.jit, "script"):
+            continue
         model, args, kwargs = build()
         if name in ("gpt2", "mixtral", "t5", "whisper"):
             model.config.use_cache = False  # Neither exporter returns a cache.

@@ -19,7 +19,7 @@ from tests.support.needs import require
 
 torch = require("torch")
 flop_counter = require("torch.utils.flop_counter")
-pytestmark = needs_torch("2.13", "the version whose ops are listed")
+pytestmark = needs_torch("2.13", "the ops that we list")
 
 DECLARED = {name for names in PRODUCTS for name in names.split()}
 SOUNDS_LIKE_A_PRODUCT = re.compile(

@@ -6,6 +6,7 @@ import pytest
 
 import exporter
 from exporter.ir import NodeKind
+from tests.readers.pytorch.models import jit
 from tests.readers.pytorch.test_costs import counted_by_torch
 from tests.support.costs import figures
 from tests.support.needs import require
@@ -104,9 +105,9 @@ MODELS = {
     Odds: lambda: torch.ones(3, 4),
 }
 WAYS = {
-    "scripted": lambda model, _: torch.jit.script(model),
-    "traced": lambda model, x: torch.jit.trace(model, x, check_trace=False),
-    "frozen": lambda model, _: torch.jit.freeze(torch.jit.script(model), optimize_numerics=False),
+    "scripted": lambda model, _: jit().script(model),
+    "traced": lambda model, x: jit().trace(model, x, check_trace=False),
+    "frozen": lambda model, _: jit().freeze(jit().script(model), optimize_numerics=False),
 }
 
 
@@ -162,7 +163,7 @@ def test_the_graph_is_that_of_the_live_model(way, saved):
 
 
 def test_a_write_to_a_view_reaches_the_tensor(saved):
-    @torch.jit.script
+    @jit().script
     def fill(x, y):
         x[0] = y
         return x + 1
@@ -194,7 +195,7 @@ def test_a_mobile_file(tmp_path):
     model = nn.Sequential(
         nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(64, 2)
     ).eval()
-    x, compiled = torch.ones(1, 3, 8, 8), torch.jit.script(model)
+    x, compiled = torch.ones(1, 3, 8, 8), jit().script(model)
     if require("torch.backends.xnnpack").enabled:
         compiled = require("torch.utils.mobile_optimizer").optimize_for_mobile(compiled)
     compiled._save_for_lite_interpreter(str(path := tmp_path / "model.ptl"))
@@ -231,7 +232,7 @@ CALLS = {
 def test_the_shapes_of_less_usual_ops(name, saved):
     x = torch.ones(2, 5, 7)
     results = CALLS[name](x)
-    graph = exporter.read(saved(torch.jit.trace(CALLS[name], x, check_trace=False)), x)
+    graph = exporter.read(saved(jit().trace(CALLS[name], x, check_trace=False)), x)
     assert [(node.inputs[0].dtype, node.inputs[0].shape) for node in graph.outputs] == [
         (str(each.dtype).removeprefix("torch."), tuple(each.shape))
         for each in (results if isinstance(results, tuple) else [results])

@@ -228,7 +228,7 @@ PRODUCTS: dict[str, Entry] = {
     sparse_mm sparse_mm_reduce_impl quantized::matmul""": MatMul(),
     "int_mm": MatMul(dtype="int32"),
     "scaled_mm scaled_mm_v2": MatMul(dtype=arg("out_dtype", None), settings=(2, 3)),
-    """addmm addmm_activation sparse_addmm sspaddmm saddmm
+    """addmm addmm_activation sparse_addmm sspaddmm saddmm scaled_addmm
     sparse_sampled_addmm""": MatMul("mat2", data="mat1"),
     "addmv": MatMul("vec", data="mat"),
     "baddbmm": MatMul("batch2", data="batch1"),
@@ -363,6 +363,7 @@ PRODUCTS: dict[str, Entry] = {
     linalg_eigvalsh linalg_householder_product linalg_inv_ex linalg_ldl_factor
     linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_lu linalg_lu_factor
     linalg_lu_factor_ex linalg_lu_solve linalg_matrix_exp linalg_matrix_rank linalg_pinv linalg_qr
+    linalg_matrix_sqrth linalg_polar cudnn_attention_forward_no_dropout_inplace
     linalg_slogdet linalg_solve linalg_solve_ex linalg_solve_triangular linalg_svd linalg_svdvals
     linalg_tensorinv linalg_tensorsolve lobpcg logdet lstsq lu lu_solve lu_with_info matrix_exp
     nuclear_norm orgqr ormqr orthogonal pca_lowrank pinverse qr slogdet solve spsolve svd
