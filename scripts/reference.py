@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the docstrings and the command: `python -m scripts.reference`.
+"""Write the two references from the docstrings and the command: `python -m scripts.reference`.
 
 Definitions are read as source, so that no trainer has to be imported for its callback.
 """
@@ -8,16 +8,21 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import click
 
 import exporter
-from exporter import callbacks, errors
+from exporter import callbacks, errors, ir, ops
 from exporter.api.options import FormatOptions, ReadOptions
 from exporter.cli import _tbexport
+from exporter.readers import toolkit
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
+EXTENDING_PAGE = PAGE.parent / "internals" / "reference.md"
 
 _INTRODUCTION = """\
 # Reference
@@ -29,6 +34,16 @@ the code.
 [Functions](#functions) · [Options of reading](#options-of-reading) · [Results](#results) ·
 [Callbacks](#callbacks) · [Errors and warnings](#errors-and-warnings) · [The command](#the-command)\
 """
+_EXTENDING = """\
+# Reference for extending
+
+The public names with which you walk a graph, [add an op](adding-an-op.md) or
+[add a format](adding-a-reader.md). `python -m scripts.reference` writes this page from the code.
+
+[The graph](#the-graph) · [Kinds of op](#kinds-of-op) · [Settings](#settings) ·
+[The toolkit](#the-toolkit)\
+"""
+_FOR_RULES = "Window Op attr operand shape_like dtype_like choice"
 _HEADINGS = {"Args": "Argument", "Attributes": "Attribute", "Options": "Option"}
 _SECTION = re.compile(r"^(\w+):\n((?:    .*\n?)+)", re.M)
 _ENTRY = re.compile(r"^    (\S+): (.*(?:\n {8}.*)*)", re.M)
@@ -49,6 +64,51 @@ def reference() -> str:
         parts += _result(_definition(result))
     parts += ["## Callbacks", *_callbacks(), "## Errors and warnings", *_errors()]
     return "\n\n".join([*parts, "## The command", *_commands()]) + "\n"
+
+
+def extending() -> str:
+    """Return the text of the page for those who extend the package."""
+
+    def public(package: ModuleType) -> list[Any]:
+        found = (getattr(package, name) for name in package.__all__)
+        defined = (x for x in found if inspect.isclass(x) or inspect.isfunction(x))
+        return [x for x in defined if x.__module__.startswith(package.__name__)]
+
+    kinds = [x for x in public(ops) if inspect.isclass(x) and issubclass(x, ops.OpKind)]
+    sections = {
+        ("The graph", ir): public(ir),
+        ("Kinds of op", ops): sorted(kinds, key=lambda kind: kind is not ops.OpKind),
+        ("Settings", ops): [getattr(ops, name) for name in _FOR_RULES.split()],
+        ("The toolkit", toolkit): public(toolkit),
+    }
+    parts = [_EXTENDING]
+    for (title, package), things in sections.items():
+        parts += [f"## {title}", f"Import them from `{package.__name__}`."]
+        for each in things:
+            if inspect.isclass(each):  # A kind's methods are those of `OpKind`.
+                parts += _class(each, with_methods=each is ops.OpKind or each not in kinds)
+        functions = map(_definition, filter(inspect.isfunction, things))
+        if rows := [(f"`{_signature(x.name, x)}`", _summary(x)) for x in functions]:
+            parts += ["### Functions", _table("Function", rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _class(thing: type, with_methods: bool) -> list[str]:
+    """Describe a class, with the fields that it adds to those of its base."""
+    definition, rows = _definition(thing), []
+    for statement, following in pairwise([*definition.body, None]):
+        if isinstance(statement, ast.AnnAssign | ast.Assign):
+            field = re.sub(r": [^=]*?( = |$)", r"\1", ast.unparse(statement), count=1)
+            if not field.startswith("_"):
+                text = following.value.value if isinstance(following, ast.Expr) else ""
+                rows.append((f"`{field.partition(' = field(')[0]}`", text))
+    if with_methods:
+        rows += _members(definition)
+    base = thing.__base__.__name__
+    parts = [f"### `{thing.__name__}`", _described(definition)]
+    if base in ops.__all__ and base != "OpKind":
+        parts.append(f"It also has the settings of `{base}`.")
+    return [*parts, _table("Member", rows)] if rows else parts
 
 
 def _definition(thing: object) -> ast.FunctionDef | ast.ClassDef:
@@ -95,16 +155,22 @@ def _methods(definition: ast.ClassDef) -> dict[str, ast.FunctionDef]:
     return {each.name: each for each in definition.body if isinstance(each, ast.FunctionDef)}
 
 
-def _result(definition: ast.ClassDef) -> list[str]:
-    rows = []
+def _summary(function: ast.FunctionDef) -> str:
+    first = (ast.get_docstring(function) or "").partition("\n\n")[0]
+    text = re.sub(r"^(Return|Tell|Yield) ", "", first)
+    return text[:1].upper() + text[1:]
+
+
+def _members(definition: ast.ClassDef) -> Iterator[tuple[str, str]]:
     for name, method in _methods(definition).items():
         if not name.startswith("_"):
             is_property = any("property" in ast.unparse(each) for each in method.decorator_list)
-            summary = (ast.get_docstring(method) or "").partition("\n\n")[0]
-            text = re.sub(r"^(Return|Tell|Yield) ", "", summary)
-            member = name if is_property else _signature(name, method)
-            rows.append((f"`{member}`", text[:1].upper() + text[1:]))
-    return [f"### `{definition.name}`", _described(definition), _table("Member", rows)]
+            yield f"`{name if is_property else _signature(name, method)}`", _summary(method)
+
+
+def _result(definition: ast.ClassDef) -> list[str]:
+    members = _table("Member", _members(definition))
+    return [f"### `{definition.name}`", _described(definition), members]
 
 
 def _callbacks() -> Iterator[str]:
@@ -149,3 +215,4 @@ def _commands() -> Iterator[str]:
 
 if __name__ == "__main__":
     PAGE.write_text(reference(), encoding="utf-8")
+    EXTENDING_PAGE.write_text(extending(), encoding="utf-8")

@@ -77,6 +77,7 @@ def test_each_page_is_listed_in_the_readme_or_in_the_table_of_formats():
 
 def test_the_reference_is_up_to_date():
     assert text(reference.PAGE) == reference.reference(), "Run python -m scripts.reference"
+    assert text(reference.EXTENDING_PAGE) == reference.extending()
 
 
 def test_the_table_of_formats_has_each_format_with_its_options():
