@@ -95,7 +95,7 @@ def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def fellow_callbacks(callback: object) -> list[Any]:
+def sibling_callbacks(callback: object) -> list[Any]:
     """Return the list that is calling a callback now, for trainers that do not pass it."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_varnames[:1] == ("self",):

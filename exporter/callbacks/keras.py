@@ -11,7 +11,7 @@ import keras
 
 from exporter.api.read import as_graph
 from exporter.callbacks.compat import REPLICA_SPECS
-from exporter.callbacks.graph_log import GraphLog, fellow_callbacks, is_first_process
+from exporter.callbacks.graph_log import GraphLog, is_first_process, sibling_callbacks
 from exporter.errors import ExportError
 from exporter.ir import Graph
 from exporter.readers.keras.compat import (
@@ -48,7 +48,7 @@ class GraphCallback(Keras2Callback, keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         """Let the first process wait for the first batch."""
-        boards = [x for x in fellow_callbacks(self) if _is_tensorboard(x)]
+        boards = [x for x in sibling_callbacks(self) if _is_tensorboard(x)]
         self._default = boards[0].log_dir if boards else "logs"
         self._is_due, self._inputs = False, None
         try:

@@ -59,15 +59,15 @@ class Monitor:
         """Logs a call whose backward pass is still to come."""
         self._marks: set[Mark | None] | None = None
         """Those of the graphs that were logged, once there is one."""
-        self._is_guarding = Wanted.FIND_NAN in sampling.wanted
-        self._is_spoilt = self._is_broken = False
+        self._looks_for_nan = Wanted.FIND_NAN in sampling.wanted
+        self._has_logged_nan = self._is_broken = False
         self._curves: Curves | None = None
 
     @property
     def has_work(self) -> bool:
         """Tell whether any later call is of interest."""
         is_first = self._last_sampled is None
-        return not self._is_broken and bool(is_first or self._is_guarding or self._sampling.every)
+        return not self._is_broken and bool(is_first or self._looks_for_nan or self._sampling.every)
 
     def watch(
         self,
@@ -126,20 +126,22 @@ class Monitor:
     def end(self, call: RealCall) -> None:
         """Hear that the call has returned."""
         step = self.step
-        spoils = self._is_guarding and not call.is_finite()
-        self._is_guarding &= not spoils
+        is_first_nan = self._looks_for_nan and not call.is_finite()
+        if is_first_nan:
+            self._looks_for_nan = False
         if self._is_sampling:
-            self._waiting = partial(self._report, call, step, spoils, is_sampled=True)
+            self._waiting = partial(self._report, call, step, is_first_nan, is_sampled=True)
             call.when_ready(self._flush)
-        elif spoils:
+        elif is_first_nan:
             self._flush()
-            self._report(call, step, spoils)
-        if self._is_guarding:
+            self._report(call, step, is_first_nan)
+        if self._looks_for_nan:
             call.if_loss_spoils_gradient(partial(self._report_loss, call, step))
 
     def done(self, takes_gradients: bool) -> None:
         """Hear that the call is over, however it ended, and wait for the next."""
-        self.step += self._counts_calls and takes_gradients
+        if self._counts_calls and takes_gradients:
+            self.step += 1
         if self._arm and self.has_work:
             self._disarm = self._arm()
         else:
@@ -151,11 +153,13 @@ class Monitor:
             waiting()
 
     def _report_loss(self, call: RealCall, step: int) -> None:
-        if self._is_guarding:
-            self._is_guarding = False
-            self._report(call, step, spoils=True)
+        if self._looks_for_nan:
+            self._looks_for_nan = False
+            self._report(call, step, is_first_nan=True)
 
-    def _report(self, call: RealCall, step: int, spoils: bool, is_sampled: bool = False) -> None:
+    def _report(
+        self, call: RealCall, step: int, is_first_nan: bool, is_sampled: bool = False
+    ) -> None:
         """Log a call's curves and, if it is the first or shows a new problem, its graph."""
 
         def read(warn: Warn) -> Graph | None:
@@ -164,10 +168,10 @@ class Monitor:
                 self._curves = self._curves or self._log.curves(self._default)
                 self._curves.add(graph, step)
             problems, marks = call.problems(), {node.mark for node in graph.nodes}
-            is_news = self._marks is None or spoils or (problems and not marks <= self._marks)
-            if self._is_spoilt or not is_news:  # The graph of the first failure stays on show.
+            is_news = self._marks is None or is_first_nan or (problems and not marks <= self._marks)
+            if self._has_logged_nan or not is_news:  # The first failure stays on show.
                 return None
-            self._marks, self._is_spoilt = marks | (self._marks or set()), spoils
+            self._marks, self._has_logged_nan = marks | (self._marks or set()), is_first_nan
             for problem in problems:
                 warn(ExportWarning(f"At step {step}: {problem}"))
             return graph

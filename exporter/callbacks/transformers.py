@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from exporter.callbacks.graph_log import GraphLog, fellow_callbacks
+from exporter.callbacks.graph_log import GraphLog, sibling_callbacks
 from exporter.callbacks.monitor import Monitor, Sampling
 
 
@@ -48,7 +48,7 @@ class GraphCallback(TrainerCallback):
         self._monitor = None
         if state.is_world_process_zero and self._log.supports("transformers", "4.40"):
             # TensorBoard's own callback makes its writer when training begins, perhaps after us.
-            logdir = partial(_logdir, args, fellow_callbacks(self))
+            logdir = partial(_logdir, args, sibling_callbacks(self))
             self._monitor = Monitor(self._log, self._sampling, logdir)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, *, model: Any, **_: Any) -> None:

@@ -18,8 +18,9 @@ _BITS = re.compile(r"(?:q?u?int|b?float|nf|complex)(\d{1,3})(?!\d)\w*")
 
 def element_bits(dtype: str | None) -> int:
     """Return the width of one stored element, or 0 if that is not known."""
-    width = _BITS.fullmatch(dtype or "")
-    return int(width[1]) * (2 if "_x2" in width[0] else 1) if width else 8 * (dtype == "bool")
+    if width := _BITS.fullmatch(dtype or ""):
+        return int(width[1]) * (2 if "_x2" in width[0] else 1)
+    return 8 if dtype == "bool" else 0
 
 
 def is_quantised(dtype: str | None) -> bool:

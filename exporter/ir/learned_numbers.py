@@ -13,8 +13,9 @@ from functools import lru_cache
 
 from exporter.ir.algorithms import reached_from
 from exporter.ir.attrs import Attr
+from exporter.ir.dtypes import is_quantised
 from exporter.ir.graph import Graph, Node
-from exporter.ir.tensors import Tensor, element_bits
+from exporter.ir.tensors import Tensor
 from exporter.ir.vocabulary import Category, NodeKind
 from exporter.ir.work import MULTIPLYING
 
@@ -71,7 +72,7 @@ def _typed(attr: Attr, is_weight: bool, is_data: bool) -> Attr:
     if not (isinstance(attr, Tensor) and attr.values) or isinstance(attr.values[0], str | bytes):
         return attr
     is_real = any(isinstance(each, float | complex) for each in attr.values)
-    is_array = len(attr.values) > 1 and is_data and (is_real or _is_quantised(attr.dtype))
+    is_array = len(attr.values) > 1 and is_data and (is_real or is_quantised(attr.dtype))
     is_setting = all(_is_handwritten(each, 4 if attr.shape else 5) for each in attr.values)
     return attr if is_setting and not (is_weight or is_array) else Tensor(attr.dtype, attr.shape)
 
@@ -101,17 +102,13 @@ def _has_digits(number: float, digits: int) -> bool:
     return math.isclose(number, float(f"{number:.{digits}g}"), rel_tol=2 * _FLOAT32_ERROR)
 
 
-def _is_quantised(dtype: str | None) -> bool:
-    return "int" in (dtype or "") and 0 < element_bits(dtype) < 32
-
-
 def _weighed(graph: Graph) -> Iterator[Node]:
     """Yield what gives a product its weights and its bias, but not its strides."""
     for node in graph.walk():
         operands = [value for value in node.inputs if value]
         if node.category in MULTIPLYING:
-            is_quantised = any(_is_quantised(value.dtype) for value in operands)
-            yield from (x.producer for x in operands if is_quantised or "float" in (x.dtype or ""))
+            has_quantised = any(is_quantised(value.dtype) for value in operands)
+            yield from (x.producer for x in operands if has_quantised or "float" in (x.dtype or ""))
         elif node.category is Category.ELEMENTWISE and any(
             x.producer.category in MULTIPLYING and x.dtype == "int32" for x in operands
         ):

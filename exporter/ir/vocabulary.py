@@ -1,4 +1,4 @@
-"""The words that all frameworks share. Nothing after the readers knows a framework's ops."""
+"""The words that all frameworks share. No figure depends on a framework's own op names."""
 
 from enum import StrEnum
 

@@ -67,6 +67,7 @@ from exporter.ops.kinds.spatial import (
     Unfold,
     Window,
 )
+from exporter.ops.kinds.trips import Counters, counted_trips, sliced_trips, steps_between
 from exporter.ops.kinds.xla import GeneralConvolution, StoredContraction, window_positions
 from exporter.ops.op import (
     UNKNOWN,
@@ -95,7 +96,6 @@ from exporter.ops.roles import (
     weight_behind,
 )
 from exporter.ops.table import Entry
-from exporter.ops.trips import Counters, counted_trips, sliced_trips, steps_between
 
 __all__ = [
     "EMPTY_LIST",

@@ -116,7 +116,7 @@ ENTRY main {
 """
 
 HLO_FLOW = """\
-HloModule flow
+HloModule flow, entry_computation_layout={(f32[2,4], f32[4,4], pred[])->f32[2,4]}
 
 test {
   state = (s32[], (f32[2,4], f32[4,4])) parameter(0)

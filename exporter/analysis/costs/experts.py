@@ -20,11 +20,13 @@ def idle_parameters(costs: Costs) -> int | None:
     """Return those of the experts that a token is not sent to, or `None` if that is not known."""
     blocks: dict[Scope, list[Node]] = defaultdict(list)
     depths = {scope: _depth(scope) for scope in {node.scope for node in costs.flat.nodes}}
-    for node, cost in costs.of.items() if any(depths.values()) else ():
+    if not any(depths.values()):
+        return None
+    for node, cost in costs.of.items():
         if cost.parameters and (depth := depths.get(node.scope)):
             blocks[node.scope[:depth]].append(node)
     routers: dict[Scope, list[Node]] = {scope[:-1]: [] for scope in blocks}
-    for node in costs.flat.nodes if blocks else ():
+    for node in costs.flat.nodes:
         if node.category is Category.REDUCTION:
             for depth in range(len(node.scope) + 1):
                 routers.get(node.scope[:depth], []).append(node)

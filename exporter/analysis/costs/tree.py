@@ -107,7 +107,9 @@ def _split(nodes: list[Node], level: int, most: int | None, costs: Costs) -> lis
     for row in rows.values():
         if not row.is_scope and len(row.nodes) > 1:
             row.name = f"({len(row.nodes):,} ops)"
-    return [*rows.values(), *[Row(f"({len(rest):,} more nodes)", rest, False)] * bool(rest)]
+    if rest:
+        return [*rows.values(), Row(f"({len(rest):,} more nodes)", rest, False)]
+    return list(rows.values())
 
 
 def _describe(rows: list[Row], costs: Costs) -> None:

@@ -7,8 +7,8 @@ from functools import reduce
 
 from exporter.ir import BodyKind, Category, Formula, Node, Tensor, Work
 from exporter.ops.kind import Other, uncounted
+from exporter.ops.kinds.trips import counted_trips, sliced_trips
 from exporter.ops.op import UNKNOWN, Op, Setting
-from exporter.ops.trips import counted_trips, sliced_trips
 
 EMPTY_LIST = Tensor("empty list", None)
 """The content of a list to which nothing has been written yet."""

@@ -102,6 +102,8 @@ class Counters:
 
     def result(self, body: Body, index: int) -> Value | None:
         """Return what a body returns."""
+        if not 0 <= index < len(body.graph.outputs):
+            raise ValueError(f"a body has no result {index}")
         value = body.graph.outputs[index].inputs[0]
         return value and self.op.table.source_of(value)
 

@@ -96,7 +96,9 @@ class _SameLayout:
         self._by_start: _Entries = []
         self._by_phase: _Entries = []
         self._width, self._period = like.item_size if like else 0, 0
-        for stride, size in sorted(zip(like.strides, like.shape, strict=True)) if like else ():
+        if like is None:
+            return
+        for stride, size in sorted(zip(like.strides, like.shape, strict=True)):
             if not self._period and stride <= self._width:
                 self._width += (size - 1) * stride
             elif size > 1:

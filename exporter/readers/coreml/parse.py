@@ -110,7 +110,7 @@ def _nested(name: str, type_name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield key, next((setting for _, setting in value[key].ListFields()), None)
     elif name == "directions":
         for at, each in enumerate(value):
-            yield from (("backward_" * bool(at) + key, item) for key, item in flattened(each))
+            yield from ((f"backward_{key}" if at else key, item) for key, item in flattened(each))
     elif isinstance(value, Sequence):
         yield from ((f"{name}_{at}", each) for at, each in enumerate(value))
     elif type_name == "Weights":

@@ -112,8 +112,9 @@ class _Block:
                     attrs[key] = tensor.values if tensor.shape else (tensor.values or [None])[0]
                 case variables:
                     ports += [(key, value()) for _, value in variables]
-        for _, value in ports if is_weight else ():
-            value.producer.scope = value.producer.scope or scope
+        if is_weight:
+            for _, value in ports:
+                value.producer.scope = value.producer.scope or scope
         blocks = [_Block(self._names).convert(each, each.inputs) for each in operation.blocks]
         node = self._builder.node(operation.type, name, scope, [v for _, v in ports], attrs=attrs)
         node.input_names = tuple(key for key, _ in ports)

@@ -47,7 +47,9 @@ def read(file: ModelFile, request: Request) -> Graph:
 def _check_segments(file: ModelFile, segments: list[Table]) -> None:
     """Notice a file that ends within its weights or its delegates' code."""
     mark, start = _HEADER.unpack(file.data[: _HEADER.size].ljust(_HEADER.size))
-    for segment in segments if mark == b"eh" else ():
+    if mark != b"eh":
+        return
+    for segment in segments:
         offset, size = segment.number(0, "Q"), segment.number(1, "Q")
         if size and (missing := start + offset + size - len(file.data)) > 0:
             raise MalformedError(f"a segment runs {missing:,} bytes past the end")
@@ -179,8 +181,9 @@ class _Method:
         else:
             returned = arguments.pop()
             results = self._items(returned)
-            for outs in ([returned], results) if op.partition(".")[2] != "Scalar" else ():
-                if outs and arguments[-len(outs) :] == outs:
+            has_outs = op.partition(".")[2] != "Scalar"
+            for outs in ([returned], results):
+                if has_outs and outs and arguments[-len(outs) :] == outs:
                     del arguments[-len(outs) :]
                     break
         names = ops.argument_names(op, list(map(self._slot, arguments)))

@@ -50,7 +50,9 @@ def parse_hlo(file: ModelFile) -> Module:
             module.functions[last] = _computation(item, frames)
             module.entry = last if is_entry else module.entry
             name, is_entry = "", False
-    if is_entry or (word(items, 0) == "HloModule" and not last):
+    # XLA prints the entry last, and marks it. So a dump without one was cut short.
+    lacks_entry = not module.entry and "entry_computation_layout" in items
+    if is_entry or lacks_entry or (word(items, 0) == "HloModule" and not last):
         raise MalformedError("it has no ENTRY computation")
     for region in module.functions.values():
         for callee in (each for line in region.blocks[0].instructions for each in line.regions):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, TypeAlias
@@ -11,6 +9,7 @@ from typing import IO, TypeAlias
 from exporter import limits
 from exporter.errors import MalformedError
 from exporter.readers.toolkit.files import ModelFile
+from exporter.readers.toolkit.long_literals import shortened_text
 
 STRING = r'"(?:[^"\\]++|\\.)*+"?'
 ELIDED = "..."
@@ -45,7 +44,7 @@ def parse_brackets(file: ModelFile, token: re.Pattern[str], brackets: str) -> Gr
     """Return a file's tokens. Those that `token` does not capture are comments."""
     current, outer = Group(""), list[Group]()
     openers, closers = set(brackets), {_CLOSERS[each] for each in brackets}
-    for found in token.finditer(_text_without_weights(file)):
+    for found in token.finditer(shortened_text(file, _short_pieces)):
         text = found[1]
         if text in openers:
             outer.append(current)
@@ -61,19 +60,6 @@ def parse_brackets(file: ModelFile, token: re.Pattern[str], brackets: str) -> Gr
     if outer:
         raise MalformedError(f"a {current.bracket!r} is never closed")
     return current
-
-
-def _text_without_weights(file: ModelFile) -> str:
-    file.stream.seek(0)
-    stream = io.TextIOWrapper(file.stream, json.detect_encoding(file.data[:4]), errors="replace")
-    kept = io.StringIO()
-    try:
-        for piece in _short_pieces(stream):
-            kept.write(piece)
-            limits.TEXT_BYTES.check(kept.tell(), str(file))
-    finally:
-        stream.detach()
-    return kept.getvalue()
 
 
 def _short_pieces(stream: IO[str]) -> Iterator[str]:

@@ -10,8 +10,7 @@ from typing import Any
 from exporter import ops
 from exporter.ir import Category, Node
 from exporter.ir.work import MULTIPLYING, Formula
-from exporter.ops import Op, attr
-from exporter.ops.trips import sliced_trips
+from exporter.ops import Op, attr, sliced_trips
 
 PRIMITIVE = "primitive"
 """The attribute that names the primitive by which a light function is called."""

@@ -18,7 +18,6 @@ from exporter.readers.jax.conversion import Converted, is_wrapper
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.reader import Request
 from exporter.running.feeds import as_array, observable
-from exporter.running.statistics import record
 
 _Observer = Callable[[Value, Any], None]
 
@@ -33,7 +32,7 @@ def observe_run(closed: Any, converted: Converted, given: Sequence[Any], request
         pairs = zip(converted.inputs, arrays, strict=True)
         seen = [look(value, x) if value.producer in shown else x for value, x in pairs]
         is_backward = arrays is not operands
-        is_pooled = request.observe is record and not is_backward
+        is_pooled = request.wants_only_statistics and not is_backward
         interpreter = _Interpreter(converted.nodes, look, is_backward, is_pooled)
         return interpreter.run(closed, seen, converted.graph)
 
@@ -79,7 +78,7 @@ def _is_real(array: Any) -> bool:
     return hasattr(array, "dtype") and bool(jax.dtypes.issubdtype(array.dtype, jnp.floating))
 
 
-def _is_spoilt(array: Any) -> bool:
+def _has_nan_or_overflow(array: Any) -> bool:
     is_real = isinstance(array, jax.Array | np.ndarray) and _is_real(array)
     return is_real and not (np.asarray(array) < np.inf).all()
 
@@ -177,7 +176,9 @@ class _Interpreter:
         self, source: Any, body: Any, first: Sequence[Any], operands: Sequence[Any]
     ) -> list[Any]:
         carried = (x.operand for x in source.bindings if x.feedback is not None)
-        if self._is_pooled and any(_is_spoilt(operands[x]) > _is_spoilt(first[x]) for x in carried):
+        if self._is_pooled and any(
+            _has_nan_or_overflow(operands[x]) > _has_nan_or_overflow(first[x]) for x in carried
+        ):
             # Every op would get the NaN of an earlier trip, which would hide the one that made it.
             unseen = _Interpreter({}, lambda _, array: array, is_backward=False)
             return unseen._body(source, body, first, operands)

@@ -107,7 +107,7 @@ class Network(NamedTuple):
     """Whether Keras made the calls, for a Sequential. Some releases then record defaults."""
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     """One call of a layer in a Functional model."""
 
     layer: Any
@@ -207,7 +207,7 @@ class Keras(ABC):
         """Return the graph of a Functional model, or of a Sequential one that is built."""
 
     @abstractmethod
-    def call_of(self, node: Any) -> Call:
+    def call_of(self, node: Any) -> LayerCall:
         """Return what a node of a network stands for."""
 
     @abstractmethod
@@ -247,7 +247,7 @@ class Keras(ABC):
         """Yield Keras's own loops and branches, each with the `ControlFlow` method for it."""
 
     @abstractmethod
-    def rehearsals(self) -> list[Target]:
+    def shape_inference_calls(self) -> list[Target]:
         """Return the methods that call layers a second time, only to learn about masks."""
 
     @abstractmethod
@@ -312,8 +312,8 @@ class _Keras3(Keras):
             return None
         return Network(_INPUTS.of(found), _OUTPUTS.of(found), _NODES_BY_DEPTH.of(found), is_chain)
 
-    def call_of(self, node: Any) -> Call:
-        return Call(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)
+    def call_of(self, node: Any) -> LayerCall:
+        return LayerCall(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)
 
     def fixes_inputs(self, model: Any) -> bool:
         return True
@@ -353,7 +353,7 @@ class _Keras3(Keras):
         yield (self.layers.TimeDistributed, "call"), "time_distributed"
         yield (self.layers.RNN, "inner_loop"), "cell_loop"
 
-    def rehearsals(self) -> list[Target]:
+    def shape_inference_calls(self) -> list[Target]:
         rnn = self.layers.RNN
         return [(rnn, _DROPOUT_MASKS.name)] if _DROPOUT_MASKS.of(rnn, None) else []
 
@@ -417,8 +417,8 @@ class _Keras2(Keras):
             return None
         return Network(*(x.of(model) for x in (_NESTED_INPUTS, _NESTED_OUTPUTS, _NODES_BY_DEPTH)))
 
-    def call_of(self, node: Any) -> Call:
-        return Call(node.layer, tuple(node.call_args), node.call_kwargs, node.outputs)
+    def call_of(self, node: Any) -> LayerCall:
+        return LayerCall(node.layer, tuple(node.call_args), node.call_kwargs, node.outputs)
 
     def fixes_inputs(self, model: Any) -> bool:
         return not isinstance(model, self.keras.Sequential) or bool(_HAS_INPUT_SHAPE.of(model))
@@ -463,7 +463,7 @@ class _Keras2(Keras):
         yield (self.layers.TimeDistributed, "call"), "time_distributed"
         yield _RNN[self._package].target(), "rnn"
 
-    def rehearsals(self) -> list[Target]:
+    def shape_inference_calls(self) -> list[Target]:
         return [_MASK_METADATA.target(self.layers.Layer)]
 
     def stateless(self, variables: Sequence[Any], tensors: Sequence[Any]) -> Any:

@@ -38,9 +38,8 @@ def kernel(op: Op) -> int:
 
 def channel_axis(op: Op) -> int:
     """Return a layer's `data_format` as an axis."""
-    return choice(attr("data_format", "channels_last"), {"channels_first": 1, "channels_last": -1})(
-        op
-    )
+    axes = {"channels_first": 1, "channels_last": -1}
+    return choice(attr("data_format", "channels_last"), axes)(op)
 
 
 def each_kernel_once(op: Op) -> Formula:
@@ -176,12 +175,15 @@ def einsum_dense(op: Op) -> tuple[Sizes, Sizes, Sizes]:
     kept, leading = len(shape) - len(letters), source.startswith("...")
     sizes = dict(zip(produced[::-1], op.sizes(attr("output_shape"))[::-1], strict=False))
     sizes |= zip(letters, shape[kept:] if leading else shape, strict=False)
+    if not sizes.keys() >= {*produced, *weight}:
+        raise ValueError("the equation has an axis without a size")
     own = tuple(sizes[letter] for letter in produced)
     output = (*shape[:kept], *own) if leading else (*own, *shape[len(letters) :])
     axes = op.text(attr("bias_axes", ""))
     start = min(map(produced.index, axes), default=len(produced))
     bias = [sizes[letter] if letter in axes else 1 for letter in produced[start:]]
-    bias += [1] * (kept if bias and not leading else 0)
+    if bias and not leading:
+        bias += [1] * kept
     return tuple(sizes[letter] for letter in weight), tuple(bias), output
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,11 +19,6 @@ CUSTOM = "(custom)"
 """The name in the table of a layer that is not Keras's own, whatever its class is called."""
 
 _RANK = re.compile(r"(?<=[a-zM])[123]D")
-_BACKENDS = {
-    "tensorflow": "exporter.readers.tensorflow.ops:TABLE",
-    "jax": "exporter.readers.jax.ops:TABLE",
-    "torch": "exporter.readers.aten.ops.table:TABLE",
-}
 
 
 def _padding(op: Op) -> str:
@@ -467,6 +461,16 @@ def opens_in_time(class_name: str) -> bool:
     )
 
 
+def _table_of(backend: str) -> ops.OpTable:
+    if backend == "tensorflow":
+        from exporter.readers.tensorflow.ops import TABLE
+    elif backend == "jax":
+        from exporter.readers.jax.ops import TABLE
+    else:
+        from exporter.readers.aten.ops.table import TABLE
+    return TABLE
+
+
 class ModelTable(ops.OpTable):
     """The table for one model, in which layers, operations and a backend's ops share names."""
 
@@ -478,7 +482,7 @@ class ModelTable(ops.OpTable):
 
     def from_backend(self, node: Node, backend: str, op: str | None = None) -> None:
         """Have a finished node looked up in the table of its backend's own reader."""
-        table: ops.OpTable = pkgutil.resolve_name(_BACKENDS[backend])
+        table = _table_of(backend)
         key = op or table.key(node)
         self.keys[node] = f"{backend} {key}"
         if key in table.entries:

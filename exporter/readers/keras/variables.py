@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from exporter.ir import Shape, Tensor, dims
 from exporter.ir.tensors import element_count
-from exporter.ops import Op, attr
-from exporter.ops.op import MISFITS, Operand, known
+from exporter.ops import Op, Operand, attr, known
 from exporter.readers.keras import layer_rules as rules
 from exporter.readers.keras.settings import snake_case
 
@@ -26,8 +25,8 @@ Shapes = dict[str, Shape]
 
 
 def variables_of(op: Op) -> Shapes:
-    """Return the variables of a layer that is among `RULES`. Raises one of `MISFITS`."""
-    return RULES[op.table.key(op.node)](op)
+    """Return the variables of a standard layer. Raises `ValueError` if they are not known."""
+    return RULES.get(op.table.key(op.node), _unknown)(op)
 
 
 def packed(op: Op) -> Mapping[Operand, int]:
@@ -42,7 +41,7 @@ def packed(op: Op) -> Mapping[Operand, int]:
     is_timed = op.node.op == "TimeDistributed"
     shapes = variables_of(rules.inner(op, "layer") if is_timed else op)
     counts = {_plain_name(name): element_count(shape) for name, shape in shapes.items()}
-    return {at: known(counts[name]) for at, name in names.items()}
+    return {at: known(counts.get(name)) for at, name in names.items()}
 
 
 def _plain_name(name: str) -> str:
@@ -57,7 +56,7 @@ def _by_kind(op: Op, *names: str) -> Shapes:
     node = replace(op.node, inputs=op.node.inputs[:1] * (len(names) + 1), input_names=("", *names))
     probe = Op(node, op.table, lambda _: Tensor(data.dtype, shape))
     found: Shapes = dict.fromkeys(names)
-    with suppress(*MISFITS):
+    with suppress(ValueError):
         for operand, each in op.table.kind_of(node).weight_shapes(probe).items():
             if probe.has(operand):
                 found[node.input_names[probe.position(operand)]] = each
@@ -74,7 +73,7 @@ def _bias(op: Op, *shape: dims.Dim, name: str = "bias") -> Shapes:
 
 def _separable(op: Op) -> Shapes:
     window, filters = op.sizes(attr("kernel_size")), op.size(attr("filters"))
-    channels = (op.tensor(0).shape or [None] * 2)[rules.channel_axis(op)]
+    channels = op.shape(0)[rules.channel_axis(op)] if op.rank(0) else None
     multiplier = op.whole(attr("depth_multiplier"))
     return {
         "depthwise_kernel": (*window, channels, multiplier),
@@ -89,7 +88,7 @@ def _recurrent(op: Op) -> Shapes:
     for cell in cells:
         units = cell.whole(attr("units"))
         width = units * rules.gates(cell)
-        rows = [2] * cell.flag(attr("reset_after", False))
+        rows = [2] if cell.flag(attr("reset_after", False)) else []
         own: Shapes = {"kernel": (features, width), "recurrent_kernel": (units, width)}
         own |= _bias(cell, *rows, 2 * width if "CuDNN" in cell.node.op else width)
         owner = f"{cell.text(attr('name'))}." if len(cells) > 1 else ""
@@ -118,9 +117,12 @@ def _bidirectional(op: Op) -> Shapes:
 
 def _normalization(op: Op) -> Shapes:
     rms = op.flag(attr("rms_scaling", False))
-    names = ["gamma"] * (op.flag(attr("scale", True)) or rms)
-    names += ["beta"] * (op.flag(attr("center", True)) and not rms)
-    return _by_kind(op, *names, *["moving_mean", "moving_variance"] * ("Batch" in op.node.op))
+    names = ["gamma"] if op.flag(attr("scale", True)) or rms else []
+    if op.flag(attr("center", True)) and not rms:
+        names.append("beta")
+    if "Batch" in op.node.op:
+        names += ["moving_mean", "moving_variance"]
+    return _by_kind(op, *names)
 
 
 def _prelu(op: Op) -> Shapes:
@@ -164,7 +166,7 @@ def _reversible_embedding(op: Op) -> Shapes:
 
 
 def _unknown(op: Op) -> Shapes:
-    raise LookupError(f"the variables of {op.node.op} are not known")
+    raise ValueError(f"the variables of {op.node.op} are not known")
 
 
 _BY_NAMES: dict[str, Callable[[Op], Shapes]] = {

@@ -19,7 +19,7 @@ from exporter.readers.mindir.abstract_values import (
     values_in,
 )
 from exporter.readers.mindir.attributes import UNKNOWN, Type, as_tensor
-from exporter.readers.mindir.program import Function, Step
+from exporter.readers.mindir.program import Function, Instruction
 
 
 class Emitter:
@@ -57,7 +57,7 @@ class Emitter:
         return node
 
     def primitive(
-        self, step: Step, scope: Scope, operands: Sequence[AbstractValue]
+        self, step: Instruction, scope: Scope, operands: Sequence[AbstractValue]
     ) -> AbstractValue:
         """Add an op, with the operands that are its settings as attributes."""
         given = [each for each in operands if each is not Monad.STATE]

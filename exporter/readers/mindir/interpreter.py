@@ -27,7 +27,7 @@ from exporter.readers.mindir.emitter import Emitter, add_outputs
 from exporter.readers.mindir.exits import Exit, Exits, join, leave_bodies
 from exporter.readers.mindir.jumps import Jumps, Routine
 from exporter.readers.mindir.loops import Loop
-from exporter.readers.mindir.program import CALL, Function, Program, Step
+from exporter.readers.mindir.program import CALL, Function, Instruction, Program
 from exporter.readers.mindir.scopes import cells
 
 _SHARED_CELL_MARK = "CR_"
@@ -85,7 +85,9 @@ class Interpreter:
             raise MalformedError("its graph never returns")
         return result.term
 
-    def _call(self, step: Step, operands: list[AbstractValue], place: _Place) -> AbstractValue:
+    def _call(
+        self, step: Instruction, operands: list[AbstractValue], place: _Place
+    ) -> AbstractValue:
         callee, *arguments = operands
         entries = [each[0] for each in _options(callee)]
         routine = self._jumps.routine(entries)
@@ -212,7 +214,7 @@ def _options(callee: AbstractValue) -> list[tuple[Function, tuple[AbstractValue,
     return found if len(found) == len(choices) else []
 
 
-def _apply(step: Step, operands: list[AbstractValue], place: _Place) -> AbstractValue:
+def _apply(step: Instruction, operands: list[AbstractValue], place: _Place) -> AbstractValue:
     """Return the result of a primitive. Bookkeeping draws nothing."""
     emitter = place.emitter
     match step.op, operands:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from exporter import limits
-from exporter.readers.mindir.program import CALL, Function, Program, Step
+from exporter.readers.mindir.program import CALL, Function, Instruction, Program
 
 _ORDERING = ("UpdateState", "Depend")
 
@@ -34,7 +34,7 @@ class Jumps:
         self._functions = {function.name: function for function in program.functions}
         self._steps = {step.name: step for each in program.functions for step in each.steps}
         self._routines: dict[tuple[Function, ...], Routine] = {}
-        self.last_step: dict[Function, Step] = {}
+        self.last_step: dict[Function, Instruction] = {}
         """The call that is a jump, for each function that ends in one."""
         self.targets: dict[Function, list[Function]] = defaultdict(list)
         for function in program.functions:
@@ -67,7 +67,7 @@ class Jumps:
 
         return size(tuple(entries), 0)
 
-    def _final_call(self, function: Function) -> Step | None:
+    def _final_call(self, function: Function) -> Instruction | None:
         if len(function.results) != 1:
             return None
         returned = function.results[0]

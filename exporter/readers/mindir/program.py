@@ -18,7 +18,7 @@ _REFERENCE = "REF::"
 _SPELLINGS = {"switch_layer": "SwitchLayer", "make_list": "MakeTuple", "MakeList": "MakeTuple"}
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """One node of the file, other than a constant."""
 
     name: str
@@ -44,7 +44,7 @@ class Function:
 
     name: str
     formals: list[Formal]
-    steps: list[Step]
+    steps: list[Instruction]
     results: list[str]
 
 
@@ -97,7 +97,7 @@ def _add_constant(program: Program, node: Any) -> None:
         program.literals[node.outputs[0]] = attributes.content(node.attributes[0])
 
 
-def _step(node: Any, primitives: dict[str, tuple[str, dict[str, Attr]]]) -> Step:
+def _step(node: Any, primitives: dict[str, tuple[str, dict[str, Attr]]]) -> Instruction:
     target, inputs = node.op_type.removeprefix(_REFERENCE), tuple(node.inputs)
     if target == node.op_type:
         op, settings = target, _settings(node)
@@ -109,7 +109,9 @@ def _step(node: Any, primitives: dict[str, tuple[str, dict[str, Attr]]]) -> Step
         raise MalformedError(f"the node {node.outputs[0]!r} has no op type")
     shape = next(filter(_is_shape, node.attributes), None)
     result = attributes.UNKNOWN if shape is None else attributes.result_type(shape)
-    return Step(node.outputs[0], _SPELLINGS.get(op, op), inputs, settings, result, node.domain)
+    return Instruction(
+        node.outputs[0], _SPELLINGS.get(op, op), inputs, settings, result, node.domain
+    )
 
 
 def _settings(caller: Any) -> dict[str, Attr]:

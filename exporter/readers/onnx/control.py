@@ -57,10 +57,11 @@ def loop_trips(op: Op) -> Formula | None:
     if any(each.shape and each.shape[0] is not None for each in node.outputs[stacked:][:1]):
         return f"out{stacked}[0]"
     if op.has(1):  # Without a condition among the operands, the body's is ignored.
+        if not (body.outputs and body.inputs[1:]):
+            raise ValueError("its body has no condition")
         again = op.table.source_of(known(body.outputs[0].inputs[0]))
-        goes_on = again.producer is body.inputs[1] or op.table.declared_type(again).values == (
-            True,
-        )
+        is_true = op.table.declared_type(again).values == (True,)
+        goes_on = is_true or again.producer is body.inputs[1]
         if not (goes_on and op.values(1) == (True,)):
             return None
     return str(max(op.whole(op.values(0)), 0))
@@ -75,7 +76,9 @@ def scan_trips(op: Op) -> Formula:
 
 def _body(site: Site, name: str, inputs: int, results: int) -> GraphProto | None:
     """Return a sub-graph, if it has the inputs and at least the results that its op implies."""
-    for graph in graphs_in(site.attributes[name])[:1] if name in site.attributes else ():
+    if name not in site.attributes:
+        return None
+    for graph in graphs_in(site.attributes[name])[:1]:
         stored = {each.name for each in graph.initializer}
         formals = [each for each in graph.input if each.name not in stored]
         if len(formals) == inputs and len(graph.output) >= results:

@@ -111,8 +111,9 @@ class _Converter:
                 continue
             shapes = [value.shape for value in node.inputs if value]
             is_open = node.op in _RANK_DEPENDS_ON_SIZES and any(None in (s or ()) for s in shapes)
-            for value in node.outputs if is_open or None in shapes else ():
-                value.shape = value.shape or None
+            if is_open or None in shapes:
+                for value in node.outputs:
+                    value.shape = value.shape or None
             for name in sorted(layer.blobs, key=lambda name: (name != "weights", name)):
                 node.inputs.append(self._weight(name, layer.blobs[name], node.scope))
             for tag, net in sorted(layer.bodies.items(), reverse=True):

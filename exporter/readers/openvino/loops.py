@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from exporter import ops
 from exporter.ir import Dim, Formula, Node, Tensor, dims
-from exporter.ops import UNKNOWN, Op, attr, known, operand, replaced
+from exporter.ops import UNKNOWN, Counters, Op, attr, known, operand, replaced
 
 
 def _trip_formula(op: Op) -> Formula | None:
@@ -49,7 +49,9 @@ def _whole(node: Node, name: str, default: int | None = None) -> int:
 
 def _resized(tensor: Tensor, port: Node, size: Callable[[Dim], Dim]) -> Tensor:
     shape = known(tensor.shape)
-    axis = range(len(shape))[_whole(port, "axis")]
+    if not -len(shape) <= (axis := _whole(port, "axis")) < len(shape):
+        raise ValueError(f"there is no axis {axis} among {len(shape)}")
+    axis %= len(shape)
     return Tensor(tensor.dtype, replaced(shape, axis, size(shape[axis])))
 
 
@@ -58,7 +60,7 @@ def _trips(op: Op, length: Callable[[int, int], Dim]) -> Dim:
     (body,) = op.node.bodies
     count: Dim = -1
     if op.node.op == "Loop":
-        test = body.graph.outputs[op.whole(attr("execution_condition"))].inputs[0]
+        test = Counters(op, body, body).result(body, op.whole(attr("execution_condition")))
         if not (test and op.known(test).values == (True,) and op.flag(operand(1))):
             return None
         count = op.size(operand(0))

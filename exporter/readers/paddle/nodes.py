@@ -33,7 +33,7 @@ def add_op(builder: GraphBuilder, op_type: str, attrs: Mapping[str, Attr]) -> No
     scope = split_path(f"{recorded}/.")[0] if isinstance(recorded, str) else ()
     settings = {key: value for key, value in attrs.items() if key not in INTERNAL_ATTRS}
     node = builder.node(op_type, "", scope, attrs=settings)
-    node.name, node.category = name * is_pir(node), TABLE.category(TABLE.key(node))
+    node.name, node.category = name if is_pir(node) else "", TABLE.category(TABLE.key(node))
     if isinstance(bits := attrs.get(ROLE), int):
         for bit, role in _ROLE_BITS.items():
             if bits & bit:

@@ -8,7 +8,7 @@ from typing import Any
 
 from exporter import ops
 from exporter.ir import Category, Formula, Graph, Node, dims
-from exporter.ops import Counters, Op, OpKind, attr, mark_unlearned, operand, steps_between
+from exporter.ops import Counters, Op, OpKind, attr, known, mark_unlearned, operand, steps_between
 
 
 def base_type(op_type: str) -> str:
@@ -92,7 +92,8 @@ def _trips(op: Op) -> Formula | None:
     if not (stepped and test == next_test == "less"):
         return None
     stepped = op.table.source_of(stepped)
-    counter, first, end = carried[results.index(stepped)], loop.number(start), loop.number(limit)
+    counter = known(carried.get(results.index(stepped)))
+    first, end = loop.number(start), loop.number(limit)
     if (first, end) != (loop.initial(counter), loop.fixed(next_limit, body)):
         return None
     is_own = loop.binding(stepped.producer.inputs[0], body) == counter

@@ -125,8 +125,9 @@ class _Wirer:
             for index, value in enumerate(values):
                 frame.builder.output(f"result_{index}", value).op = op.type
         elif op.type == "pd_op.fetch":
-            for value in values if frame is self._main else ():
-                frame.builder.output(name, value).op = op.type
+            if frame is self._main:
+                for value in values:
+                    frame.builder.output(name, value).op = op.type
             frame.latest.update((result.id, values) for result in op.results)
         elif op.type in ("builtin.parameter", "pd_op.data", "pd_op.feed"):
             for result in op.results:

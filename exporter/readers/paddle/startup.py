@@ -38,7 +38,9 @@ def join_startup(main: Graph, startup: Graph) -> None:
         value.producer.name = weight.name
     for node in reversed(nodes):
         node.attrs[ROLE] = _STARTUP
-        node.scope = (_STARTUP, *served[node].scope) if node in served else (_STARTUP,)
-        for producer in node.producers() if node in served else ():
-            served.setdefault(producer, served[node])
+        node.scope = (_STARTUP,)
+        if node in served:
+            node.scope += served[node].scope
+            for producer in node.producers():
+                served.setdefault(producer, served[node])
     main.nodes[:0] = nodes

@@ -29,9 +29,10 @@ def captured_objects(meta: Any) -> Iterator[tuple[str, Any, Scope]]:
 
 def saved_functions(meta: Any) -> dict[str, str]:
     """Return each `tf.function` of the saved object, with the name of its first trace."""
-    objects = meta.object_graph_def.nodes
+    if not (objects := meta.object_graph_def.nodes):
+        return {}
     found = {}
-    for child in objects[0].children if objects else ():
+    for child in objects[0].children:
         if 0 <= child.node_id < len(objects) and not child.local_name.startswith("_default_"):
             saved = objects[child.node_id]
             bare = saved.bare_concrete_function.concrete_function_name
@@ -78,7 +79,9 @@ def _paths(meta: Any) -> dict[int, Scope]:
     paths: dict[int, Scope] = {0: ()}
     found = [0] if objects else []
     for index in found:
-        for child in objects[index].children if len(paths[index]) < _LONGEST_PATH else ():
+        if len(paths[index]) >= _LONGEST_PATH:
+            continue
+        for child in objects[index].children:
             if 0 <= child.node_id < len(objects) and child.node_id not in paths:
                 paths[child.node_id] = (*paths[index], child.local_name)
                 found.append(child.node_id)

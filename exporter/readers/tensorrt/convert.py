@@ -66,7 +66,9 @@ class _Engine:
         for name in self._ends or self._written:
             values = [each for each in self._written[name] if each.producer.kind is NodeKind.OP]
             unread = [each for each in values if each not in self._read]
-            for value in unread or (values[-1:] if self._ends else ()):
+            if self._ends and not unread:
+                unread = values[-1:]
+            for value in unread:
                 self._builder.output(name, value)
         return self._builder.graph
 

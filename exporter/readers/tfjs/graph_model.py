@@ -108,6 +108,6 @@ def _show_stored_dtypes(graph: Graph, groups: list[Group]) -> None:
     """Give a quantised weight the dtype that it has in the file, which is what its bytes cost."""
     weights = (each for group in groups for each in group.weights)
     stored = {each.name: each.stored_dtype for each in weights if each.stored_dtype != each.dtype}
-    for node in graph.walk() if stored else ():
+    for node in graph.walk():
         if node.work and node.work.stores and source_name(node) in stored:
             node.outputs[0].dtype = stored[source_name(node)]

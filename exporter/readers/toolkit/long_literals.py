@@ -1,11 +1,11 @@
-"""Protobuf text without its weights, which are string literals of up to hundreds of megabytes."""
+"""Text without its weights, which are literals of up to hundreds of megabytes."""
 
 from __future__ import annotations
 
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from exporter import limits
@@ -21,11 +21,16 @@ def text_without_long_literals(file: ModelFile) -> str:
 
     Unlike `ModelFile.text`, this never holds such a line in memory.
     """
+    return shortened_text(file, _short_lines)
+
+
+def shortened_text(file: ModelFile, pieces: Callable[[IO[str]], Iterator[str]]) -> str:
+    """Return the pieces of a file's text that a function keeps, within our limit."""
     file.stream.seek(0)
     stream = io.TextIOWrapper(file.stream, json.detect_encoding(file.data[:4]), errors="replace")
     kept = io.StringIO()
     try:
-        for piece in _short_lines(stream):
+        for piece in pieces(stream):
             kept.write(piece)
             limits.TEXT_BYTES.check(kept.tell(), str(file))
     finally:

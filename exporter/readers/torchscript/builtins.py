@@ -72,9 +72,9 @@ def apply(
     if name == "Print":
         emitter.node(name, {f"items_{at}": each for at, each in enumerate(args)})
         return None
-    for rule in _RULES if items else ():
+    for rule in _RULES:
         try:
-            result = rule(emitter, name, items, args)
+            result = rule(emitter, name, items, args) if items else _UNDECIDED
         except (ArithmeticError, LookupError, ValueError) as error:  # As the model's run would.
             raise RaisesError(f"{name} fails: {error}") from error
         if result is not _UNDECIDED:

@@ -262,10 +262,10 @@ class Emitter:
             return
         self.working_nodes += 1
         outputs = [each.shape for each in node.outputs]
-        is_fed = all(
+        has_sizes = all(
             each.shape is not None and None not in each.shape for each in node.inputs if each
         )
-        if set(outputs) == {None} and is_fed:
+        if set(outputs) == {None} and has_sizes:
             self.dead_ends.add(node)
 
     def _number_in(self, value: Value) -> Item:

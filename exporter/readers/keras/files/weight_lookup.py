@@ -138,8 +138,9 @@ def from_hdf5(root: Entry) -> Stored | None:
 
 def _names_within(layer: Layer) -> Iterator[str]:
     yield layer.name
-    for inner in layer.network.layers if layer.network else ():
-        yield from _names_within(inner)
+    if layer.network:
+        for inner in layer.network.layers:
+            yield from _names_within(inner)
 
 
 def _variable_groups(
@@ -177,14 +178,16 @@ def _quantised_names(matrix: str, arrays: Sequence[Entry]) -> Sequence[str]:
     if count in (7, 8) and [len(each.shape or ()) for each in arrays[-6:]] == [0, 1] * 3:
         return [*["kernel", "bias"][: count - 6], *_FLOAT8]
     if "uint8" in dtypes[:2] and count - (at := dtypes.index("uint8")) in (4, 5):  # GPTQ, or AWQ.
-        rest = ["kernel_scale", "kernel_zero", *["awq_scales"] * (count - at - 4), "g_idx"]
-        return [*["bias"] * at, "quantized_kernel", *rest]
+        scales = ["awq_scales"] if count - at == 5 else []
+        packed = ["quantized_kernel", "kernel_scale", "kernel_zero", *scales, "g_idx"]
+        return ["bias", *packed] if at else packed
     if dtypes[0] not in ("int8", "uint8") or count not in (2, 3, 4, 5):
         return ()
     if matrix == "embeddings" and count == 4 and arrays[2].shape != arrays[1].shape:
         return [f"{x}embeddings{y}" for x in ("", "reverse_") for y in ("", "_scale")]
     groups = ["zero_point" if matrix == "kernel" else f"{matrix}_zero", "g_idx"]
-    return [matrix, *["bias"] * (count % 2), f"{matrix}_scale", *groups * (count > 3)]
+    names = [matrix, "bias"] if count % 2 else [matrix]
+    return [*names, f"{matrix}_scale", *groups][:count]
 
 
 def _weights(arrays: _Arrays) -> list[Weight]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from exporter.ir import Node
 from exporter.ir.tensors import shape_of
 from exporter.ops import Op
-from exporter.ops.op import MISFITS
 from exporter.readers.keras.assembly import Operand, Weight
 from exporter.readers.keras.files.config import Layer
 from exporter.readers.keras.files.dtypes import quantisation, weight_dtype
@@ -44,7 +43,7 @@ def _expected(layer: Layer, operands: Sequence[Operand]) -> list[Weight] | None:
     probe = Node(layer.op, "", inputs=list(values), attrs=attrs, input_names=names)
     try:
         shapes = variables_of(Op(probe, TABLE))
-    except MISFITS:
+    except ValueError:
         return None
     if layer.key == "DepthwiseConv" and "groups" in layer.config:  # Only Keras 2 stores that.
         shapes = {name.replace("kernel", "depthwise_kernel"): x for name, x in shapes.items()}

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from exporter.ir import Attr, Binding, BodyKind, Tensor
 from exporter.readers.keras.arguments import leaves
 from exporter.readers.keras.compat import TF_COND, Keras, Target
-from exporter.readers.keras.live.tapes import Frame, Slot, Step, TracedBody
+from exporter.readers.keras.live.tapes import Frame, Slot, TapeEntry, TracedBody
 
 if TYPE_CHECKING:
     from exporter.readers.keras.live.tracing import Recorder
@@ -233,8 +233,9 @@ class ControlFlow:
         with self._recorder.muted():
             ys = self._each(lambda y: self._stacked(y, length or 1, axis), ys)
         result = self._finish(holder, self._fresh((carry, ys)))
-        for slot in self._slots(result[1]) if length is None else ():
-            slot.shape = slot.shape and (*slot.shape[:axis], None, *slot.shape[axis + 1 :])
+        if length is None:
+            for slot in self._slots(result[1]):
+                slot.shape = slot.shape and (*slot.shape[:axis], None, *slot.shape[axis + 1 :])
         return result
 
     def _stacked(self, tensor: Any, count: int, axis: int) -> Any:
@@ -242,11 +243,11 @@ class ControlFlow:
         repeats.insert(axis, count)
         return self._ops.tile(self._ops.expand_dims(tensor, axis), repeats)
 
-    def _holder(self, op: str, **settings: Any) -> Step:
+    def _holder(self, op: str, **settings: Any) -> TapeEntry:
         attrs: dict[str, Attr] = {k: v for k, v in settings.items() if isinstance(v, int)}
-        return Step(op, [], [], attrs, frame=self._recorder.frame)
+        return TapeEntry(op, [], [], attrs, frame=self._recorder.frame)
 
-    def _operands(self, holder: Step, named: dict[str, Any]) -> int:
+    def _operands(self, holder: TapeEntry, named: dict[str, Any]) -> int:
         """Let a holder read the tensors and numbers among these, and return the first's index."""
         first = len(holder.operands)
         for label, x in leaves(named):
@@ -254,17 +255,19 @@ class ControlFlow:
                 holder.operands.append((label, self._recorder.slot(Tensor(None, (), (x,)))))
             elif self._recorder.is_tensor(x):
                 holder.operands.append((label, self._recorder.slot(x)))
-        self._recorder.trace.steps.append(Step("", holder.operands[first:], [], frame=holder.frame))
+        self._recorder.trace.steps.append(
+            TapeEntry("", holder.operands[first:], [], frame=holder.frame)
+        )
         return first
 
-    def _carry(self, holder: Step, init: Any) -> tuple[Any, str, Callable[[int], Binding]]:
+    def _carry(self, holder: TapeEntry, init: Any) -> tuple[Any, str, Callable[[int], Binding]]:
         """Make the loop's variables its first operands, and its body's first results."""
         self._operands(holder, {"state": init})
         return self._tensor(init), "state", lambda index: Binding(index, index)
 
     def _body(
         self,
-        holder: Step,
+        holder: TapeEntry,
         kind: BodyKind,
         label: str,
         function: _Function,
@@ -282,7 +285,9 @@ class ControlFlow:
         outer = recorder.frame
         recorder.frame = frame = Frame(None, outer, body)
         holder.bodies.append(frame)
-        recorder.trace.steps.append(Step("", [], [slot for _, slot, _ in formals], frame=frame))
+        recorder.trace.steps.append(
+            TapeEntry("", [], [slot for _, slot, _ in formals], frame=frame)
+        )
         try:
             result = self._tensor(recorder.run_model(function, *given))
         finally:
@@ -291,7 +296,7 @@ class ControlFlow:
         body.markers.append(self._marker())
         return result
 
-    def _finish(self, holder: Step, result: Any) -> Any:
+    def _finish(self, holder: TapeEntry, result: Any) -> Any:
         holder.outputs = self._slots(result)
         self._recorder.trace.steps.append(holder)
         return result

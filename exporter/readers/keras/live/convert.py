@@ -15,7 +15,7 @@ from exporter.ir.tensors import is_small
 from exporter.ir.text import name_some
 from exporter.readers.keras.arguments import leaves, output_names, split_arguments
 from exporter.readers.keras.assembly import Assembly
-from exporter.readers.keras.compat import INBOUND_NODES, Call, Keras, Network, keras_of
+from exporter.readers.keras.compat import INBOUND_NODES, Keras, LayerCall, Network, keras_of
 from exporter.readers.keras.live import inputs as examples
 from exporter.readers.keras.live.failures import ModelError, model_code
 from exporter.readers.keras.live.layers import (
@@ -127,7 +127,7 @@ class _Walker:
                 values.update(zip(map(id, outputs), results, strict=True))
         return [(label, values[id(x)]) for label, x in leaves(network.outputs)]
 
-    def _call(self, call: Call, known: _Values, scope: Scope) -> list[Value]:
+    def _call(self, call: LayerCall, known: _Values, scope: Scope) -> list[Value]:
         layer, args, kwargs, outputs = call
         path = self._assembly.place(scope, layer.name, type(layer).__name__, id(layer))
         tensors = {id(x): x for x in self._tensors([args, kwargs])}
@@ -203,7 +203,7 @@ class _Walker:
         return isinstance(thing, kinds) or self._keras.is_tensor(thing)
 
 
-def _in_order(keras: Keras, network: Network) -> list[Call]:
+def _in_order(keras: Keras, network: Network) -> list[LayerCall]:
     """Return each call after those that it reads, and after the layer's earlier calls."""
     depths = sorted(network.nodes_by_depth, reverse=True)
     nodes = (node for depth in depths for node in network.nodes_by_depth[depth])

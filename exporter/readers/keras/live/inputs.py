@@ -18,7 +18,7 @@ from exporter.readers.toolkit.calls import (
 from exporter.readers.toolkit.reader import Request
 from exporter.running.feeds import is_array
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def has_examples(request: Request) -> bool:
@@ -26,7 +26,7 @@ def has_examples(request: Request) -> bool:
     return any(is_array(leaf) for _, leaf in leaves([request.inputs, request.kwargs]))
 
 
-def given_call(model: Any, request: Request) -> Call:
+def given_call(model: Any, request: Request) -> Arguments:
     """Return the user's inputs as the arguments of a call."""
     args, kwargs = call_arguments(model.call, request.inputs, request.kwargs)
     if len(required_arguments(model.call)) == 1:  # Keras passes several inputs as one argument.
@@ -38,10 +38,12 @@ def given_call(model: Any, request: Request) -> Call:
     return args, kwargs
 
 
-def example_call(model: Any, request: Request) -> Call:
+def example_call(model: Any, request: Request) -> Arguments:
     """Return the arguments with a `KerasTensor` for each array. Values are never read."""
     keras = keras_of(model)
-    symbolic: Call = keras.tree.map_structure(partial(_symbolic, keras), given_call(model, request))
+    symbolic: Arguments = keras.tree.map_structure(
+        partial(_symbolic, keras), given_call(model, request)
+    )
     return symbolic
 
 

@@ -9,7 +9,7 @@ from exporter.ir import Body, GraphBuilder, Scope, Tensor, Value
 from exporter.readers.keras.assembly import Assembly, Weight
 from exporter.readers.keras.compat import keras_of
 from exporter.readers.keras.live.layers import add_call, variables
-from exporter.readers.keras.live.tapes import Frame, Slot, Step
+from exporter.readers.keras.live.tapes import Frame, Slot, TapeEntry
 from exporter.readers.keras.live.tracing import Trace
 from exporter.readers.keras.ops import operation_key
 from exporter.readers.keras.settings import snake_case
@@ -28,7 +28,7 @@ class _Opener:
         self._values = {slot: inputs[key] for slot, key in trace.inputs.items()}
         self._constants: dict[tuple[Slot, GraphBuilder], Value] = {}
         self._scopes: dict[Frame | None, Scope] = {}
-        self._holders: dict[Step, Scope] = {}
+        self._holders: dict[TapeEntry, Scope] = {}
         self._bodies: dict[Frame, GraphBuilder] = {}
         self._homes: dict[int, tuple[Weight, Scope]] = {}
 
@@ -44,7 +44,7 @@ class _Opener:
             self._assembly.weight(key, *home)
         return results
 
-    def _add_step(self, step: Step) -> None:
+    def _add_step(self, step: TapeEntry) -> None:
         bodies = tuple(map(self._finish_body, step.bodies))
         where = self._enter(step.frame or self._trace.root)
         operands = [(label, self._value(slot, where)) for label, slot in step.operands]

@@ -28,7 +28,7 @@ from exporter.readers.keras.live.layers import (
     opens,
     sizes_of,
 )
-from exporter.readers.keras.live.tapes import Frame, Slot, Step, Tape
+from exporter.readers.keras.live.tapes import Frame, Slot, Tape, TapeEntry
 from exporter.readers.toolkit.calls import argument_names
 from exporter.readers.toolkit.patching import intercept
 
@@ -42,7 +42,7 @@ class Trace:
     """One call of a layer."""
 
     root: Frame
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TapeEntry] = field(default_factory=list)
     inputs: dict[Slot, int] = field(default_factory=dict)
     """The id of the `KerasTensor` that each input stands for."""
     variables: dict[Slot, Any] = field(default_factory=dict)
@@ -143,7 +143,7 @@ class Recorder:
         watched = [(keras.operation_type, "__call__"), *keras.functions()]
         with ExitStack() as stack:
             stack.enter_context(intercept(watched, partial(self._hook, self._call)))
-            stack.enter_context(intercept(keras.rehearsals(), self._unrecorded))
+            stack.enter_context(intercept(keras.shape_inference_calls(), self._unrecorded))
             for target, name in flows:
                 handle = partial(self._run_control_flow, getattr(control, name))
                 stack.enter_context(intercept([target], partial(self._hook, handle)))
@@ -245,7 +245,7 @@ class Recorder:
     def boundary(self, crossing: Any, frame: Frame) -> list[tuple[str, Slot]]:
         """Note what enters or leaves a frame, so that backend ops land on the right side."""
         slots = [(label, self.slot(x)) for label, x in leaves(crossing) if self.is_tensor(x)]
-        self.trace.steps.append(Step("", slots, [], frame=frame))
+        self.trace.steps.append(TapeEntry("", slots, [], frame=frame))
         return slots
 
     def _distinct(self, result: Any, operands: list[Any]) -> Any:
@@ -280,7 +280,7 @@ class Recorder:
         read = {slot for _, slot in operands}
         if outputs and read.isdisjoint(outputs):
             attrs.pop("training", None)
-            self.trace.steps.append(Step(op, operands, outputs, attrs, layer, self.frame))
+            self.trace.steps.append(TapeEntry(op, operands, outputs, attrs, layer, self.frame))
         return result
 
     def _result(self, layer: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -318,9 +318,9 @@ class Recorder:
         return self.tape.slot(thing)
 
 
-def _with_backend_steps(trace: Trace) -> list[Step]:
+def _with_backend_steps(trace: Trace) -> list[TapeEntry]:
     """Return the steps, each preceded by the backend's ops that lead to its operands."""
-    steps: list[Step] = []
+    steps: list[TapeEntry] = []
     made: dict[Slot, list[Frame]] = {slot: [] for slot in (*trace.inputs, *trace.variables)}
     for step in trace.steps:
         pending = [(step, iter(step.operands))]
@@ -343,7 +343,7 @@ def _with_backend_steps(trace: Trace) -> list[Step]:
     return steps
 
 
-def _frame_of(step: Step, reader: Frame) -> Frame | None:
+def _frame_of(step: TapeEntry, reader: Frame) -> Frame | None:
     """Return the frame of an op's first reader, unless the op ran before that body began."""
     outside = (x.parent for x in reader.bodies() if x.body and not x.body.has_made(step))
     return next(outside, reader)

@@ -50,7 +50,7 @@ def observe_run(model: Any, assembly: Assembly, request: Request) -> None:
             run.show(node.inputs[0], tensor)
 
 
-def _real_call(model: Any, request: Request) -> examples.Call:
+def _real_call(model: Any, request: Request) -> examples.Arguments:
     keras = keras_of(model)
     labels = map(str, range(1 << 20))
 
@@ -99,7 +99,9 @@ class _Run:
         with ExitStack() as stack:
             calls = [(keras.operation_type, "__call__"), *keras.functions()]
             stack.enter_context(intercept(calls, self._call))
-            stack.enter_context(intercept([*flows, *keras.rehearsals()], self._unwatched))
+            stack.enter_context(
+                intercept([*flows, *keras.shape_inference_calls()], self._unwatched)
+            )
             yield
 
     def show(self, value: Value | None, tensor: Any) -> None:

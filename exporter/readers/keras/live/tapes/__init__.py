@@ -25,7 +25,7 @@ class Slot:
     dtype: str | None
     shape: Shape
     values: tuple[Scalar, ...] | None = None
-    origin: Step | None = None
+    origin: TapeEntry | None = None
     """The backend's op that made it."""
 
 
@@ -47,7 +47,7 @@ class Frame:
 class TracedBody:
     """One run of a function that a loop or branch was given."""
 
-    holder: Step
+    holder: TapeEntry
     kind: BodyKind
     label: str
     formals: list[tuple[str, Slot, Binding]]
@@ -55,14 +55,14 @@ class TracedBody:
     markers: list[Slot] = field(default_factory=list)
     """Tensors made just before and just after it, which tell its ops on the backend's tape."""
 
-    def has_made(self, step: Step) -> bool:
+    def has_made(self, step: TapeEntry) -> bool:
         """Tell whether an op of the backend ran within this body."""
         start, end = (each.origin.time if each.origin else 0 for each in self.markers)
         return start < step.time < end
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class TapeEntry:
     """A call of a layer, of `keras.ops` or of the backend. Without an op, it only reads."""
 
     op: str
@@ -104,10 +104,10 @@ def link(
     outputs: Sequence[Slot],
     attrs: Mapping[str, Attr] | None = None,
     labels: Sequence[str] = (),
-) -> Step:
+) -> TapeEntry:
     """Note that an op of the backend made these outputs. Call it in the order in which they ran."""
     labelled = list(zip(labels or map(str, itertools.count()), operands, strict=False))
-    step = Step(op, labelled, list(outputs), dict(attrs or {}), is_backends=True)
+    step = TapeEntry(op, labelled, list(outputs), dict(attrs or {}), is_backends=True)
     for slot in outputs:
         slot.origin = step
     return step
