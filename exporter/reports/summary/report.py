@@ -117,9 +117,7 @@ def conditions(costs: Costs) -> list[str]:
         )
     if sizes.names_batch:
         found.append(f"An input's first axis is taken to be the {BATCH} where it has no size.")
-    if costs.has_branches:
-        found.append("Multiply-accumulates count only the costliest branch of each choice.")
-    return found
+    return [*found, *costs.notes()]
 
 
 def _bindings(dims: dict[str, int]) -> str:
