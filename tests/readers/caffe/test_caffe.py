@@ -59,10 +59,15 @@ RULES = [
     ("ROIPooling", "pooled_h: 2 pooled_w: 3", [IMAGE, ROIS], [(6, 4, 2, 3)], []),
     ("Interp", "zoom_factor: 8", [IMAGE], [(2, 4, 49, 49)], []),
     ("Upsample", "scale: 2 pad_out_h: true", [IMAGE, IMAGE], [(2, 4, 13, 14)], []),
+    ("Convolution", "num_output: 5 kernel_size: 2 stride: 2", [(3, 2, 9)] * 2, [(3, 5, 4)] * 2, [(5, 2, 2), (5,)]),
+    ("Im2col", "kernel_size: 3 pad: 1 pad: 0 axis: 0", [(2, 6, 5)], [(18, 6, 3)], []),
+    ("MVN", "", [(5, 4, 3)], [(5, 4, 3, 1)], []),
+    ("Accuracy", "", [(6, 9), (6,)], [(), (9,)], []),
 ]  # fmt: skip
 BLOCKS = {
     "Deconvolution": "convolution",
     "ConvolutionDepthwise": "convolution",
+    "Im2col": "convolution",
     "InnerProduct": "inner_product",
     "BatchNorm": "batch_norm",
     "Normalize": "norm",
@@ -147,3 +152,19 @@ def test_an_unknown_layer_leaves_its_figures_open(tmp_path):
 def test_a_cut_takes_a_layer_by_its_name(tmp_path):
     part = exporter.subgraph(saved(tmp_path, caffe.ONE_NETWORK), feeds="conv", fetches="dense")
     assert op_counts(part) == {"ReLU": 1, "Pooling": 1, "InnerProduct": 1}
+
+
+def test_a_convolution_of_two_blobs_costs_twice_and_has_one_weight(tmp_path):
+    settings = "convolution_param { num_output: 5 kernel_size: 2 stride: 2 bias_term: false }"
+    text = (
+        source("a", 1, 2, 8)
+        + source("b", 1, 2, 8)
+        + layer("Convolution", "it", "a b", settings, "c d")
+    )
+    found = figures(saved(tmp_path, text))
+    assert (found["parameters"], found["macs"]) == (20, 2 * 4 * 20)
+
+
+def test_a_comment_may_be_in_any_encoding(tmp_path):
+    text = f"# Größe\n{caffe.ONE_NETWORK}"
+    assert figures(saved(tmp_path, text.encode("cp1252"))) == figures(saved(tmp_path, text))

@@ -35,3 +35,16 @@ def test_a_loop_writes_a_blob_again_in_each_trip(saved):
     path = saved(Model(**ends([2, 4]), neuralNetwork={"layers": layers, "keeps_array_ranks": True}))
     assert exporter.read(path).outputs[0].inputs[0].producer.op == "loop"
     assert exporter.summary(path, strict=True).macs == 3 * 2 * 16
+
+
+def test_a_zero_in_a_reshapes_target_copies_the_size(saved):
+    target = [0, -1, 2]
+    reshape = {"rankPreservingReshape": {"targetShape": target}}
+    layers = [  # The layer declares its target as its shape, as coremltools writes it.
+        {"inputs": ["x"], "outputs": ["r"], "output_types": [{"shape": target}], **reshape},
+        {"inputs": ["r", "r"], "outputs": ["y"], "batchedMatmul": {"transposeA": True}},
+    ]
+    network = {"layers": layers, "keeps_array_ranks": True}
+    path = saved(Model(**ends([3, 4, 5]), neuralNetwork=network))
+    assert exporter.read(path).outputs[0].inputs[0].shape == (3, 2, 2)
+    assert exporter.summary(path, strict=True).macs == 3 * 2 * 2 * 10

@@ -52,6 +52,9 @@ RULES = [
     (section("lstm", output=2), (2,), 4 * 388 + 16, 4 * 388),
     (section("crnn", output=2, hidden=3, pad=1), (2, 6, 8), 9 * 27 + 8, 48 * 9 * 27),
     (section("conv_lstm", output=2, size=1, peephole=1), (2, 6, 8), 60 + 22, 48 * 60),
+    (section("conv", filters=2, size=1, padding=1, dilation=3), (2, 8, 10), 10, 160 * 4),
+    (section("conv", filters=2, size=3, dilation=2), (2, 4, 6), 74, 48 * 36),
+    (section("local_avgpool", size=3, stride=2, padding=1, antialiasing=2), (4, 3, 4), 0, 0),
 ]  # fmt: skip
 
 
@@ -85,3 +88,10 @@ def test_a_route_to_no_layer_is_named(tmp_path, index):
     text = as_text([net(1, 2, 2), section("dropout"), section("route", layers=index)])
     with pytest.raises(DamagedModelError, match="of layer 1 is not an earlier layer"):
         read(saved(tmp_path, text))
+
+
+def test_a_comment_may_be_in_any_encoding(tmp_path):
+    text = as_text(darknet.ONE_NETWORK)
+    assert figures(saved(tmp_path, "# 网络\n".encode("gbk") + text)) == figures(
+        saved(tmp_path, text)
+    )

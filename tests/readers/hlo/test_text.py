@@ -192,3 +192,14 @@ def test_nameless_arguments_may_be_weights(saved, names, is_known):
     c = f32[2,5] dot({0}, {1}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} }}"""
     found = figures(saved(text.format(*names)))
     assert (found["macs"], not reasons(found, "parameters")) == (2 * 4 * 5, is_known)
+
+
+@pytest.mark.parametrize("header", ["", "HloModule flow\n"])
+def test_without_an_entry_the_last_computation_is_the_model(saved, header):
+    unmarked = header + models.HLO_FLOW.partition("\n")[2].replace("ENTRY ", "")
+    assert macs(saved(unmarked)) == 3 * 2 * 4 * 4
+
+
+def test_a_dump_that_ends_before_its_entry_is_damaged(saved):
+    with pytest.raises(DamagedModelError, match="no ENTRY"):
+        read(saved(models.HLO_FLOW.partition("ENTRY")[0]))

@@ -58,6 +58,13 @@ RULES = [
     ("topk", {"k": 2}, [IMAGE], [(2, 4, 7, 2)], []),
     ("_contrib_box_decode", {}, [(2, 5, 4), (1, 5, 4)], [(2, 5, 4)], []),
     ("_contrib_interleaved_matmul_selfatt_qk", {"heads": 2}, [(5, 3, 12)], [(6, 5, 5)], []),
+    ("_contrib_interleaved_matmul_encdec_qk", {"heads": 2}, [(4, 3, 6), (9, 3, 12)], [(6, 4, 9)], []),
+    ("_contrib_ROIAlign", {"pooled_size": (3, 3), "position_sensitive": True}, [(1, 18, 7, 7), (6, 5)], [(6, 2, 3, 3)], []),
+    ("topk", {"k": 5, "axis": None}, [IMAGE], [(5,)], []),
+    ("argsort", {"axis": None}, [(3, 5)], [(15,)], []),
+    ("mean", {"axis": (0, 1), "exclude": True}, [(3, 5)], [(3, 5)], []),
+    ("squeeze", {}, [(1, 1, 1)], [(1,)], []),
+    ("dot", {}, [(4,), (4,)], [(1,)], []),
 ]  # fmt: skip
 
 

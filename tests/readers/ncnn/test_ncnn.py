@@ -87,6 +87,10 @@ RULES = [
     ("Unfold", "1=3 3=2", [IMAGE], [(36, 12)], 0, 0),
     ("GridSample", "", [IMAGE, (3, 5, 2)], [(4, 3, 5)], 0, 0),
     ("PriorBox", "-23300=1,3.0 -23301=1,5.0 -23302=1,2.0 9=-233 10=-233", [IMAGE, IMAGE], [(2, 63 * 16)], 0, 0),
+    ("Crop", '19="2" 20="-(0w,1)" 21="-1"', [ROWS], [(5, 3)], 0, 0),
+    ("Deconvolution", "0=2 1=3 28=1", [IMAGE, (4, 2, 3, 3)], [(2, 9, 11)], 0, 63 * 72),
+    ("MatMul", "", [(6,), (6,)], [(1,)], 0, 6),
+    ("PSROIPooling", "3=3", [(147, 5, 5), (4,)], [(3, 7, 7)], 0, 0),
 ]  # fmt: skip
 
 
@@ -135,3 +139,28 @@ def test_bad_files_are_named(tmp_path):
         read(saved(tmp_path, ncnn.as_text(ncnn.ONE_NETWORK[1:])))
     with pytest.raises(UnsupportedModelError, match="ncnn2mem"):
         read(saved(tmp_path, (7767517).to_bytes(12, "little")))
+
+
+def test_weights_in_blocks_of_four_bits_take_half_a_byte(tmp_path):
+    found = figures(saved(tmp_path, ncnn.single("Gemm", "3=1 5=1 8=6 9=32 18=400", [(2, 32)])))
+    assert (found["parameters"], found["weight_bytes"]) == (6 * 32, 6 * 16)
+
+
+@pytest.mark.parametrize(
+    ("type", "settings", "name"), [("BinaryOp", "0=12 1=1", "FMOD"), ("UnaryOp", "0=20", "SIGN")]
+)
+def test_newer_functions_have_their_names(tmp_path, type, settings, name):
+    graph = read(saved(tmp_path, ncnn.single(type, settings, [ROWS])))
+    assert layers(graph)["it"].attrs["op_type"] == name
+
+
+@pytest.mark.parametrize(("type", "gates"), [("nn.LSTM", 4), ("nn.GRU", 3), ("nn.RNN", 1)])
+def test_a_recurrent_layer_of_pnnx_meets_its_matrices_in_each_step(tmp_path, type, gates):
+    rows, x, y = 5 * gates, "#0=(7,2,3)f32", "#1=(7,2,5)f32"
+    stored = f"@bias_ih_l0=({rows})f32 @weight_hh_l0=({rows},5)f32 @weight_ih_l0=({rows},3)f32"
+    lines = [
+        ncnn.layer("pnnx.Input", "in", "", x, "0"),
+        ncnn.layer(type, "rnn", "0", f"hidden_size=5 num_layers=1 {stored} {x} {y}", "1"),
+        ncnn.layer("pnnx.Output", "out", "1", tops=""),
+    ]
+    assert figures(saved(tmp_path, ncnn.as_text(lines)))["macs"] == 7 * 2 * rows * (3 + 5)

@@ -217,3 +217,13 @@ def test_a_vendors_op_is_not_taken_for_the_standard_one():
     model = parse("net (float[2, 2] a) => (float[2, 2] y) { y = custom.MatMul (a, a) }")
     found = figures(model)
     assert (found["macs"], len(reasons(found))) == (0, 1)
+
+
+def test_a_dynamically_quantised_lstm_multiplies_in_eight_bits(tmp_path):
+    model = parse("g (float[7,2,3] x) => (float[7,1,2,5] y) { y = LSTM <hidden_size=5> (x, w, r) }")
+    for name, width in (("w", 3), ("r", 5)):
+        array = np.linspace(-1, 1, 20 * width, dtype="float32").reshape(1, 20, width)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.save(model, tmp_path / "a.onnx")
+    require("onnxruntime.quantization").quantize_dynamic(tmp_path / "a.onnx", tmp_path / "b.onnx")
+    assert figures(tmp_path / "b.onnx")["macs_by_dtype"] == {"int8": 7 * 2 * 20 * (3 + 5)}

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.support.costs import figures
 from tests.support.graphs import read
 from tests.support.needs import require
 from tests.support.sweeps import draws
@@ -372,3 +373,16 @@ def check(name, draw, folder):
 def test_an_op_has_the_shapes_of_openvino(name, tmp_path):
     for draw in draws(name, 8):
         check(name, draw, tmp_path)
+
+
+@pytest.mark.parametrize(("levels", "expected"), [(256, "int8"), (None, "float32")])
+def test_a_product_is_in_eight_bits_if_both_of_its_factors_are(levels, expected, tmp_path):
+    """As NNCF writes them: a weight with a scale, and perhaps a FakeQuantize on the data."""
+    x = data = ops.parameter([2, 8], np.float32)
+    if levels:
+        data = ops.fake_quantize(x, *[np.float32(0), np.float32(2.55)] * 2, levels)
+    weight = ops.convert(ops.constant(np.ones((5, 8), "int8")), np.float32)
+    y = ops.matmul(data, ops.multiply(weight, ones(5, 1) / 100), False, True)
+    ov.save_model(ov.Model([y], [x]), tmp_path / "model.xml", compress_to_fp16=False)
+    found = figures(tmp_path / "model.xml")
+    assert (found["macs_by_dtype"], found["parameters"]) == ({expected: 80}, 40)

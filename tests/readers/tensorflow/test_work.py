@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+import exporter
 from tests.support.costs import figures, macs, reasons
-from tests.support.needs import require
+from tests.support.needs import require, shared
 
 tf = require("tensorflow")
 
@@ -133,3 +134,42 @@ def test_a_saved_slice_lacks_its_empty_masks(tmp_path):
     module.call = for_any_batch(then_a_product(lambda x: tf.stack([x, x])[0]))
     tf.saved_model.save(module, str(tmp_path), signatures=module.call)
     assert macs(tmp_path, dims={"batch": 8}) == 8 * 4 * 3
+
+
+def test_only_the_costliest_branch_of_version_1_counts_and_the_summary_says_so():
+    with tf.Graph().as_default() as graph:
+        tf.compat.v1.disable_control_flow_v2()
+        try:
+            x = tf.compat.v1.placeholder("float32", (2, 4))
+            branches = (lambda n=n: tf.reduce_sum(x @ np.ones((4, n), "float32")) for n in (3, 7))
+            tf.cond(x[0, 0] > 0, *branches)
+        finally:
+            tf.compat.v1.enable_control_flow_v2()
+    summary = exporter.summary(graph)
+    assert summary.macs == 2 * 4 * 7
+    assert "an upper bound" in str(summary)
+
+
+def test_state_is_no_parameter_but_a_frozen_weight_is(tmp_path):
+    model = tf.Module()
+    model.kernel = tf.Variable(tf.ones((4, 5)))
+    model.frozen = tf.Variable(tf.ones((5, 2)), trainable=False)
+    model.velocity = tf.Variable(tf.zeros((4, 5)), trainable=False)
+    model.statistics = [tf.Variable(tf.ones(5), trainable=False) for _ in range(2)]
+
+    @tf.function(input_signature=[tf.TensorSpec((3, 4))], autograph=False)
+    def step(x):
+        h = x @ model.kernel
+        model.kernel.assign_sub(model.velocity.assign(model.velocity / 2 + tf.transpose(x) @ h))
+        for each in model.statistics:
+            each.assign(0.9 * each + tf.reduce_mean(h, 0))
+        return tf.nn.batch_normalization(h, *model.statistics, None, None, 1e-3) @ model.frozen
+
+    tf.saved_model.save(model, str(tmp_path), step)
+    for found in map(figures, (step, tmp_path)):
+        assert (found["parameters"], found["buffers"]) == (20 + 10, 20 + 10)
+
+
+def test_a_file_has_its_shapes_without_example_inputs():
+    graph = exporter.read(shared("corpus/tensorflow/if_while_v2.pb"))
+    assert [value for node in graph.walk() for value in node.outputs if value.shape is None] == []

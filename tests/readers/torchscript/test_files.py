@@ -11,6 +11,7 @@ from exporter.errors import DamagedModelError, LimitError, UnknownShapeWarning, 
 from exporter.ir import BodyKind
 from tests.support import torchscript_models as models
 from tests.support.costs import figures
+from tests.support.graphs import read_quietly
 from tests.support.needs import shared
 
 CORPUS = ["silero_vad.jit", "mlp_1000_100_10.dat", "exported_method.dat", "tch_foo3.pt"]
@@ -106,3 +107,13 @@ def test_the_corpus_agrees_with_its_manifest(name):
     assert output_shapes(graph) == entry["output_shapes"]
     found = figures(graph)
     assert (found["parameters"], found["incomplete"]) == (entry["parameters"], [])
+
+
+def test_nested_loops_whose_shapes_grow_are_not_unrolled_without_end(save):
+    code = models.STEPS.partition("    if torch.ne")[0]
+    for depth in range(3):
+        code += f"{'  ' * depth}    for i{depth} in range(800):\n"
+    code += "          x = torch.cat([x, torch.slice(x, 0, 0, 1)])\n    return (x, x)\n"
+    graph = read_quietly(save(models.LINEAR + code), (1, 4))
+    assert "Loop" in [node.op for node in graph.nodes]
+    assert graph.outputs[0].inputs[0].shape == (None, 4)

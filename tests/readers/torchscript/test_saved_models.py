@@ -237,3 +237,29 @@ def test_the_shapes_of_less_usual_ops(name, saved):
         (str(each.dtype).removeprefix("torch."), tuple(each.shape))
         for each in (results if isinstance(results, tuple) else [results])
     ]
+
+
+def stops_early(x, w):
+    for _ in range(5):
+        x = x @ w
+        if bool(x.sum() > 9):
+            break
+    return x
+
+
+def skips_trips(x, w):
+    for _ in range(5):
+        if bool(x.sum() > 9):
+            continue
+        x = x @ w
+    return x
+
+
+@pytest.mark.parametrize("function", [stops_early, skips_trips])
+def test_a_count_that_depends_on_values_is_never_given_as_exact(function, saved):
+    path, sizes = saved(jit().script(function)), ((2, 4), (4, 4))
+    with warnings.catch_warnings(action="ignore"):
+        summary = exporter.summary(path, sizes)
+    if "macs" not in summary.to_dict()["incomplete"]:
+        assert summary.macs == 5 * 32
+        assert "an upper bound" in str(summary)
