@@ -15,6 +15,7 @@ SOURCES = sorted((ROOT / "exporter").rglob("*.py"))
 DOCUMENTED = {
     *("_asdict", "_field_defaults", "_fields", "_make", "_replace"),  # Of a named tuple.
     *("_current_frames", "_getframe"),  # Of `sys`.
+    "_repr_html_",  # Of IPython.
     "_strip_protocol",  # Of fsspec's file systems.
 }
 PRIVATE_NAME = re.compile(r"_(?!\w*__$)_?[A-Za-z]\w*|__(internal|original_wrapped)__")

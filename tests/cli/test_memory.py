@@ -15,7 +15,7 @@ def test_the_status_says_whether_it_fits(tbexport):
 
 def test_a_wrong_plot_is_refused_before_reading(tbexport):
     status, _, err = tbexport("memory", "absent.onnx", "-o", "memory.pdf")
-    assert (status, ".svg or .png" in err) == (2, True)
+    assert (status, "svg, png" in err) == (2, True)
 
 
 def test_training_a_model_in_code(tbexport):

@@ -122,5 +122,5 @@ def test_profiling_loads_external_data_from_the_models_folder_alone(tmp_path, ta
     (folder / "model").write_bytes(onnx_data("inside"))
     exporter.export_to_tensorboard(folder / "model", logs, profile=True)
     (folder / "model").write_bytes(onnx_data(target.format(tmp_path)))
-    with pytest.raises(exporter.ExportError, match=r"(?i)not beside|escapes|symbolic link"):
+    with pytest.raises(exporter.ExportError, match=r"(?i)not beside|escapes|leads out"):
         exporter.export_to_tensorboard(folder / "model", logs, profile=True)

@@ -111,7 +111,7 @@ class Recurrent(OpKind, category=Category.RECURRENT, keeps_axes=True):
         if given == "*":
             axes["*"] = op.shape(self.data)[: -op.whole(self.feature_axes)]
         for at, letter in enumerate(given.strip("*")):
-            axes[letter] = (op.shape(self.data)[at] if op.rank(self.data) else None,)
+            axes[letter] = (None if op.rank(self.data) is None else op.shape(self.data)[at],)
         return [tuple(size for letter in each for size in axes[letter]) for each in outputs]
 
     def macs(self, op: Op) -> Formula:

@@ -45,7 +45,9 @@ def test_the_shipped_list_is_current():
 
 
 def test_each_op_that_the_flop_counter_knows_is_declared():
-    known = {table_key(getattr(each, "__name__", "")) for each in flop_counter.flop_registry}
+    # Other tests and libraries register ops of their own.
+    own = (x for x in flop_counter.flop_registry if str(x).rpartition(".")[0] in ("", "aten"))
+    known = {table_key(getattr(each, "__name__", "")) for each in own}
     assert known - DECLARED <= {"flex_attention_backward"}
 
 

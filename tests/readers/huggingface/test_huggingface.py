@@ -238,7 +238,7 @@ def test_an_export_takes_sizes(tmp_path):
     [
         ("EncodecConfig", {"num_filters": 2, "codebook_size": 4}, (1, 1, 16_000)),
         ("SwitchTransformersConfig", {"num_layers": 2, "num_decoder_layers": 2, "d_ff": 8}, None),
-        ("BambaConfig", {"num_hidden_layers": 1, "vocab_size": 8, "intermediate_size": 8}, None),
+        ("BambaConfig", {"num_hidden_layers": 2, "attn_layer_indices": [1]}, None),
     ],
 )
 def test_a_model_that_reads_its_buffers_or_its_routes_is_followed(

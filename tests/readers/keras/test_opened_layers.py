@@ -244,9 +244,9 @@ def test_a_fault_of_ours_is_not_blamed_on_the_model(keras, monkeypatch):
     tracing = importlib.import_module("exporter.readers.keras.live.tracing")
     model = keras.Sequential([keras.Input((4,)), around(keras, lambda m, x: m.a(x))])
     monkeypatch.setattr(tracing, "split_arguments", None)
-    with pytest.raises(Exception, match="not callable") as caught:
+    monkeypatch.setattr("exporter.faults.InternalError", errors.InternalError)
+    with pytest.raises(errors.InternalError, match="not callable"):
         exporter.read(model)
-    assert not isinstance(caught.value, errors.ModelRunError)
 
 
 def test_a_type_error_of_the_model_is_the_models(keras):

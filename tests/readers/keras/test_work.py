@@ -150,7 +150,7 @@ def test_inputs_size_the_open_axes_of_a_file(tmp_path):
     model = keras.Sequential([keras.Input((None, None, 3)), layers.Conv2D(4, 3)])
     path = saved(model, "keras", tmp_path)
     assert macs(path, (2, 10, 8, 3)) == 2 * 8 * 6 * 4 * 27
-    with pytest.warns(exporter.ExportWarning, match="fixes"):
+    with pytest.raises(exporter.errors.UsageError, match="fixes"):
         exporter.read(path, (2, 10, 8, 5))
 
 

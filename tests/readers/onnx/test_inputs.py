@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from exporter.cli import main
-from exporter.errors import ExportWarning
+from exporter.errors import ExportWarning, UsageError
 from exporter.ir import NodeKind, Tensor
 from tests.support.graphs import read
 from tests.support.onnx_models import parse, value
@@ -41,10 +41,9 @@ def test_the_command_gives_sizes(tmp_path, capsys):
         ({"x": (1, 3, 8, 8), "gain": (2, 1, 1, 1)}, "two sizes"),
     ],
 )
-def test_sizes_that_do_not_fit_are_left_out(inputs, message):
-    with pytest.warns(ExportWarning, match=f"{message}.*without the example inputs"):
-        graph = read(parse(OPEN), inputs)
-    assert str(graph) == str(read(parse(OPEN)))
+def test_sizes_that_do_not_fit_are_refused(inputs, message):
+    with pytest.raises(UsageError, match=message):
+        read(parse(OPEN), inputs)
 
 
 def with_defaults(listed):

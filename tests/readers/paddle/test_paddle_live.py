@@ -124,7 +124,9 @@ def test_a_layer():
         if node.kind is NodeKind.PARAMETER:
             counts[node.attrs["trainable"]] += element_count(node.outputs[0].shape)
     assert counts[True] == sum(int(each.size) for each in net.parameters() if each.trainable)
-    assert counts.total() == sum(int(each.size) for each in net.parameters())
+    statistics = ("_mean", "_variance")  # Paddle lists them among its parameters.
+    learned = (x for name, x in net.named_parameters() if not name.endswith(statistics))
+    assert counts.total() == sum(int(each.size) for each in learned)
 
 
 def test_a_loop_carries_what_it_changes_in_place():

@@ -134,7 +134,7 @@ def test_a_keras_saved_model_reads_as_its_layers():
         "dense",
     }
     assert at(flat, "functional_1/conv2d/kernel").outputs[0].shape == (10, 4, 1, 64)
-    assert not at(flat, "functional_1/batch_normalization/moving_mean").attrs["trainable"]
+    assert at(flat, "functional_1/batch_normalization/moving_mean").kind is NodeKind.BUFFER
     assert (len(with_op(flat, "Conv2D")), len(with_op(flat, "DepthwiseConv2dNative"))) == (5, 4)
 
 

@@ -10,10 +10,13 @@ tf = require("tensorflow")
 
 
 def test_a_graph_that_stores_only_some_shapes():
-    trace = tf.function(lambda x: tf.sin(x)).get_concrete_function(tf.TensorSpec([2]))
+    function = tf.function(lambda x: tf.linalg.det(tf.sin(x)))
+    trace = function.get_concrete_function(tf.TensorSpec([2, 2]))
     graph_def = trace.graph.as_graph_def(add_shapes=True)
     del only(node for node in graph_def.node if node.op == "Sin").attr["_output_shapes"]
-    with pytest.warns(UnknownShapeWarning, match="'Sin'.*pass infer_shapes"):
+    assert only(x for x in read(graph_def).nodes if x.op == "Sin").outputs[0].shape == (2, 2)
+    del only(x for x in graph_def.node if x.op == "MatrixDeterminant").attr["_output_shapes"]
+    with pytest.warns(UnknownShapeWarning, match="'MatrixDeterminant'.*pass infer_shapes"):
         read(graph_def)
 
 

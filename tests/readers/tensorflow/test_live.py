@@ -203,7 +203,8 @@ def test_a_function_needs_inputs_until_it_has_run():
 
 def test_inferred_shapes_match_the_traced_ones():
     def model(x):
-        y = x @ tf.constant(np.random.rand(4, 500), tf.float32)
+        weight = tf.constant(np.random.rand(4, 500), tf.float32)
+        y = x @ tf.linalg.solve(tf.ones((4, 4)), weight)  # We have no rule for a solver's shape.
         return tf.cond(tf.reduce_sum(y) > 0, lambda: tf.sin(y), lambda: tf.cos(y))
 
     graph_def = tf.function(model).get_concrete_function(SPEC).graph.as_graph_def()

@@ -79,13 +79,14 @@ def test_a_training_step_leaves_the_optimizer_unbuilt():
         return y
 
     before = len(model.optimizer.variables)
-    found = weights(step)
+    stored = [node for node in read(step, SPEC).walk() if node.kind.is_weight]
     assert len(model.optimizer.variables) == before
     step(tf.ones(SPEC.shape))
-    expected = [tuple(each.shape) for each in (*model.weights, *model.optimizer.variables)]
+    expected = [("parameter", (4, 3))]
+    expected += [("buffer", tuple(each.shape)) for each in model.optimizer.variables]
     if not hasattr(keras, "ops"):  # Keras 2 does not list the learning rate.
-        expected.append(())
-    assert sorted(found.values()) == sorted(expected)
+        expected.append(("buffer", ()))
+    assert sorted((node.kind, node.outputs[0].shape) for node in stored) == sorted(expected)
 
 
 def test_a_function_that_keeps_its_own_variables():

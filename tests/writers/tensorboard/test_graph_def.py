@@ -12,8 +12,8 @@ from tests.support.samples import op
 
 def written(attr, key="setting"):
     builder = GraphBuilder()
-    op(builder, "Op", attrs={key: attr})
-    return drawable(builder.graph).node[0].attr
+    op(builder, "Op", builder.input("x", "float32", ()), attrs={key: attr})
+    return by_name(drawable(builder.graph))["Op"].attr
 
 
 def test_ports_operand_order_and_control_inputs():

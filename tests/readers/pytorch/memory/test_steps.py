@@ -227,7 +227,7 @@ def test_packed_weights_count():
         ({"training": True, "checkpointing": True}, "no checkpointing"),
         ({"autocast": "int8"}, "bfloat16 or float16"),
         ({"dims": {"seq": 3}}, "no dimension 'seq'"),
-        ({"gradients": True}, "ask for training"),
+        ({"gradients": True}, "does not apply"),
         ({"sharding": "zero2"}, "ranks=N"),
     ],
 )
