@@ -70,9 +70,10 @@ def test_links_lead_somewhere(page):
     assert [(file, at) for file, at in links(page) if at and at not in anchors(file)] == []
 
 
-def test_each_page_is_listed_in_the_readme_or_in_the_table_of_formats():
-    lists = (ROOT / "README.md", DOCS / "formats/README.md")
-    assert set(PAGES[1:]) - {file for page in lists for file, _ in links(page)} == set()
+def test_each_page_is_at_most_two_links_from_the_readme():
+    listed = {file for file, _ in links(PAGES[0])}
+    further = {file for page in listed.intersection(PAGES) for file, _ in links(page)}
+    assert set(PAGES[1:]) - listed - further == set()
 
 
 def test_the_reference_is_up_to_date():
