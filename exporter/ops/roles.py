@@ -25,6 +25,7 @@ _MOST_SCALINGS = 2
 _STATE_NAME = re.compile(
     r"(^|[/_])((moving|running)_(mean|variance|var)|ExponentialMovingAverage)(_\d+)?($|/)"
 )
+_LEARNED_NAME = re.compile(r"(^|[/_.])(weight|kernel|bias|gamma|beta)(_\d+)?($|[/:])")
 _DOUBTFUL = (
     "The model does not say which of its tensors were learned. Parameters include some that no "
     "layer has as its weight, and that may be running statistics or fixed tables."
@@ -94,7 +95,7 @@ def stored_as(node: Node, roles: set[Role]) -> NodeKind:
     if roles == {Role.STATISTIC}:
         return NodeKind.BUFFER
     if roles == {Role.ARITHMETIC} and "float" in dtype and element_count(value.shape) != 1:
-        amend(node, note=_DOUBTFUL)
+        _note_doubt(node)
     is_real = "float" in dtype or is_quantised(dtype)
     is_quantised_bias = Role.WEIGHT in roles and dtype in ACCUMULATED
     return NodeKind.PARAMETER if is_real or is_quantised_bias else NodeKind.CONSTANT
@@ -169,7 +170,14 @@ def mark_state(graph: Graph, table: Table) -> None:
             node.kind = NodeKind.BUFFER
             node.attrs.pop("trainable", None)
         elif Role.OPERAND not in own:
-            amend(node, note=_DOUBTFUL)
+            _note_doubt(node)
+
+
+def _note_doubt(node: Node) -> None:
+    """Have a summary say that a parameter may not be one, unless its name tells."""
+    names = (node.path, node.original_name, node.outputs[0].name)
+    if not any(map(_LEARNED_NAME.search, filter(None, names))):
+        amend(node, note=_DOUBTFUL)
 
 
 def _is_arithmetic(kind: OpKind, node: Node) -> bool:

@@ -227,3 +227,11 @@ def test_a_dynamically_quantised_lstm_multiplies_in_eight_bits(tmp_path):
     onnx.save(model, tmp_path / "a.onnx")
     require("onnxruntime.quantization").quantize_dynamic(tmp_path / "a.onnx", tmp_path / "b.onnx")
     assert figures(tmp_path / "b.onnx")["macs_by_dtype"] == {"int8": 7 * 2 * 20 * (3 + 5)}
+
+
+@pytest.mark.parametrize(("name", "is_in_doubt"), [("table", True), ("norm_weight", False)])
+def test_a_summary_says_if_a_parameter_may_be_a_fixed_table(name, is_in_doubt):
+    stored = f"float[2] {name} = {{0.3, 0.7}}"
+    found = figures(parse(f"g (float[3,2] x) => (y) <{stored}> {{ y = Mul (x, {name}) }}"))
+    assert found["parameters"] == 2
+    assert any("does not say which" in each for each in found["notes"]) == is_in_doubt

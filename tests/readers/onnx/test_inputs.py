@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from exporter.cli import main
-from exporter.errors import ExportWarning, UsageError
+from exporter.errors import UsageError
 from exporter.ir import NodeKind, Tensor
 from tests.support.graphs import read
 from tests.support.onnx_models import parse, value
