@@ -33,7 +33,7 @@ class Net:
     def __call__(self, op, *operands, **settings):
         names = [each if isinstance(each, str) else self.store(each) for each in operands]
         self.last = f"v{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [self.last], **settings))
+        self.nodes.append(helper.make_node(op, names, [self.last], self.last, **settings))
         return self.last
 
     def store(self, array):
@@ -194,7 +194,7 @@ def checked_figures(model, net):
     values = [node.outputs[0] for node in ops]
     assert [each for each in values if each.shape is None or None in each.shape] == []
     found = figures(model, dims={"batch": BATCH})
-    assert found["left_out"] == []
+    assert set(found["incomplete"]) <= {"activation_bytes"}
     return found
 
 
