@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from exporter import limits
 from exporter.analysis.diagnosis.marking import diagnose
@@ -19,7 +19,11 @@ from exporter.readers.registry import Reader, available_readers, reader_for
 from exporter.readers.toolkit.reader import ObjectReader, Request
 from exporter.reporting import Warn, reporting
 from exporter.running import CONVERTED
+from exporter.running.runs import PlainRun
 from exporter.running.statistics import record, record_gradient
+
+if TYPE_CHECKING:
+    from exporter.analysis.compare.departure import Departure
 
 
 @takes_read_options
@@ -85,11 +89,19 @@ def graph_from(reader: Reader, source: Any, request: Request) -> Graph:
     """Have a reader read a model in the sizes wanted, and diagnose any values that it records."""
     request, applied = _resized(reader, source, request)
     if request.options.get("values"):
-        request = replace(
-            request, observe=record, observe_gradient=record_gradient, wants_only_statistics=True
-        )
+        request = replace(request, observe=record, observe_gradient=record_gradient)
+    departures: list[Departure | None] = [None]
+
+    def observe_plain(graph: Graph, plain: PlainRun) -> None:
+        from exporter.analysis.compare.departure import departure_of
+
+        departures.append(departure_of(graph, plain))
+
+    if request.options.get("values") or request.options.get("find_nan"):
+        request = replace(request, observe_plain=observe_plain, wants_only_statistics=True)
     try:
-        graph = _studied(read_with(reader, source, request), source, request, applied)
+        graph = read_with(reader, source, request)
+        _studied(graph, source, request, applied, departures[-1])
     except ModelRunError as error:
         if error.graph is not None:
             _studied(error.graph, source, request, applied)
@@ -97,8 +109,14 @@ def graph_from(reader: Reader, source: Any, request: Request) -> Graph:
     return graph if reader.takes_inputs or request.runs_model else _fitted(graph, request)
 
 
-def _studied(graph: Graph, source: Any, request: Request, dims: dict[str, int]) -> Graph:
-    diagnose(_within_limits(graph), request.options, request.warn)
+def _studied(
+    graph: Graph,
+    source: Any,
+    request: Request,
+    dims: dict[str, int],
+    departure: Departure | None = None,
+) -> Graph:
+    diagnose(_within_limits(graph), request.options, request.warn, departure=departure)
     graph.dims |= dims
     if callable(source) and not request.options.get("values"):
         from exporter.running.arguments import listed_numbers

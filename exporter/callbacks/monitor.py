@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from exporter.callbacks.graph_log import GraphLog, is_first_process
+from exporter.callbacks.problems import problems_of
 from exporter.errors import ExportError, ExportWarning, UsageError
 from exporter.ir import Graph, Mark
 from exporter.readers.pytorch.training.wanted import Wanted
@@ -62,6 +63,8 @@ class Monitor:
         self._looks_for_nan = Wanted.FIND_NAN in sampling.wanted
         self._has_logged_nan = self._is_broken = False
         self._curves: Curves | None = None
+        self._sound_step: int | None = None
+        """The last step whose gradients were checked, if they were finite."""
 
     @property
     def has_work(self) -> bool:
@@ -137,6 +140,7 @@ class Monitor:
             self._report(call, step, is_first_nan)
         if self._looks_for_nan:
             call.if_loss_spoils_gradient(partial(self._report_loss, call, step))
+            call.check_gradients(partial(self._hear_of_gradients, call, step))
 
     def done(self, takes_gradients: bool) -> None:
         """Hear that the call is over, however it ended, and wait for the next."""
@@ -157,6 +161,13 @@ class Monitor:
             self._looks_for_nan = False
             self._report(call, step, is_first_nan=True)
 
+    def _hear_of_gradients(self, call: RealCall, step: int, are_finite: bool) -> None:
+        self._sound_step = step if are_finite else None
+        if not are_finite and call.problems:  # A sampled step has shown it already.
+            self._looks_for_nan, self._has_logged_nan = False, True
+        elif not are_finite:
+            self._report_loss(call, step)
+
     def _report(
         self, call: RealCall, step: int, is_first_nan: bool, is_sampled: bool = False
     ) -> None:
@@ -164,10 +175,11 @@ class Monitor:
 
         def read(warn: Warn) -> Graph | None:
             graph = call.graph(warn if self._marks is None else lambda _: None)
+            problems = problems_of(call, graph, self._sound_step)
             if is_sampled and self._sampling.every:
                 self._curves = self._curves or self._log.curves(self._default)
                 self._curves.add(graph, step)
-            problems, marks = call.problems(), {node.mark for node in graph.nodes}
+            marks = {node.mark for node in graph.nodes}
             is_news = self._marks is None or is_first_nan or (problems and not marks <= self._marks)
             if self._has_logged_nan or not is_news:  # The first failure stays on show.
                 return None

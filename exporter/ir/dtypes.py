@@ -13,6 +13,8 @@ import struct
 ACCUMULATED = ("int32", "qint32", "uint32")
 """The dtypes of a product of quantised tensors, and so of its bias."""
 
+LARGEST_HALF = 65504.0
+
 _BITS = re.compile(r"(?:q?u?int|b?float|nf|complex)(\d{1,3})(?!\d)\w*")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,9 @@ class Statistics:
     minus_infinities: int = 0
     histogram: tuple[int, ...] = ()
     """Where one was asked for, the counts in equal buckets from the minimum to the maximum."""
+    units: tuple[tuple[int, int], ...] = field(default=(), compare=False)
+    """If it is mostly zeros: for its second and last axes, their sizes and how many are not all
+    zeros. A log does not keep this."""
 
     @property
     def finite(self) -> int:

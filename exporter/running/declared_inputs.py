@@ -24,10 +24,11 @@ _Setting = int | float | str | None
 
 def described_inputs(graph: Graph) -> dict[str, InputSpec]:
     """Return the type of each input that must be fed, with a batch of 1 if that is open."""
-    return {node.name: _spec(node) for node in graph.inputs if "default" not in node.attrs}
+    return {x.name: described_input(x) for x in graph.inputs if "default" not in x.attrs}
 
 
-def _spec(node: Node) -> InputSpec:
+def described_input(node: Node) -> InputSpec:
+    """Return the type of one input."""
     value = node.outputs[0]
     if value.shape is None or not all(isinstance(size, int) for size in value.shape[1:]):
         raise MissingInputsError(

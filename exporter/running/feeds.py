@@ -15,6 +15,11 @@ from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.reader import Request
 
+NUMPY_TYPES = frozenset(
+    "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
+)
+"""The dtypes that a runtime can hand over as they are."""
+
 
 def inputs_by_name(request: Request, names: Collection[str]) -> dict[str, Any]:
     """Return what the user gave for a file's inputs, by position or by name."""

@@ -33,15 +33,20 @@ def _moved(given: Arguments, way: int) -> Arguments:
     return given.mapped(move)._replace(moves_channels=True)
 
 
+def parameters_of(model: Any) -> Mapping[str, inspect.Parameter]:
+    """Return the parameters that a live model is called with."""
+    try:
+        return inspect.signature(getattr(model, "forward", model)).parameters
+    except ValueError:  # It is compiled.
+        return {}
+
+
 def named_by_model(model: Any, seen: Mapping[str, Any], call: Arguments) -> dict[str, Any]:
     """Return the input tensors that a run has `seen`, in the order of the model's parameters.
 
     Its numeric settings follow them, because tracing can make inputs of those too.
     """
-    try:
-        parameters = inspect.signature(getattr(model, "forward", model)).parameters
-    except ValueError:  # It is compiled.
-        parameters = inspect.Signature().parameters
+    parameters = parameters_of(model)
     order = {name: place for place, name in enumerate(parameters)}
     names = sorted(seen, key=lambda name: order.get(name.partition(".")[0], len(order)))
     given = call.arrays()

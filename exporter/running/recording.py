@@ -11,6 +11,7 @@ import numpy as np
 
 from exporter.errors import OutputError
 from exporter.ir import Value
+from exporter.running.runs import Site, Sites
 
 MASKED = -9e3
 """Attention masks add -10,000 or less, which would drown every other element's error."""
@@ -24,6 +25,7 @@ class Recorded:
     """What a value held at one moment."""
 
     value: Value
+    site: Site
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     sample: Any
@@ -44,12 +46,12 @@ class Recording:
 
     def __init__(self, file: IO[bytes]) -> None:
         self.tensors: list[Recorded] = []
-        self._file = file
+        self._file, self._sites = file, Sites()
         self._latest: dict[tuple[int, str, bytes], Recorded] = {}
 
     def add(self, value: Value, array: Any) -> None:
         """Record a tensor of numbers."""
-        array = np.asarray(array)
+        array, site = np.asarray(array), self._sites.of(value)
         if array.dtype.kind not in "biufc":
             return
         is_weight = value.producer.kind.is_stored
@@ -58,7 +60,7 @@ class Recording:
         is_kept = not is_weight or array.size <= _LARGEST_KEPT_WEIGHT
         key = array.size, array.dtype.str, sample.tobytes()
         offset = self._write(array, self._latest.get(key)) if is_kept else None
-        self.tensors.append(Recorded(value, array.shape, array.dtype, sample, other, offset))
+        self.tensors.append(Recorded(value, site, array.shape, array.dtype, sample, other, offset))
         if is_kept:
             self._latest[key] = self.tensors[-1]
 

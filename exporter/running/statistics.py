@@ -13,6 +13,8 @@ from exporter.ir.statistics import pooled
 PIECE = 1 << 17
 """How many elements are measured at a time."""
 
+MOSTLY_ZEROS = 0.9
+
 _SAFE_TO_SQUARE = (1e-12, 1e12)
 
 
@@ -40,7 +42,16 @@ def _of_array(array: Any) -> Statistics | None:
     pieces = (flat[start : start + PIECE] for start in range(0, flat.size, PIECE))
     real = map(np.abs, pieces) if flat.dtype.kind == "c" else pieces
     with np.errstate(all="ignore"):
-        return measure((x.astype(np.result_type(x, np.float32), copy=False) for x in real), np)
+        found = measure((x.astype(np.result_type(x, np.float32), copy=False) for x in real), np)
+    return with_units(found, np.asarray(array))
+
+
+def with_units(found: Statistics, array: Any) -> Statistics:
+    """Count the live units of a NumPy or PyTorch array that is mostly zeros."""
+    if array.ndim < 2 or not MOSTLY_ZEROS <= found.zero_share < 1:
+        return found
+    rows = (array.swapaxes(0, axis).reshape(array.shape[axis], -1) for axis in (-1, 1))
+    return replace(found, units=tuple((len(x), int((x != 0).any(1).sum())) for x in rows))
 
 
 def measure(pieces: Iterable[Any], library: Any) -> Statistics:

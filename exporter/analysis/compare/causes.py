@@ -50,7 +50,7 @@ class Cause:
     """One finding."""
 
     kind: str
-    """`randomness`, `setting`, `weight`, `operands` or `order`."""
+    """Such as `randomness`, `setting`, `weight`, `operands`, `order`, `runtime` or `clipping`."""
     text: str
 
 
@@ -71,6 +71,12 @@ def explain(pairing: Pairing, fault: Fault, tolerance: float) -> tuple[Node, Nod
         a, b = moved
         order = Cause("order", "They hold the same values in another order.")
         return a.node, b.node, [order, *_operands(pairing, a, b)]
+    if not causes and fault.folded_in:
+        text = (
+            f"{fault.folded_in} has folded this normalisation into the product before it, with "
+            "another scale or shift. Look at its epsilon, its statistics and its weights."
+        )
+        causes.append(Cause("weight", text))
     return a.node, b.node, causes or list(_operands(pairing, a, b))
 
 
@@ -178,7 +184,8 @@ def _weights(
     for x in own:
         if y := next((y for y in theirs if _is_counterpart(x, y)), None):
             theirs.remove(y)
-            is_folded = norms[0] != norms[1] and x.tensor.sample.any() and y.tensor.sample.any()
+            is_zeroed = len(x.tensor.shape) > 1 and x.tensor.sample.any() != y.tensor.sample.any()
+            is_folded = norms[0] != norms[1] and not is_zeroed
             if not is_folded and (x.tensor.size > 1 or len(fault.a) == len(fault.b)):
                 yield x, y, f"{_described(x, 'A')}, but {_described(y, 'B')}."
 

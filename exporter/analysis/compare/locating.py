@@ -7,7 +7,7 @@ agrees. The first suspects on both sides that read the same tensors are the faul
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,8 @@ class Fault:
     """The largest difference between their operands."""
     after: Distance | None
     """`None` if the results have different sizes."""
+    folded_in: str | None = None
+    """The model whose product is right, but for the normalisation that it has folded into it."""
 
     def growth(self, epsilon: float) -> float:
         """Return how many times larger the relative error becomes."""
@@ -63,7 +65,21 @@ def locate(
     return max(faults, key=lambda fault: fault.growth(tolerance.epsilon))
 
 
-def hidden_fault(pairing: Pairing, tolerance: Tolerance) -> Fault | None:
+def largest_growth(pairing: Pairing) -> Fault | None:
+    """Return the op that adds the most to the relative error, if any adds to it."""
+    growths = {step: after - before for step, before, after in pairing.errors(pairing.a)}
+    step = max(growths, key=growths.__getitem__, default=None)
+    if step is None or growths[step] <= 0:
+        return None
+    partner, after = pairing.pairs[step]
+    return Fault([step], [partner], Distance(after.relative - growths[step], 0, 0), after)
+
+
+def hidden_fault(
+    pairing: Pairing,
+    tolerance: Tolerance,
+    is_rounding: Callable[[RecordedTensor, RecordedTensor, Distance], bool],
+) -> Fault | None:
     """Return the first sudden error inside the models, however little of it reaches an output."""
     worst = 3 * tolerance.epsilon
     for step in pairing.a.steps:
@@ -74,11 +90,25 @@ def hidden_fault(pairing: Pairing, tolerance: Tolerance) -> Fault | None:
         if kinds.isdisjoint(_LAYERS) or step.tensor.size < 16:
             continue
         if apart.relative > SUDDEN * worst:
+            if _is_undone(pairing, step, apart):
+                continue
             fault = locate(pairing, tolerance, [(step, partner)])
-            if _is_beyond_rounding(fault, tolerance):
+            if _is_beyond_rounding(fault, tolerance) and not is_rounding(step, partner, apart):
                 return fault
         worst = max(worst, apart.relative)
     return None
+
+
+def _is_undone(pairing: Pairing, step: RecordedTensor, apart: Distance) -> bool:
+    """Tell a difference that the next ops take away, as when a bias has moved into them."""
+    later = pairing.until_paired(step)[1:]
+    paired = [each for each in later if each in pairing.pairs and not each.is_copy]
+    left = (pairing.pairs[each].distance for each in paired)
+    is_gone = all(
+        x.relative * SUDDEN <= apart.relative and x.rms * SUDDEN <= apart.rms for x in left
+    )
+    reaches_output = any(not each.readers for each in later if each not in paired)
+    return is_gone and not reaches_output and any(map(_is_proof, paired))
 
 
 def _is_beyond_rounding(fault: Fault, tolerance: Tolerance) -> bool:
@@ -116,13 +146,14 @@ class _Search:
             key=lambda x: (-_overlap(read_a.get(x[0]), read_b.get(x[1])), x[0].time, x[1].time),
         )
         a, b, after = self._results(self._stretch(root_a), self._stretch(root_b))
+        folded_in = None
         if len(a) > 1 and self._is_folded(self._pairing.a, a, self._pairing.b, b):
-            a = a[1:]
+            a, folded_in = a[1:], "B"
         elif len(b) > 1 and self._is_folded(self._pairing.b, b, self._pairing.a, a):
-            b = b[1:]
+            b, folded_in = b[1:], "A"
         operands = [each for root in (root_a, root_b) for each in self._agreed_operands(root)]
         before = max((partners[each].distance for each in operands), default=Distance(0, 0, 0))
-        return Fault(a, b, before, after)
+        return Fault(a, b, before, after, folded_in)
 
     def _roots(self, run: Run, ends: list[RecordedTensor]) -> list[RecordedTensor]:
         """Note a run's suspects, and return the first of them, which read no other."""
@@ -167,10 +198,24 @@ class _Search:
         paired = [(x, pair.partner) for x in a if (pair := self._pairing.pairs.get(x))]
         paired = [(x, y) for x, y in paired if y in b and (x, y) in direct]
         alike = [(x, y) for x, y in direct if x.tensor.size == y.tensor.size]
-        if not (paired or alike):
+        best = next(iter(paired), None) or min(alike[:8], key=self._unlikeness, default=None)
+        for x, y in self._further(a[0], b[0]):
+            if best is None or 2 * self._unlikeness((x, y)) < self._unlikeness(best):
+                best = x, y
+                a = b = list(self._suspects)
+        if best is None:
             return a[:1], b[:1], None
-        x, y = (paired or [min(alike[:8], key=self._unlikeness)])[0]
-        return _leading_to(x, a), _leading_to(y, b), self._pairing.distance(x, y)
+        return _leading_to(best[0], a), _leading_to(best[1], b), self._pairing.distance(*best)
+
+    def _further(
+        self, a: RecordedTensor, b: RecordedTensor
+    ) -> Iterator[tuple[RecordedTensor, RecordedTensor]]:
+        """Yield a pair of one suspect and a later one: an LSTM may be a whole stack of others."""
+        for own, other in ((a, b), (b, a)):
+            partner = self._pairing.partner(own)
+            is_suspect = self._suspects.__contains__
+            if partner and is_suspect(partner) and other in ancestors([partner], is_suspect):
+                yield (a, partner) if own is a else (partner, b)
 
     def _unlikeness(self, pair: tuple[RecordedTensor, RecordedTensor]) -> float:
         return min(self._pairing.distance(*pair).relative, _UNRELATED)
@@ -204,7 +249,8 @@ def _is_scaled(a: Any, b: Any, axis: int) -> bool:
 
 
 def _leading_to(end: RecordedTensor, stretch: list[RecordedTensor]) -> list[RecordedTensor]:
-    return in_order(ancestors([end], lambda step: step in stretch).intersection(stretch))
+    among = set(stretch)
+    return in_order(ancestors([end], among.__contains__) & among)
 
 
 def _overlap(a: set[RecordedTensor] | None, b: set[RecordedTensor] | None) -> float:

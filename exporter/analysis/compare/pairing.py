@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exporter.analysis.compare.distance import Distance, distance, nearest, transpositions
-from exporter.analysis.compare.run import RecordedTensor, Run
+from exporter.analysis.compare.run import RecordedTensor, Run, ancestors
 
 _UNRELATED = 0.5
 """Tensors are no pair if their difference is more than this share of their spread."""
+_UNRELATED_IF_COARSE = 0.8
+"""Clipping can take that much. Such tensors are a pair only if each is nearest to the other."""
 _FEW_ELEMENTS, _UNRELATED_IF_FEW = 32, 0.05
 _ROUNDING = 1e-6
 _MOST_TRIED = 3
@@ -32,8 +34,9 @@ class Pair(NamedTuple):
 class Pairing:
     """The pairs of two runs. `pairs` has the steps of both."""
 
-    def __init__(self, a: Run, b: Run) -> None:
+    def __init__(self, a: Run, b: Run, is_coarse: bool = False) -> None:
         self.a, self.b = a, b
+        self._unrelated = _UNRELATED_IF_COARSE if is_coarse else _UNRELATED
         self._known: dict[tuple[Any, ...], Distance] = {}
         found: dict[RecordedTensor, Pair] = {}
         groups_a, groups_b = _by_size(a), _by_size(b)
@@ -45,7 +48,7 @@ class Pairing:
             step: pair
             for step, pair in found.items()
             if pair.distance.relative
-            <= 3 * found.get(pair.partner, pair).distance.relative + _ROUNDING
+            <= _leeway(step, pair) * found.get(pair.partner, pair).distance.relative + _ROUNDING
         }
         for run in (a, b):
             self._drop_stalled(run)
@@ -68,6 +71,42 @@ class Pairing:
         """Return the relative error of a tensor that has a partner."""
         return self.pairs[step].distance.relative if step in self.pairs else None
 
+    def partner(self, step: RecordedTensor) -> RecordedTensor | None:
+        """Return a tensor's counterpart, if it has one."""
+        return self.pairs[step].partner if step in self.pairs else None
+
+    def before(self, step: RecordedTensor) -> Distance:
+        """Return the largest difference among the last tensors with partners that lead to one."""
+        found = ancestors(step.operands, lambda x: x.is_activation and x not in self.pairs)
+        distances = (self.pairs[x].distance for x in found if x in self.pairs)
+        return max(distances, default=Distance(0.0, 0.0, 0.0))
+
+    def until_paired(self, step: RecordedTensor) -> list[RecordedTensor]:
+        """Return a tensor and those after it, as far as the first that have partners."""
+        found, pending = {step}, [step]
+        for each in pending:  # The list grows as we go.
+            if each is step or each.is_copy or each not in self.pairs:
+                fresh = [reader for reader in each.readers if reader not in found]
+                found.update(fresh)
+                pending += fresh
+        return pending
+
+    def errors(self, run: Run) -> Iterator[tuple[RecordedTensor, float, float]]:
+        """Yield each computed float that has a partner, with its operands' error and its own."""
+        errors: dict[RecordedTensor, float] = {}
+        for step in run.steps:
+            before = errors[step] = max((errors[each] for each in step.operands), default=0.0)
+            after = self.error(step)
+            if after is not None and step.is_activation and step.is_float and not step.is_copy:
+                errors[step] = after
+                yield step, before, after
+
+    def like(self, step: RecordedTensor, other: RecordedTensor) -> Any:
+        """Return the elements of the other run's tensor, laid out as those of `step` are."""
+        own, theirs = (self.a, self.b) if step in self.a else (self.b, self.a)
+        first = own.read(step)
+        return nearest(first, transpositions(theirs.read(other), first.shape)).reshape(first.shape)
+
     def distance(self, a: RecordedTensor, b: RecordedTensor) -> Distance:
         """Compare two tensors of one size, in the layout in which they are most alike."""
         is_flat = _gap(a.tensor.sample, b.tensor.sample) < _ROUNDING * 100
@@ -81,7 +120,7 @@ class Pairing:
     def _nearest(
         self, own: list[RecordedTensor], others: list[RecordedTensor], is_from_a: bool
     ) -> Iterator[tuple[RecordedTensor, Pair]]:
-        limit = _UNRELATED if own[0].tensor.size >= _FEW_ELEMENTS else _UNRELATED_IF_FEW
+        limit = self._unrelated if own[0].tensor.size >= _FEW_ELEMENTS else _UNRELATED_IF_FEW
         for step, gaps in zip(own, _gaps(own, others), strict=True):
             best: Pair | None = None
             sample = step.tensor.sample
@@ -98,6 +137,12 @@ class Pairing:
                     break  # The sample did not mislead.
             if best:
                 yield step, best
+
+
+def _leeway(step: RecordedTensor, pair: Pair) -> float:
+    """Return how many times further a tensor may be from its partner than the nearest is."""
+    is_loose = pair.distance.relative > _ROUNDING * 100
+    return 1 if is_loose and pair.distance.rms > _UNRELATED * step.tensor.sample.std() else 3
 
 
 def _by_size(run: Run) -> dict[int, list[RecordedTensor]]:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from exporter.analysis.compare.departure import Departure
+from exporter.analysis.compare.dtypes import Precision, coarsest
 from exporter.ir import Category, Graph, Node, NodeKind, Value
+from exporter.ir.dtypes import is_quantised
 from exporter.passes.inline import inline_with_origins
 from exporter.running.recording import Recorded, Recording
+from exporter.running.runs import PlainRun, Rerun, Site
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -59,11 +65,44 @@ class RecordedTensor:
             step = next((x for x in fed if x.tensor.offset == step.tensor.offset), fed[0])
         return step
 
+    @property
+    def dtypes(self) -> list[str | None]:
+        """Return the dtypes of an op's real result and of its weights, which may be packed."""
+        values = [x for x in self.node.inputs if x and x.producer.kind is NodeKind.PARAMETER]
+        if self.is_activation and self.is_float:
+            values.append(self.value)
+        return [value.dtype for value in values]
+
+    @property
+    def quantised_from(self) -> RecordedTensor | None:
+        """Return the floats of which this is the quantised form, if it is that."""
+        fed = [each for each in self.operands if each.is_activation]
+        if not (self.is_float and is_quantised(self.value.dtype) and len(fed) == 1):
+            return None
+        is_float = fed[0].is_float and not is_quantised(fed[0].value.dtype)
+        return fed[0] if is_float and fed[0].tensor.size == self.tensor.size else None
+
+
+class Reruns(NamedTuple):
+    """The ways in which a model can be run again."""
+
+    with_inputs: Callable[[Callable[[Any], Any], Collection[Site]], dict[Site, Any]] | None = None
+    """Takes what changes each input, and returns the tensors that are wanted."""
+    with_changes: Callable[[Mapping[Site, Any]], AbstractContextManager[Rerun]] | None = None
+
 
 class Run:
     """The tensors that lead to a model's outputs."""
 
-    def __init__(self, graph: Graph, recording: Recording) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        recording: Recording,
+        plain: PlainRun | None = None,
+        departure: Departure | None = None,
+        reruns: Reruns | None = None,
+    ) -> None:
+        self.reruns = reruns or Reruns()
         inlined = inline_with_origins(graph)
         self.graph, copies = inlined.graph, dict(inlined.values())
         self._recording = recording
@@ -83,6 +122,31 @@ class Run:
         for step in self.steps:
             for operand in step.operands:
                 operand.readers.append(step)
+        self._live = live
+        outputs = {copies.get(x): array for x, array in (plain.outputs if plain else {}).items()}
+        self.plain = {x: outputs[x.value] for _, x in self.outputs if x.value in outputs}
+        """The outputs of the run that a user makes, where recording may have changed them."""
+        self.plain_dtype = plain.dtype if plain else None
+        self.departure = departure
+        if departure and (copy := copies.get(departure.node.outputs[0])):
+            self.departure = departure._replace(node=copy.producer)
+
+    def __contains__(self, step: RecordedTensor) -> bool:
+        return step in self._live
+
+    def step_of(self, node: Node) -> RecordedTensor:
+        """Return a node's result or, if that was not recorded, the first output."""
+        return next((step for step in self.steps if step.node is node), self.outputs[0][1])
+
+    @cached_property
+    def precision(self) -> Precision:
+        """Return the coarsest dtype in which the model computes."""
+        return coarsest(dtype for step in self.steps for dtype in step.dtypes)
+
+    def changing(self, steps: Iterable[RecordedTensor]) -> AbstractContextManager[Rerun]:
+        """Prepare to run the model again, and to change or to see these tensors."""
+        assert self.reruns.with_changes
+        return self.reruns.with_changes({x.tensor.site: x.tensor.dtype for x in steps})
 
     def read(self, step: RecordedTensor) -> Any:
         """Return a tensor's elements."""

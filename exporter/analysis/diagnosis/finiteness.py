@@ -46,6 +46,7 @@ def first_not_finite(flow: Flow, searches_backward: bool) -> list[Finding]:
     for ends, effect in ((outputs, ""), (gradients, " It spoils the weights' gradients.")):
         reaching = {taints[each].origin for each in ends if each in taints and _is_shown(each)}
         if node := next((each for each in origins if each in reaching), None):
+            node = _forward_origin(flow, node, taints) or node
             return [_finding(flow, node, origins[node], effect)]
     if searches_backward and not gradients and (found := _in_gradients(flow)):
         return found
@@ -55,7 +56,20 @@ def first_not_finite(flow: Flow, searches_backward: bool) -> list[Finding]:
             unseen = " The outputs do not show it, but gradients may."
             unseen = " The weights' gradients do not show it." if node.is_backward else unseen
             return [_finding(flow, node, worst, unseen)]
+        is_statistic = any(x.category is Category.NORMALIZATION for x in flow.readers[node])
+        if node.kind is NodeKind.BUFFER and is_statistic:
+            unseen = " The outputs do not show it now, but in evaluation mode they will."
+            return [_finding(flow, node, worst, unseen)]
     return []
+
+
+def _forward_origin(flow: Flow, step: Node, taints: dict[Value, _Taint]) -> Node | None:
+    """Return where the NaN began that a backward step finds inside the op that it belongs to."""
+    if not step.is_backward:
+        return None
+    ops = (x for x in flow.forward if (x.scope, x.source) == (step.scope[1:], step.source))
+    found = (taints.get(value) for node in ops for value in node.outputs)
+    return next((each.origin for each in found if each and each.worst is _Worst.NAN), None)
 
 
 def _follow(flow: Flow, nodes: list[Node]) -> tuple[dict[Value, _Taint], dict[Node, _Worst]]:
@@ -153,7 +167,10 @@ def _worst_literal(attr: Attr) -> _Worst:
 
 def _finding(flow: Flow, node: Node, worst: _Worst, effect: str) -> Finding:
     if node.kind is not NodeKind.OP:
-        found = f"holds {_SPELLED[worst]} from the start."
+        is_updated = flow.is_training and node.kind.is_weight
+        found = (
+            f"holds {_SPELLED[worst]} {'as the step begins' if is_updated else 'from the start'}."
+        )
     elif _is_uninitialised(node):
         found = f"is not filled in whole, and holds {_SPELLED[worst]}."
     elif node.is_backward and node.category is Category.SHAPE:

@@ -26,7 +26,8 @@ class Flow:
     a later call's NaN would be blamed on the first.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_training: bool = False) -> None:
+        self.is_training = is_training
         uses = Counter(body.graph for node in graph.walk() for body in node.bodies)
         shared = {x for x in graph.walk() if any(uses[body.graph] > 1 for body in x.bodies)}
         flat, self.origins, *_ = inline_with_origins(graph, shared)

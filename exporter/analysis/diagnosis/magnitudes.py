@@ -6,15 +6,19 @@ import math
 
 from exporter.analysis.diagnosis.flow import Finding, Flow
 from exporter.ir import Category, Mark, Node, NodeKind, Statistics, Value
+from exporter.ir.dtypes import LARGEST_HALF
 from exporter.ir.statistics import is_floating
 from exporter.ir.work import MULTIPLYING
+from exporter.running.statistics import MOSTLY_ZEROS
 
-_LARGEST_HALF = 65504.0
 _VANISHED = 1e-6
 """A gradient has vanished when its norm is this share of the largest at any layer's output."""
 
 _TOO_MANY_FOR_CHANCE = 32
 """Fewer units than this may all be off for one example, in a healthy layer."""
+
+_FEWEST_ROWS, _FEWEST_IMAGES = 32, 8
+"""How many it takes to say of one unit that it is off for all inputs."""
 
 _LONGEST_MASK = 5
 """How many nodes may lie between a signal and the mask that is made from it."""
@@ -29,10 +33,34 @@ def dead_layers(flow: Flow) -> list[Finding]:
     layers = [node for node in flow.forward if node.category in _LAYERS or _weights(flow, node)]
     learned = flow.after(layers) | {node for node in layers if _fused_rectifier(node)}
     return [
-        Finding(node, Mark.DEAD, f"{flow.name(node)} gives nothing but zeros. {text}")
+        Finding(node, Mark.DEAD, f"{flow.name(node)} gives nothing but zeros{text}")
         for node in flow.forward
-        if node in learned and flow.computes(node) and (text := _why_dead(flow, node))
+        if node in learned and flow.computes(node)
+        if (text := _why_dead(flow, node) or _dead_units(flow, node))
     ]
+
+
+def _dead_units(flow: Flow, node: Node) -> str | None:
+    """Say how many of a layer's units are off for each of many inputs, if nearly all are."""
+    is_gate = node.category is Category.ACTIVATION or _fused_rectifier(node)
+    result = _floats(node.outputs[0]) if is_gate and len(node.outputs) == 1 else None
+    if result is None or not result.units or _is_zero(result):
+        return None
+    near = [node]
+    for _ in range(_LONGEST_MASK):  # The units are on the axis that the layer's weights have too.
+        if weights := [x for each in near for x in _weights(flow, each)]:
+            break
+        near = [value.producer for each in near for value in flow.reads[each]]
+    shape = node.outputs[0].shape or ()
+    has_few_images = len(shape) > 3 and isinstance(shape[0], int) and shape[0] < _FEWEST_IMAGES
+    for units, live in result.units:
+        rows = result.elements // units
+        is_layers = units >= _TOO_MANY_FOR_CHANCE and any(units in (x.shape or ()) for x in weights)
+        is_varied = result.elements - result.zeros < 0.95 * live * rows  # Not one input, repeated.
+        is_telling = rows >= _FEWEST_ROWS and is_varied and not has_few_images
+        if is_layers and is_telling and live <= (1 - MOSTLY_ZEROS) * units:
+            return f" in {units - live:,} of its {units:,} units, for all of the inputs."
+    return None
 
 
 def _why_dead(flow: Flow, node: Node) -> str | None:
@@ -45,7 +73,7 @@ def _why_dead(flow: Flow, node: Node) -> str | None:
         factors = [x.statistics for x in operands if len(x.shape or ()) > 1]
         has_signal = factors and all(each and each.magnitude for each in factors)
         if has_signal and result.elements >= _TOO_MANY_FOR_CHANCE:
-            return f"Its {fused} gets nothing above zero."
+            return f". Its {fused} gets nothing above zero."
         return None
     signal = next((x for x in operands if _is_only_signal(flow, x, operands)), None)
     given = _floats(signal) if signal else None
@@ -55,7 +83,7 @@ def _why_dead(flow: Flow, node: Node) -> str | None:
     is_rectifier = given.maximum <= 0 and (node.category is Category.ELEMENTWISE or node.bodies)
     is_sure = result.elements >= _TOO_MANY_FOR_CHANCE or 0 < 4 * given.std < -given.mean
     if (is_gate or is_rectifier) and is_sure:
-        return f"Its input runs from {given.minimum:.3g} to {given.maximum:.3g}."
+        return f". Its input runs from {given.minimum:.3g} to {given.maximum:.3g}."
     return None
 
 
@@ -88,7 +116,7 @@ def _is_only_signal(flow: Flow, signal: Value, operands: list[Value]) -> bool:
 def explosions(flow: Flow) -> list[Finding]:
     """Return where values outgrow half precision, if a layer or an output gets them so.
 
-    What is large only between layers, as the squares inside a normalisation are, does no harm.
+    What is large only between layers does no harm, unless it is summed, as a norm's squares are.
     """
     origins: dict[Value, Node | None] = {}
     peaks: dict[Node, tuple[float, Node]] = {}
@@ -98,7 +126,7 @@ def explosions(flow: Flow) -> list[Finding]:
         origin = next(filter(None, given), None)
         for value in node.outputs:
             found = _floats(value)
-            if found and found.magnitude > _LARGEST_HALF and not _is_literal(value):
+            if found and found.magnitude > LARGEST_HALF and not _is_literal(value):
                 if not (given or _is_mask(flow, node, found)):
                     origin = node
                 origins[value] = origin
@@ -107,15 +135,23 @@ def explosions(flow: Flow) -> list[Finding]:
             elif given and value.statistics is None:
                 origins[value] = origin
         is_result = node in flow.ends and not all(map(_is_scalar, flow.reads[node]))
-        if node.category in _LAYERS or is_result:
+        if node.category in _LAYERS or is_result or _sums_squares(flow, node, origin):
             harmful[origin] = None
     return [_explosion(flow, node, *peaks[node]) for node in harmful if node]
+
+
+def _sums_squares(flow: Flow, node: Node, origin: Node | None) -> bool:
+    """Tell a spelled-out norm that a copy in half precision would compute in that."""
+    if origin is None or node.category is not Category.REDUCTION or origin.attrs.get("upcast"):
+        return False
+    is_square = origin.category is Category.ELEMENTWISE and node in flow.readers[origin]
+    return is_square and not all(map(_is_scalar, node.outputs))
 
 
 def _explosion(flow: Flow, node: Node, peak: float, at: Node) -> Finding:
     own = max(found.magnitude for found in map(_floats, node.outputs) if found)
     verb = "is the first op to reach" if node.kind is NodeKind.OP else "holds"
-    text = f"{flow.name(node)} {verb} {own:.3g}, and float16 ends at {_LARGEST_HALF:,.0f}."
+    text = f"{flow.name(node)} {verb} {own:.3g}, and float16 ends at {LARGEST_HALF:,.0f}."
     growth = f" The values grow to {peak:.3g} in {at.path!r}." if peak > 2 * own else ""
     return Finding(node, Mark.TOO_LARGE, text + growth)
 
@@ -129,7 +165,7 @@ def _is_mask(flow: Flow, node: Node, found: Statistics) -> bool:
     literals = [float(x) for x in node.attrs.values() if isinstance(x, int | float)]
     literals += (x.statistics.mean for x in flow.reads[node] if x.statistics and _is_literal(x))
     is_filled = any(math.isclose(abs(x), found.magnitude, rel_tol=0.01) for x in literals)
-    return is_filled or found.maximum <= _LARGEST_HALF
+    return is_filled or found.maximum <= LARGEST_HALF
 
 
 def vanishing_gradients(flow: Flow) -> list[Finding]:

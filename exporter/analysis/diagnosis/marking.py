@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exporter.analysis.diagnosis.finiteness import first_not_finite
 from exporter.analysis.diagnosis.flow import Finding, Flow
@@ -13,9 +13,18 @@ from exporter.ir import Graph, Mark
 from exporter.ir.text import name_some
 from exporter.reporting import Warn
 
+if TYPE_CHECKING:
+    from exporter.analysis.compare.departure import Departure
+
 
 def diagnose(
-    graph: Graph, options: Mapping[str, Any], warn: Warn, *, loss_is_scaled: bool = False
+    graph: Graph,
+    options: Mapping[str, Any],
+    warn: Warn,
+    *,
+    loss_is_scaled: bool = False,
+    is_training: bool = False,
+    departure: Departure | None = None,
 ) -> None:
     """Study a graph's statistics, as `values` and `find_nan` ask. Only `values` keeps them.
 
@@ -23,13 +32,17 @@ def diagnose(
     """
     if not (options.get("values") or options.get("find_nan")):
         return
-    flow = Flow(graph)
+    flow = Flow(graph, is_training)
     findings = first_not_finite(flow, searches_backward=not loss_is_scaled)
     if options.get("values"):
         findings = _origins(flow, findings, keeps_nan=bool(options.get("find_nan")))
     else:
         for value in (value for node in graph.walk() for value in node.outputs):
             value.statistics = value.gradient = None
+    if departure and (departure.makes_nan or options.get("values")):
+        mark = Mark.NOT_FINITE if departure.makes_nan else Mark.DIVERGES
+        text = f"Inference parts from the recorded run at {flow.name(departure.node)}."
+        findings.insert(0, Finding(departure.node, mark, f"{text} {departure.text}"))
     by_mark: dict[Mark, list[Finding]] = {}
     for finding in findings:
         flow.origins.get(finding.node, finding.node).mark = finding.mark

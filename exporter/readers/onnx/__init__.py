@@ -5,6 +5,7 @@ from exporter.readers.toolkit.flatbuffer import has_identifier
 from exporter.readers.toolkit.reader import FileReader, ObjectReader, lazy
 
 _add_work = lazy(f"{__name__}.ops:add_work")
+_rerunning = lazy(f"{__name__}.reruns:rerunning")
 
 READERS = (
     FileReader(
@@ -13,6 +14,7 @@ READERS = (
         recognises=recognition.is_model_file,
         read=lazy("exporter.readers.onnx.files:read_file"),
         weights=lazy("exporter.readers.onnx.weight_values:of_file"),
+        rerunning=_rerunning,
         description="an ONNX model",
         takes_inputs=True,
         extensions=(".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"),
@@ -33,6 +35,7 @@ READERS = (
         recognises=recognition.is_model_proto,
         read=lazy("exporter.readers.onnx.model:read_model"),
         weights=lazy("exporter.readers.onnx.weight_values:of_model"),
+        rerunning=_rerunning,
         options=("profile", "values"),
     ),
 )

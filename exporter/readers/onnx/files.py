@@ -48,10 +48,11 @@ _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|#.*|([({\[])|([)}\]])')
 
 def read_file(file: ModelFile, request: Request) -> Graph:
     """Read an ONNX file. Its external data is opened only to run it."""
-    return graph_of(_parse(file), request, lambda: _parse(file, with_weights=True), file)
+    return graph_of(parse(file), request, lambda: parse(file, with_weights=True), file)
 
 
-def _parse(file: ModelFile, with_weights: bool = False) -> onnx.ModelProto:
+def parse(file: ModelFile, with_weights: bool = False) -> onnx.ModelProto:
+    """Return the model in a file."""
     try:
         match encoding_of(file):
             case "syntax":

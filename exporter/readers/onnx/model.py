@@ -14,6 +14,7 @@ from exporter.readers.onnx import compat, profiling, protos, runtime, values
 from exporter.readers.onnx.conversion import UNDEFINED, Conversion
 from exporter.readers.onnx.declared import Trust
 from exporter.readers.onnx.inputs import Inputs
+from exporter.readers.onnx.plain import DefaultSession
 from exporter.readers.onnx.scopes import assign_scopes
 from exporter.readers.onnx.weights import classify_initializers
 from exporter.readers.toolkit.files import ModelFile
@@ -21,6 +22,7 @@ from exporter.readers.toolkit.nesting import limited_nesting
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import given_inputs
 from exporter.readers.toolkit.unknowns import warn_of_unknown_shapes
+from exporter.running import UNOPTIMISED
 
 
 def read_model(model: ModelProto, request: Request) -> Graph:
@@ -59,7 +61,10 @@ def graph_of(
     assign_scopes(conversion.graph, conversion.origins)
     _warn(conversion, protos.opsets(model).get("", 0), request)
     if whole and feeds is not None and request.observe:
-        values.observe_run(conversion.graph, whole(), file, feeds, request.observe)
+        observed = values.observe_run(conversion.graph, whole(), file, feeds, request)
+        if request.observe_plain and request.runtime != UNOPTIMISED:
+            session = DefaultSession(model, whole, file, feeds, request.runtime)
+            request.observe_plain(conversion.graph, session.run(observed))
     if whole and feeds is not None and request.options.get("profile"):
         profiling.profile(conversion.graph, whole(), inputs, file, feeds, request)
     return conversion.graph

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
@@ -27,11 +27,17 @@ _KEEP_SCALE = frozenset(
 )
 
 
+class _Op(NamedTuple):
+    op_type: str
+    input: list[str]
+
+
 class Dequantiser:
     """Is given a run's tensors in order. It knows those that have one scale for all elements."""
 
     def __init__(self, nodes: Sequence[NodeProto]) -> None:
-        self._producers = {name: node for node in nodes for name in node.output}
+        # Not the nodes themselves, which would keep all of their model's weights in memory.
+        self._producers = {x: _Op(n.op_type, list(n.input)) for n in nodes for x in n.output}
         self._scalars: dict[str, float] = {}
         self._settings: dict[str, tuple[float, float]] = {}
 
@@ -46,7 +52,7 @@ class Dequantiser:
         scale, zero = self._settings[name] = settings
         return (array.astype(np.float32) - zero) * scale
 
-    def _settings_of(self, node: NodeProto) -> tuple[float, float] | None:
+    def _settings_of(self, node: _Op) -> tuple[float, float] | None:
         if node.op_type in _KEEP_SCALE:
             return self._settings.get(node.input[0])
         if (place := _RESULT_SCALES.get(node.op_type)) is None:

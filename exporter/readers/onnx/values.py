@@ -7,7 +7,7 @@ hold only that stretch's tensors and those that later ones read.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -20,14 +20,21 @@ from exporter.readers.onnx.protos import text
 from exporter.readers.onnx.quantised import Dequantiser
 from exporter.readers.onnx.weight_values import initializer_array
 from exporter.readers.toolkit.files import ModelFile
-from exporter.running.feeds import observable
+from exporter.readers.toolkit.reader import Request
+from exporter.running.feeds import NUMPY_TYPES, observable
 
 STRETCH_BYTES = 64 << 20
 _UNKNOWN_ELEMENTS = 1 << 18
 _FIRST_IR_WITHOUT_LISTED_WEIGHTS = 4
-_NUMPY_TYPES = frozenset(
-    "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
-)
+
+
+class Observed(NamedTuple):
+    """What is left of a recorded run."""
+
+    values: dict[str, Value]
+    outputs: dict[str, Any]
+    real: Callable[[str, Any], Any]
+    """Gives the numbers that a tensor of this name stands for."""
 
 
 def observe_run(
@@ -35,18 +42,21 @@ def observe_run(
     model: ModelProto,
     file: ModelFile | None,
     feeds: dict[str, Any],
-    observe: Callable[[Value, Any], None],
-) -> None:
+    request: Request,
+) -> Observed:
     """Show the inputs, the weights and the results of ops. External data lies beside `file`."""
     values = {x.name: x for node in graph.nodes for x in node.outputs if x.name}
     stored = {each.name: each for each in model.graph.initializer if each.name not in feeds}
     nodes = list(in_order(model.graph.node))
-    dequantiser = Dequantiser(nodes)
+    dequantiser, ends, outputs = Dequantiser(nodes), {x.name for x in model.graph.output}, {}
 
     def show(name: str, array: Any) -> None:
         value = values.get(text(name))
         if value and isinstance(array, np.ndarray) and array.dtype.kind not in "OSU":
-            observe(value, dequantiser.real(name, observable(array)))
+            assert request.observe
+            request.observe(value, real := dequantiser.real(name, observable(array)))
+            if name in ends:
+                outputs[name] = real
 
     for name, array in feeds.items():
         show(name, array)
@@ -55,16 +65,17 @@ def observe_run(
     last_read = {name: index for index, node in enumerate(nodes) for name in reads(node)}
     held, done = dict(feeds), 0
     for stretch in _stretches(nodes, values, last_read):
-        part = _part(model, stretch, held, stored)
+        part = part_of(model, stretch, held, stored)
         names = _expose(part, values)
         given = {each.name: held[each.name] for each in part.graph.input}
-        results = runtime.run(part, file, given) if names else []
+        results = runtime.run(part, file, given, request.runtime) if names else []
         done += len(stretch)
         for name, result in zip(names, results, strict=True):
             show(name, result)
         held |= zip(names, results, strict=True)
         held = {name: array for name, array in held.items() if last_read.get(name, -1) >= done}
         del results
+    return Observed(values, outputs, dequantiser.real)
 
 
 def _stretches(
@@ -79,14 +90,14 @@ def _stretches(
             if value := values.get(text(name)):
                 elements = element_count(value.shape) or _UNKNOWN_ELEMENTS
                 size += elements * (element_bits(value.dtype) or 32) // 8
-                if name in node.output and value.dtype not in _NUMPY_TYPES:
+                if name in node.output and value.dtype not in NUMPY_TYPES:
                     uncut_until = max(uncut_until, last_read.get(name, 0))
         if (size >= STRETCH_BYTES and index >= uncut_until) or index == len(nodes) - 1:
             yield nodes[start : index + 1]
             start, size = index + 1, 0
 
 
-def _part(
+def part_of(
     model: ModelProto, nodes: list[NodeProto], held: dict[str, Any], stored: dict[str, TensorProto]
 ) -> ModelProto:
     """Return a model of these nodes, which has no outputs yet."""
@@ -120,7 +131,7 @@ def _expose(part: ModelProto, values: dict[str, Value]) -> list[str]:
         if dtype and dtype.startswith(("bfloat", "float8")):
             output = f"{name} as float32"
             part.graph.node.append(helper.make_node("Cast", [name], [output], to=TensorProto.FLOAT))
-        elif dtype and dtype not in _NUMPY_TYPES:
+        elif dtype and dtype not in NUMPY_TYPES:
             continue
         part.graph.output.add(name=output)
         names.append(name)

@@ -50,6 +50,10 @@ def read(file: ModelFile, request: Request) -> Graph:
     if is_open and not has_constants and (request.inputs is not None or request.kwargs):
         message = f"Some sizes depend on constants in {weights}. Put that file beside the model."
         request.warn(UnknownShapeWarning(message))
+    if request.observe:
+        from exporter.readers.openvino.values import observe_run
+
+        observe_run(graph, file, request)
     return graph
 
 

@@ -35,11 +35,10 @@ def read(file: ModelFile, request: Request) -> Graph:
     """Return the graph of the archive's program."""
     try:
         with limited_nesting(), zipfile.ZipFile(file.stream) as archive:
-            member = _program_member(archive, file, request)
-            program = _checked_program(_load(archive, member, file), member, file)
+            member, program = program_in(archive, file, request)
             weights = re.sub(r"models/(.*)\.json$", r"data/weights/\1_weights_config.json", member)
             has_config = weights != member and weights in archive.namelist()
-            stored = _load(archive, weights, file) if has_config else {"config": {}}
+            stored = json_in(archive, weights, file) if has_config else {"config": {}}
             config = checked(stored, WEIGHTS, weights)["config"]
             places = {name: json.dumps(entry, sort_keys=True) for name, entry in config.items()}
             graph: Graph = _convert(program["graph_module"], places, {})
@@ -47,6 +46,12 @@ def read(file: ModelFile, request: Request) -> Graph:
         raise file.damaged("a program of torch.export", repr(error)) from error
     graph.name = graph.name or posixpath.splitext(file.name)[0]
     return graph
+
+
+def program_in(archive: zipfile.ZipFile, file: ModelFile, request: Request) -> tuple[str, Any]:
+    """Return the name of the member that holds the program, and its content."""
+    member = _program_member(archive, file, request)
+    return member, _checked_program(json_in(archive, member, file), member, file)
 
 
 def _program_member(archive: zipfile.ZipFile, file: ModelFile, request: Request) -> str:
@@ -80,5 +85,6 @@ def _checked_program(program: Any, member: str, file: ModelFile) -> Any:
         raise
 
 
-def _load(archive: zipfile.ZipFile, member: str, file: ModelFile) -> Any:
+def json_in(archive: zipfile.ZipFile, member: str, file: ModelFile) -> Any:
+    """Return the content of one member."""
     return json.loads(read_member(file, archive, archive.getinfo(member)))

@@ -36,6 +36,7 @@ READERS = (
         add_work=add_work,
         recognises=_is_live_model,
         read=lazy("exporter.readers.pytorch.tracing.capture:read"),
+        rerunning=lazy("exporter.readers.pytorch.tracing.capture:rerunning"),
         as_input=lazy("exporter.readers.pytorch.foreign_arrays:as_input"),
         options=("profile", "partial", "find_nan", "gradients", "values"),
         measure_memory=lazy("exporter.readers.pytorch.memory.measure:measure_memory"),

@@ -290,6 +290,20 @@ def saved_by(function: Any) -> Iterator[tuple[str, torch.Tensor]]:
                     yield f"{name}_{position}" if is_list else name, tensor
 
 
+def overwritten(function: Any) -> Iterator[torch.Tensor]:
+    """Yield the tensors that a function saved, and that autograd would refuse for a later write."""
+    for attribute in (each for each in dir(function) if each.startswith(_SAVED)):
+        saved = getattr(function, attribute)
+        for each in saved if isinstance(saved, tuple) else [saved]:
+            if hasattr(type(each), "data") and each.unpack_hook is None:
+                try:
+                    is_custom = hasattr(type(function), "saved_tensors")
+                    getattr(function, "saved_tensors" if is_custom else attribute[len("_raw") :])
+                except RuntimeError as error:
+                    if "inplace operation" in str(error) and each.data is not None:
+                        yield each.data
+
+
 def _saved_tensor(saved: Any) -> Any:
     if hasattr(type(saved), "data"):
         return saved.data

@@ -6,7 +6,8 @@ import importlib
 import importlib.util
 import pkgutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,23 @@ import numpy as np
 from exporter.errors import MissingDependencyError, ModelRunError, UsageError
 from exporter.ir import Graph, Value
 from exporter.ir.tensors import format_shape, shape_of
-from exporter.ir.text import printable
+from exporter.ir.text import one_of, printable
 from exporter.readers.tflite.compat import tensor_details
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.reader import Request
+from exporter.running import UNOPTIMISED
 from exporter.running.feeds import as_array, inputs_by_name, observable
+from exporter.running.runs import PlainRun
 
 _RUNTIMES = {
     "ai_edge_litert": "ai_edge_litert.interpreter",
     "tensorflow": "tensorflow:lite",
     "tflite_runtime": "tflite_runtime.interpreter",
 }
+_RECORDING = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+"""A delegate would run many operators as one, and keep their tensors to itself."""
+_DELEGATED = "TFLite's default delegate, XNNPACK, gives other values than its own kernels do."
 
 
 def observe_run(
@@ -38,33 +44,54 @@ def observe_run(
     """Run a signature and its subgraph. A quantised tensor is shown as the reals it means."""
     assert request.observe
     signature, subgraph = entry
+    one_of([UNOPTIMISED], request.runtime or UNOPTIMISED, "A TFLite runtime")
     inputs = {node.name: node.outputs[0] for node in graph.inputs}
     given = inputs_by_name(request, inputs)
-    try:
-        interpreter = _interpreter(file)
+    results = {node.name: value for node in graph.outputs for value in node.inputs if value}
+    with _reworded():
+        interpreter = _interpreter(file, _RECORDING)
         details = tensor_details(interpreter, subgraph, indices.values())
         feeds = {
             name: _feed(name, given.get(name), details[indices[value]])
             for name, value in inputs.items()
         }
-        if signature is not None:
-            runner = interpreter.get_signature_runner(signature)
-            runner(**feeds)
-        else:
-            _invoke(interpreter, {indices[inputs[name]]: array for name, array in feeds.items()})
+
+    def run(interpreter: Any, values: Iterable[Value]) -> Iterator[tuple[Value, Any]]:
+        with _reworded():
+            if signature is not None:
+                interpreter.get_signature_runner(signature)(**feeds)
+            else:
+                _invoke(interpreter, {indices[inputs[name]]: x for name, x in feeds.items()})
+        for value in values:
+            try:
+                array = np.asarray(interpreter.get_tensor(indices[value], subgraph))
+            except ValueError:  # It is empty, or a handle, or of a type that NumPy lacks.
+                continue
+            if array.dtype.kind not in "OSU" and indices[value] in details:
+                yield value, _dequantised(observable(array), details[indices[value]])
+
+    recorded = {}
+    for value, array in run(interpreter, (x for node in graph.nodes for x in node.outputs)):
+        request.observe(value, array)
+        if value in results.values():
+            recorded[value] = array
+    if request.observe_plain and request.runtime is None:
+        with _reworded():
+            interpreter = _interpreter(file, None)
+        outputs = dict(run(interpreter, recorded))
+        request.observe_plain(graph, PlainRun(recorded, outputs, lambda _: (None, _DELEGATED)))
+
+
+@contextmanager
+def _reworded() -> Iterator[None]:
+    try:
+        yield
     except (ValueError, RuntimeError) as error:
         cause = printable(" ".join(str(error).split()))
         raise ModelRunError(f"TFLite could not run the model: {cause} Check the inputs.") from error
-    for value in (value for node in graph.nodes for value in node.outputs):
-        try:
-            array = np.asarray(interpreter.get_tensor(indices[value], subgraph))
-        except ValueError:  # It is empty, or a handle, or of a type that NumPy lacks.
-            continue
-        if array.dtype.kind not in "OSU" and indices[value] in details:
-            request.observe(value, _dequantised(observable(array), details[indices[value]]))
 
 
-def _interpreter(file: ModelFile) -> Any:
+def _interpreter(file: ModelFile, resolver: str | None) -> Any:
     module = next((name for top, name in _RUNTIMES.items() if importlib.util.find_spec(top)), None)
     if module is None:
         raise MissingDependencyError(
@@ -77,9 +104,8 @@ def _interpreter(file: ModelFile) -> Any:
         warnings.simplefilter("ignore", UserWarning)  # Of TensorFlow's copy being deprecated.
         return runtime.Interpreter(
             **source,
-            experimental_preserve_all_tensors=True,
-            # A delegate would run many operators as one, and keep their tensors to itself.
-            experimental_op_resolver_type=resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_preserve_all_tensors=resolver is not None,
+            experimental_op_resolver_type=getattr(resolvers, resolver or "AUTO"),
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from exporter.ir import Graph, Value
 from exporter.ir.memory_timeline import Measure
 from exporter.ir.weights import Weights
 from exporter.readers.toolkit.files import ModelFile
+from exporter.running.runs import PlainRun, Rerun, Site
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,12 +32,16 @@ class Request:
     """If any, the names of nodes or tensors. A reader may leave out what these do not need."""
     wants_saved_bytes: bool = False
     """Whether to set `Node.saved_bytes`, for a reader that can."""
-    observe: Callable[[Value, Any], None] | None = None
+    observe: Callable[[Value, Any], Any] | None = None
     """With the option `values`, is shown each tensor of the run, weights too, as a NumPy array.
 
     The array is the observer's only during the call. A dtype that NumPy lacks comes as `float32`.
     A value in a body may be shown once for each run of it.
     """
+    observe_plain: Callable[[Graph, PlainRun], None] | None = None
+    """Is shown a run with the default settings, by a reader whose recording has other ones."""
+    runtime: str | None = None
+    """The provider or device to run a file on, or `unoptimised` for no run but the recorded one."""
     wants_only_statistics: bool = False
     """Whether the observers only record statistics, which a reader may then set by itself."""
     observe_gradient: Callable[[Value, Any], None] | None = None
@@ -71,6 +77,9 @@ class MemoryOptions:
 
 Step = MemoryOptions
 
+Rerunning = Callable[[Any, Request, Mapping[Site, Any]], AbstractContextManager[Rerun]]
+"""Takes a model, and the NumPy dtype of each of its tensors that will be changed or wanted."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FileReader:
@@ -97,6 +106,8 @@ class FileReader:
     """Gives the values of the weights, which can be read for as long as the file is open."""
     measure_memory: Callable[[ModelFile, Request, MemoryOptions], Measure] | None = None
     """Follows a real step. Without it, `memory` goes by the graph."""
+    rerunning: Rerunning | None = None
+    """Runs a model with tensors changed, so that `compare` can measure a layer's effect."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,6 +129,8 @@ class ObjectReader:
     """Gives the values of the weights, where they are not in a state dict or the like."""
     measure_memory: Callable[[Any, Request, MemoryOptions], Measure] | None = None
     """Follows a real step. Without it, `memory` goes by the graph."""
+    rerunning: Rerunning | None = None
+    """As for a file."""
     as_input: Callable[[Any, Any], Any] | None = None
     """Given a model and any framework's array, gives the tensor that the model takes for it."""
 

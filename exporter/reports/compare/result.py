@@ -3,104 +3,62 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
-from exporter.analysis.compare.causes import Cause, explain
 from exporter.analysis.compare.distance import Distance
-from exporter.analysis.compare.locating import SUDDEN, Fault, hidden_fault, locate
-from exporter.analysis.compare.outputs import pair_outputs
-from exporter.analysis.compare.pairing import Pairing
-from exporter.analysis.compare.precision import rank_layers, tolerance_of
-from exporter.analysis.compare.run import Run
+from exporter.analysis.compare.outputs import OutputPair
+from exporter.analysis.compare.ranking import LayerError, keep_in_float
+from exporter.analysis.compare.verdict import Divergence, Verdict
 from exporter.faults import guarded
-from exporter.ir import Graph, Mark, Node, NodeKind
-from exporter.reports.compare import report
+from exporter.ir import Graph, Mark, NodeKind
+from exporter.reports.compare import findings, report
 from exporter.reports.forms import Block, Report
 
 _MARKED_LAYERS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Divergence:
-    """The first nodes whose values part."""
-
-    node_a: Node
-    node_b: Node
-    shapes: tuple[tuple[int, ...], tuple[int, ...]]
-    distance: Distance | None
-    """Between their results, unless those have different sizes."""
-    error_before: float
-    """The relative error of their operands."""
-    is_sudden: bool
-    """Whether the error grows there by more than rounding explains."""
-    causes: tuple[Cause, ...]
-    later_a: tuple[Node, ...]
-    """The ops after `node_a` that the other model does in one, and so may be at fault as well."""
-    later_b: tuple[Node, ...]
-
-    @property
-    def path_a(self) -> str:
-        """Return the node's scope and name in the first model."""
-        return self.node_a.path
-
-    @property
-    def path_b(self) -> str:
-        """Return the node's scope and name in the second model."""
-        return self.node_b.path
-
-
 class Comparison(Report):
-    """How the values of two models compare on the same inputs. It prints as a report.
+    """How the values of two models compare. It is true if they are close, and prints as a report.
 
     Attributes:
         close: Whether the models compute the same, within the tolerance.
         first: The first nodes whose values part, with `path_a` and `path_b`, or `None` if close.
-        layers: For a quantised or half-precision model, the ops by the error that each adds.
+        layers: For a quantised or half-precision model, the ops by their effect on the outputs.
+        keep_in_float: The names of the worst of those, as `nodes_to_exclude` takes them.
+        verdict: The report's first line.
+        findings: What it says after that, the worst first, each with a `path`, `kind` and `text`.
         graph: The first model with the result marked, to export or to draw.
 
     """
 
     def __init__(
-        self, a: Run, b: Run, rtol: float | None, atol: float | None, moves_channels: bool
+        self,
+        worst: Verdict,
+        layers: list[LayerError],
+        outputs: list[OutputPair],
+        batches: report.Batches,
     ) -> None:
-        self._tolerance = tolerance = tolerance_of(a, b, rtol, atol)
-        self._outputs = pair_outputs(a, b, tolerance, moves_channels)
-        pairing = Pairing(a, b)
-        fault = self._fault(pairing)
-        self.close = fault is None
-        self.first = self._divergence(pairing, fault) if fault else None
-        self.layers = rank_layers(pairing) if tolerance.is_coarse else []
-        self._notes = list(report.notes(a, b, self._outputs, moves_channels))
-        computed = [x for x in a.steps if x.is_activation and x.node.kind is NodeKind.OP]
-        self._counts = sum(step in pairing.pairs for step in computed), len(computed)
-        parts = self.first, self._outputs, self.layers, tolerance, self._counts, self._notes
-        self._report = report.make_blocks(*parts)  # While nodes have only their own attributes.
-        self.graph = self._marked(pairing)
+        """Take the verdict on the worst batch, and the outputs of all."""
+        self._tolerance, self._outputs, self._batches = worst.tolerance, outputs, batches
+        self.close, self.first, self.layers = worst.first is None, worst.first, layers
+        worst_layers = keep_in_float(layers, worst.tolerance.rtol)
+        self.keep_in_float = list(dict.fromkeys([*worst.overflowing, *worst_layers]))
+        self.verdict = findings.verdict_line(worst.first, outputs)
+        self.findings = list(findings.findings_of(worst, outputs, layers))
+        self._notes = list(report.notes(worst, layers, batches))
+        steps = worst.pairing.a.steps
+        computed = [x for x in steps if x.is_activation and x.node.kind is NodeKind.OP]
+        self._counts = sum(step in worst.pairing.pairs for step in computed), len(computed)
+        fine_print = [*self._notes, report.fine_print(worst.tolerance, self._counts)]
+        # While nodes have only their own attributes.
+        self._report = [*report.make_blocks(self, outputs), fine_print]
+        self.graph = self._marked(worst)
 
-    def _fault(self, pairing: Pairing) -> Fault | None:
-        tolerance = self._tolerance
-        differing = [(pair.a, pair.b) for pair in self._outputs if not pair.close]
-        faults = [locate(pairing, tolerance, differing)] if differing else []
-        if tolerance.is_default and not tolerance.is_coarse:
-            faults += filter(None, [hidden_fault(pairing, tolerance)])
-        return min(faults, key=lambda fault: fault.a[0].time, default=None)
+    def __bool__(self) -> bool:
+        return self.close
 
-    def _divergence(self, pairing: Pairing, fault: Fault) -> Divergence:
-        epsilon = self._tolerance.epsilon
-        a, b, causes = explain(pairing, fault, 16 * epsilon)
-        is_sudden = fault.growth(epsilon) >= (SUDDEN / 3 if self._tolerance.is_coarse else SUDDEN)
-        later_a, later_b = (
-            tuple(dict.fromkeys(x.node for x in stretch if x.node is not node and not x.is_copy))
-            for node, stretch in ((a, fault.a), (b, fault.b))
-        )
-        shapes = fault.a[-1].tensor.shape, fault.b[-1].tensor.shape
-        before = fault.before.relative
-        return Divergence(
-            a, b, shapes, fault.after, before, is_sudden, tuple(causes), later_a, later_b
-        )
-
-    def _marked(self, pairing: Pairing) -> Graph:
+    def _marked(self, verdict: Verdict) -> Graph:
+        pairing = verdict.pairing
         for step in pairing.a.steps:
             if step.is_activation and (error := pairing.error(step)) is not None:
                 step.node.attrs["relative_error"] = float(f"{error:.3g}")
@@ -109,6 +67,8 @@ class Comparison(Report):
                 value.statistics = None  # Those of the weights, which only the causes needed.
         for rank, layer in enumerate(self.layers):
             layer.node_a.attrs["added_error"] = float(f"{layer.added:.3g}")
+            if layer.effect is not None:
+                layer.node_a.attrs["effect_on_output"] = float(f"{layer.effect:.3g}")
             if rank < _MARKED_LAYERS:
                 layer.node_a.mark = Mark.CHANGED
         if first := self.first:
@@ -126,21 +86,30 @@ class Comparison(Report):
             "close": self.close,
             "tolerance": {"dtype": tolerance.dtype, "rtol": tolerance.rtol, "atol": tolerance.atol},
             "first": self.first and _divergence_data(self.first),
-            "outputs": [
-                {"name_a": x.name_a, "name_b": x.name_b, "close": x.close} | _errors(x.distance)
-                for x in self._outputs
-            ],
+            "verdict": self.verdict,
+            "findings": [each._asdict() for each in self.findings],
+            "outputs": list(map(_output_data, self._outputs)),
             "layers": [
                 {"path_a": x.path_a, "path_b": x.path_b, "added_error": x.added}
                 | {"error_before": x.before, "relative_error": x.after}
+                | {"names": list(x.names), "effect": x.effect}
                 for x in self.layers
             ],
+            "keep_in_float": self.keep_in_float,
+            "batches": self._batches._asdict(),
             "tensors": {"paired": self._counts[0], "total": self._counts[1]},
             "notes": self._notes,
         }
 
     def _blocks(self) -> list[Block]:
         return self._report
+
+
+def _output_data(pair: OutputPair) -> dict[str, Any]:
+    names = {"cosine": "cosine", "snr_db": "decibels", "top1_agreement": "top1"}
+    figures = {key: getattr(pair.agreement, name, None) for key, name in names.items()}
+    data = {"name_a": pair.name_a, "name_b": pair.name_b, "close": pair.close}
+    return data | _errors(pair.distance) | figures
 
 
 def _divergence_data(first: Divergence) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 
 from exporter.errors import ModelRunError
 from exporter.ir import GraphBuilder, Mark, Node, NodeKind, Statistics, Value
@@ -36,6 +37,7 @@ class MeasuredGradients(Gradients):
         self._taken: dict[Any, _Figures] = {}
         self._given: dict[Any, _Figures] = {}
         self._of_leaves: dict[int, Statistics | None] = {}
+        self._nones: dict[Any, list[bool]] = {}
 
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note where a value's gradient will arrive, before a write in place moves that."""
@@ -78,8 +80,13 @@ class MeasuredGradients(Gradients):
 
     def _passed(self, function: Any, given: Sequence[Any], taken: Sequence[Any]) -> None:
         wanted = [x for x, edge in zip(given, function.next_functions, strict=True) if edge[0]]
+        if isinstance(function, BackwardCFunction):
+            self._nones[function] = [each is None for each in wanted]
         self._given[function] = [None if x is None else self._measure(x) for x in wanted]
         self._taken[function] = [None if x is None else self._measure(x) for x in taken]
+
+    def _withheld(self, function: Any) -> list[bool]:
+        return self._nones.get(function, [])
 
     def _arrived(self, key: int, gradient: torch.Tensor | None) -> None:
         # Reentrant checkpoints hand a shared weight its gradient in parts, whose sum we never see.
@@ -106,7 +113,15 @@ class MeasuredGradients(Gradients):
                 match = _GRADIENT_PORT.fullmatch(name)
                 if operand and match and (port := int(match[1] or 0)) < len(taken):
                     operand.statistics = operand.statistics or taken[port]
-        for each in (self._edges, self._leaves, self._nodes, self._taken, self._given, self._ops):
+        for each in (
+            self._edges,
+            self._leaves,
+            self._nodes,
+            self._taken,
+            self._given,
+            self._ops,
+            self._nones,
+        ):
             each.clear()
 
 
@@ -150,8 +165,10 @@ class OwnBackwardPass(MeasuredGradients):
                         results, leaves, _seeds(results), retain_graph=True, allow_unused=True
                     )
         except Exception as error:
+            write = self._writes.breaking(functions)
             raise ModelRunError(
                 f"The backward pass of {name} raised {type(error).__name__}: {error} "
+                f"{f'{write} ' if write else ''}"
                 "To see its graph without running it, leave out the option 'values'."
             ) from error
 

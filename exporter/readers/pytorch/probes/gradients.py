@@ -8,7 +8,8 @@ from __future__ import annotations
 import bisect
 import weakref
 from collections import defaultdict
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -21,11 +22,13 @@ from exporter.ir.text import name_some
 from exporter.readers.aten.boundary import apart
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.backward_macs import Derivative, backward_work
+from exporter.readers.pytorch.probes.broken import Writes, withheld
 from exporter.readers.pytorch.probes.gradient_types import GradientTypes
 from exporter.readers.pytorch.probes.losses import find_losses
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.saved import SavedValues
 from exporter.readers.pytorch.probes.saved_bytes import SavedBytes
+from exporter.readers.pytorch.tracing.invocations import Invocation
 from exporter.reporting import Warn
 
 _Function = Any
@@ -46,7 +49,10 @@ class _Op(NamedTuple):
 class Gradients(Probe):
     """Mirrors the forward scopes under `gradients`, and marks the weights that get none."""
 
-    def __init__(self, is_shown: bool = True) -> None:
+    def __init__(self, is_shown: bool = True, may_ask: bool = False) -> None:
+        self._may_ask = may_ask
+        """Whether a custom function's backward may be called, to learn what it gives."""
+        self._writes, self._written = Writes(), list[torch.Tensor]()
         self._is_shown = is_shown
         """If not, the graph only learns how much each op saves."""
         self._saved, self._saved_bytes = SavedValues(), SavedBytes()
@@ -54,6 +60,11 @@ class Gradients(Probe):
         self._types = GradientTypes()
         self._outside = compat.autograd_sequence_number()
         self._tensors: MutableMapping[Value, torch.Tensor] = weakref.WeakValueDictionary()
+
+    def run(self, call: Invocation, op: Callable[[], Any]) -> Any:
+        """Run an op, and note what it writes to."""
+        self._written = call.written
+        return op()
 
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Note the tensor itself: a custom function's result joins autograd's graph later."""
@@ -68,6 +79,8 @@ class Gradients(Probe):
         is_hidden = not compat.is_forward_grad_enabled()  # Only a custom function turns this off.
         if not is_hidden:
             self._outside = count
+        self._writes.add(self._written, node, count)
+        self._written = []
         self._ops.append(_Op(node, count, self._outside if is_hidden else None))
 
     def finish(self, builder: GraphBuilder, warn: Warn) -> None:
@@ -90,7 +103,9 @@ class Gradients(Probe):
                 seed = builder.node("OutputGrad", output.name, scope, output.inputs)
                 seed.category = Category.SHAPE
                 arriving.add(edge, seed)
-        functions = consumers_first(arriving.functions())
+        functions = consumers_first(roots := arriving.functions())
+        if self._is_shown and (broken := self._writes.breaking(functions)):
+            warn(ExportWarning(f"{broken} Its node is marked {Mark.FAILED.value!r}."))
         for function in functions:
             self._add_function(builder, function, leaves.get((function, 0)), root, arriving)
         for node in graph.nodes[forward:]:
@@ -101,7 +116,7 @@ class Gradients(Probe):
             warn(ExportWarning(_NOTHING_TO_DIFFERENTIATE))
         if self._is_shown:
             self._types.warn_of_unknowns(warn)
-            self._mark_starved(graph.nodes, functions, losses, warn)
+            self._mark_starved(graph.nodes, roots, functions, losses, warn)
         else:
             del graph.nodes[forward:]
 
@@ -145,15 +160,35 @@ class Gradients(Probe):
         gradient = inputs["grad"].shape if "grad" in inputs else None
         node.work = backward_work(op, Derivative(gradient, wanted, saved, forward))
 
+    def _reached(self, roots: list[_Function], functions: list[_Function]) -> set[_Function]:
+        """Leave out the functions to which only a `None` from a custom backward leads."""
+        reached = set(roots)
+        for function in filter(reached.__contains__, functions):
+            nones = chain(self._withheld(function), repeat(False))
+            reached.update(
+                x for x, is_none in zip(_next(function), nones, strict=False) if not is_none
+            )
+        return reached
+
+    def _withheld(self, function: _Function) -> list[bool]:
+        return withheld(function) if self._may_ask else []
+
     def _mark_starved(
-        self, nodes: list[Node], functions: list[_Function], losses: list[Node], warn: Warn
+        self,
+        nodes: list[Node],
+        roots: list[_Function],
+        functions: list[_Function],
+        losses: list[Node],
+        warn: Warn,
     ) -> None:
-        reached, unsure = set(functions), self._read_unseen(functions)
+        reached, linked = self._reached(roots, functions), set(functions)
+        unsure = self._read_unseen(functions)
         starved = [
             node
             for node in nodes
-            if node.kind is NodeKind.PARAMETER and node not in unsure
+            if node.kind is NodeKind.PARAMETER
             if (edge := self._edge(node.outputs[0])) and edge[0] not in reached
+            if edge[0] in linked or node not in unsure
         ]
         for node in starved:
             node.mark = Mark.NO_GRADIENT
@@ -162,7 +197,7 @@ class Gradients(Probe):
             message = (
                 f"No gradient reaches {name_some([node.path for node in starved])}{origin}. "
                 f"Each is marked {Mark.NO_GRADIENT.value!r}. "
-                "Look for an unused layer, detach() or no_grad."
+                "Look for an unused layer, detach(), no_grad, or a custom backward that gives None."
             )
             warn(ExportWarning(message))
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
 from exporter.ir import Node, Statistics, Value
+from exporter.ir.dtypes import LARGEST_HALF
+from exporter.ir.work import MULTIPLYING
 from exporter.readers.aten.aliasing import VIEW_WRITE
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tracing.invocations import Invocation
-from exporter.running.statistics import PIECE, measure
+from exporter.running.statistics import PIECE, measure, together, with_units
 
 Measure = Callable[[torch.Tensor], Statistics | None]
 
@@ -31,12 +35,20 @@ class Values(Probe):
     def __init__(self, look: Callable[[Value, torch.Tensor], None]) -> None:
         self._look = look
         self._seen: set[Value] = set()
-        self._is_writing = False
+        self._is_writing = self._reads_upcast = False
+        self._upcast: MutableMapping[int, torch.Tensor] = WeakValueDictionary()
+        """What the code casts to `float32` in so many words, and what is computed from that."""
 
     def run(self, call: Invocation, op: Callable[[], Any]) -> Any:
         """Run an op. One that writes in place has spoilt a `view_write` that it reads."""
         self._is_writing = bool(call.written)
-        return op()
+        self._reads_upcast = any(id(each) in self._upcast for each in call.tensors)
+        self._reads_upcast &= call.operator.category not in MULTIPLYING
+        result = op()
+        asks = call.op == "float" or any(x is torch.float32 for x in call.arguments.values())
+        if (asks or self._reads_upcast) and isinstance(result, torch.Tensor):
+            self._upcast[id(result)] = result
+        return result
 
     def holds(self, tensor: torch.Tensor, value: Value) -> None:
         """Look at a value's elements."""
@@ -45,36 +57,64 @@ class Values(Probe):
             self._look(value, tensor)
 
     def ran(self, node: Node) -> None:
-        """Note that the op is over."""
+        """Note that the op is over, and whether its large values are safe in any dtype."""
+        if self._reads_upcast and any(
+            x.statistics and x.statistics.magnitude > LARGEST_HALF for x in node.outputs
+        ):
+            node.attrs["upcast"] = True
         self._is_writing = False
 
 
-def as_arrays(observe: Callable[[Value, Any], None]) -> Callable[[Value, torch.Tensor], None]:
-    """Return what shows tensors to an observer of NumPy's arrays."""
+def as_arrays(observe: Callable[[Value, Any], Any]) -> Callable[[Value, torch.Tensor], None]:
+    """Return what shows tensors to an observer. An array that it returns takes a tensor's place."""
+    stored: set[int] = set()
 
     def look(value: Value, tensor: torch.Tensor) -> None:
-        with compat.plain_ops():
-            if (plain := readable(tensor)) is None:
-                return
-            if plain.dtype is torch.complex32:
-                plain = plain.cfloat()
-            elif plain.is_floating_point() and plain.dtype not in _FLOATS_OF_NUMPY:
-                plain = plain.float()
-            array = plain.numpy(force=True)
-        observe(value, array)
+        if (array := array_of(tensor)) is None:
+            return
+        if value.producer.kind.is_stored:
+            stored.add(address_of(tensor))
+        if (other := observe(value, array)) is not None and address_of(tensor) not in stored:
+            with compat.plain_ops(), suppress(RuntimeError):  # An expanded tensor takes no write.
+                compat.physical(tensor).data.copy_(torch.tensor(other))
 
     return look
+
+
+def array_of(tensor: torch.Tensor) -> Any:
+    """Return a tensor's elements, which may be its own memory, or `None` if they cannot be read."""
+    with compat.plain_ops():
+        if (plain := readable(tensor)) is None:
+            return None
+        if plain.dtype is torch.complex32:
+            plain = plain.cfloat()
+        elif plain.is_floating_point() and plain.dtype not in _FLOATS_OF_NUMPY:
+            plain = plain.float()
+        return plain.numpy(force=True)
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """Return where the memory begins that a tensor shares with its views, or 0 if it has none."""
+    with compat.plain_ops(), suppress(RuntimeError, ValueError):
+        return int(compat.physical(tensor).untyped_storage().data_ptr())
+    return 0
 
 
 def statistics_of(tensor: torch.Tensor, with_histogram: bool = False) -> Statistics | None:
     """Return a tensor's statistics, if its elements can be read. Complex ones count by size."""
     with compat.plain_ops():
+        if tensor.is_sparse and not tensor.is_meta:
+            stored = tensor.detach().coalesce().values()
+            zeros = tensor.numel() - stored.numel()
+            return together(statistics_of(stored), Statistics(zeros, zeros=zeros))
         plain = readable(tensor)
         if plain is None or not plain.numel():
             return None
         flat = _flattened(plain)
         pieces = flat.split(PIECE if flat.is_cpu else _PIECE_ON_ACCELERATOR)
         found = measure(map(_as_floats, pieces), torch)
+        if plain.dtype in _FLOATS_OF_NUMPY or plain.dtype is torch.bfloat16:
+            found = with_units(found, plain)
         buckets = _histogram(pieces, found) if with_histogram and found.finite else []
         copies = plain.numel() // flat.numel()
     if copies == 1 and not buckets:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from exporter.readers.pytorch.calling import Target, calling, target_of, with_fa
 from exporter.readers.pytorch.probes import values
 from exporter.readers.pytorch.probes.backward import OwnBackwardPass, silence_hooks
 from exporter.readers.pytorch.probes.gradients import Gradients
+from exporter.readers.pytorch.probes.plain import PlainCall
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
 from exporter.readers.pytorch.simulation.guesses import Guesses, Question
@@ -24,7 +26,8 @@ from exporter.readers.pytorch.tracing.example_inputs import is_on_meta
 from exporter.readers.pytorch.tracing.recorder import Recorder
 from exporter.readers.pytorch.tracing.torchscript import Interpreter
 from exporter.readers.toolkit.reader import Request
-from exporter.running import statistics
+from exporter.running.reruns import observed_again
+from exporter.running.runs import Rerun
 
 _NEED_VALUES = ("profile", "find_nan", "values")
 _NO_VALUES = "Tensors on the meta device have no values: use real weights for this model."
@@ -41,6 +44,11 @@ def read(model: Any, request: Request) -> Graph:
     if request.options.get("profile"):  # That was the warm-up.
         return with_median_times([run() for _ in range(RUNS)])
     return graph
+
+
+def rerunning(model: Any, request: Request, _sites: Any) -> AbstractContextManager[Rerun]:
+    """Return what calls a model again with some of its tensors changed."""
+    return nullcontext(partial(observed_again, partial(read, model), request))
 
 
 def _read(target: Target, request: Request) -> Graph:
@@ -91,13 +99,18 @@ def _capture(
     if not shows_gradients:
         gradients = partial(torch.set_grad_enabled, takes_gradients and torch.is_grad_enabled())
     with gradients(), calling(target, request, simulator) as call:
-        recorder = Recorder(target.name, target.module, call.snapshot, _probes(request), simulator)
+        is_inference = not (shows_gradients or takes_gradients or simulator)
+        plain = PlainCall(call, request) if request.observe_plain and is_inference else None
+        keeper = plain or call.snapshot
+        recorder = Recorder(
+            target.name, target.module, keeper, _probes(request, simulator), simulator
+        )
         recorder.add_inputs(call.arguments)
         call.unwrap(Interpreter(recorder.stack) if interprets else None)
         if request.observe_gradient and request.options.get("gradients"):
             silence_hooks(call.modules())
         failure = None
-        with recorder.recording():
+        with plain.noticing(recorder.stack) if plain else nullcontext(), recorder.recording():
             try:
                 result = call.run()
             except ExportError:
@@ -116,19 +129,24 @@ def _capture(
             raise refusal from failure.error
         if target.is_whole:
             recorder.add_unused_parameters(target.module)
-        return recorder.finish(result, request.warn)
+        graph = recorder.finish(result, request.warn)
+        if plain:
+            plain.ended(result)
+    if request.observe_plain and plain and (run := plain.run(graph)):
+        request.observe_plain(graph, run)
+    return graph
 
 
-def _probes(request: Request) -> list[Probe]:
+def _probes(request: Request, simulator: Simulator | None) -> list[Probe]:
     probes: list[Probe] = [Timer()] if request.options.get("profile") else []
-    if request.observe and request.observe is not statistics.record:
+    if request.observe and not request.wants_only_statistics:
         probes.append(values.Values(values.as_arrays(request.observe)))
     elif request.observe or request.options.get("find_nan"):
         probes.append(values.Values(values.record))
     if request.observe_gradient and request.options.get("gradients"):
         probes.append(OwnBackwardPass(values.statistics_of))
     elif request.options.get("gradients"):
-        probes.append(Gradients())
+        probes.append(Gradients(may_ask=simulator is None))
     elif request.wants_saved_bytes:
         probes.append(Gradients(is_shown=False))
     return probes

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -34,9 +35,24 @@ def _while_loop(test: Any, body: Any, carried: Any, others: Any, **_: Any) -> An
     return carried
 
 
+def _scan(step: Any, carried: Any, sliced: Any, additional_inputs: Any = (), **_: Any) -> Any:
+    rows = []
+    for slices in zip(*(each.unbind() for each in sliced), strict=True):
+        results = step(*carried, *slices, *additional_inputs)
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return [*carried, *(torch.stack(each) for each in zip(*rows, strict=True))]
+
+
+def _map(step: Any, sliced: Any, others: Any) -> Any:
+    return _scan(step, (), sliced, others)
+
+
 # These run as the Python that they stand for, so that the modules inside them are seen.
 _CONTROL_FLOW: dict[str, Callable[..., Any]] = {"cond": _cond, "while_loop": _while_loop}
-CONTROL_FLOW_CODE = frozenset(function.__code__ for function in _CONTROL_FLOW.values())
+# So do these under autograd, which would not find the weights in a body that was not compiled.
+_WITH_GRADIENTS: dict[str, Callable[..., Any]] = {**_CONTROL_FLOW, "scan": _scan, "map_impl": _map}
+CONTROL_FLOW_CODE = frozenset(function.__code__ for function in _WITH_GRADIENTS.values())
 
 
 @contextmanager
@@ -97,9 +113,11 @@ class _Functions(TorchFunctionMode):
         operators, kwargs = self._operators, kwargs or {}
         if func in _QUESTIONS or operators.is_paused or operators.is_busy:
             return func(*args, **kwargs)
-        if compat.is_higher_order(func) and func.name() in _CONTROL_FLOW:
-            with FUNCTION_MODES.again(self):
-                return _CONTROL_FLOW[func.name()](*args, **kwargs)
+        if compat.is_higher_order(func):
+            known = _WITH_GRADIENTS if torch.is_grad_enabled() else _CONTROL_FLOW
+            if func.name() in known:
+                with FUNCTION_MODES.again(self):
+                    return known[func.name()](*args, **kwargs)
         # Kernels take slower paths under a dispatch mode, so ours steps aside where it can.
         is_on_top = DISPATCH_MODES.pop_if_innermost(operators)
         operators.is_paused = True

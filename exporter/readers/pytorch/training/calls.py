@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -15,11 +16,17 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from exporter.errors import ExportWarning, ModelRunError
-from exporter.ir import Graph
+from exporter.ir import Graph, Mark
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.calling import ModelCall, Target, isolated, with_fallback
-from exporter.readers.pytorch.probes.backward import MeasuredGradients, WeightGradients
+from exporter.readers.pytorch.probes.backward import (
+    MeasuredGradients,
+    OwnBackwardPass,
+    WeightGradients,
+    silence_hooks,
+)
 from exporter.readers.pytorch.probes.gradients import Gradients
+from exporter.readers.pytorch.probes.plain import FAST_PATH
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.probes.values import Values, record, statistics_of
 from exporter.readers.pytorch.tracing.modules import class_name, unwrapped
@@ -31,10 +38,9 @@ from exporter.readers.pytorch.tracing.torchscript import (
     signature_of,
 )
 from exporter.readers.pytorch.training import results
-from exporter.readers.pytorch.training.problems import Fault, explain, find_problems
 from exporter.readers.pytorch.training.recorder import StepRecorder
 from exporter.readers.pytorch.training.shards import Shards, replaced
-from exporter.readers.pytorch.training.wanted import Wanted
+from exporter.readers.pytorch.training.wanted import Fault, Wanted
 from exporter.readers.toolkit.calls import argument_names
 from exporter.readers.toolkit.patching import intercept
 from exporter.reporting import Warn
@@ -57,17 +63,21 @@ class RealCall:
     _result: Any = field(default=None, init=False)
     _outcome: Graph | Exception | None = field(default=None, init=False)
     _warnings: list[ExportWarning] = field(default_factory=list, init=False)
-    _problems: list[ExportWarning] | None = field(default=None, init=False)
+    problems: list[ExportWarning] | None = field(default=None, init=False)
+    """What the first listener to look has found in the graph."""
+    _autocasts: dict[str, torch.dtype] = field(default_factory=dict, init=False)
     _backward: MeasuredGradients | None = field(default=None, init=False)
     _rewind: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, init=False)
-    _fault: Fault | None = field(default=None, init=False)
+    fault: Fault | None = field(default=None, init=False)
     _awaits_backward: bool = field(default=False, init=False)
-    _is_repeated: bool = field(default=False, init=False)
+    is_repeated: bool = field(default=False, init=False)
 
     def run(self, wrapper: Callable[..., Any] | None) -> Any:
         """Make the call, and record it if that changes nothing. Only the model's errors get out."""
         if Wanted.FIND_NAN in self.wanted:
             self._rewind = random_state_now()
+            devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+            self._autocasts = {device: torch.get_autocast_dtype(device) for device in devices}
         if (
             wrapper
             or Wanted.GRAPH not in self.wanted
@@ -104,19 +114,43 @@ class RealCall:
     def is_finite(self) -> bool:
         """Tell whether the loss is finite or, if the call returns none, all its results."""
         if not all(map(results.is_finite, results.telling_tensors(self._result))):
-            self._fault = Fault.RESULT
-        return self._fault is None
+            self.fault = Fault.RESULT
+        return self.fault is None
 
     def if_loss_spoils_gradient(self, notice: Callable[[], None]) -> None:
         """Call `notice` if a loss outside the model sends back a gradient that is not finite."""
 
         def spoilt() -> None:
-            self._fault = Fault.LOSS
+            self.fault = Fault.LOSS
             notice()
 
         for tensor in results.telling_tensors(self._result):
             if tensor.grad_fn and tensor.dim():
                 results.on_spoilt_gradient(tensor, spoilt)
+
+    def check_gradients(self, notice: Callable[[bool], None]) -> None:
+        """After the backward pass, tell `notice` whether the weights' gradients are finite.
+
+        If not, `graph` makes that pass again, while the weights are still as they were.
+        """
+
+        def check(_creates_graph: bool) -> None:
+            gradients = [x.grad for x in self.model.parameters() if x.grad is not None]
+            # A scaled loss overflows float16 now and then by design.
+            if not gradients or any(each.dtype is torch.float16 for each in gradients):
+                return
+            is_sound = results.are_finite(gradients)
+            if not is_sound and not self.fault:
+                self.fault, seen = Fault.BACKWARD, self._outcome
+                if not (
+                    isinstance(seen, Graph) and any(x.mark is Mark.NOT_FINITE for x in seen.nodes)
+                ):
+                    self._outcome = self.problems = self._backward = None
+            notice(is_sound)
+
+        ends = [each for each in results.telling_tensors(self._result) if each.grad_fn]
+        if ends and torch.float16 not in self._autocasts.values():
+            results.after_backward_from(ends, check)
 
     def when_ready(self, notice: Callable[[], None]) -> None:
         """Call `notice` once all that is wanted is known: now, or after the backward pass."""
@@ -150,21 +184,25 @@ class RealCall:
                 backward.settle()
         if isinstance(outcome, Exception):
             raise outcome
-        if self._problems is None:
-            self._problems = find_problems(outcome, self.wanted, self._is_repeated)
         for warning in self._warnings:
             warn(warning)
         return outcome
 
-    def problems(self) -> list[ExportWarning]:
-        """Return what is wrong with the numbers, once `graph` has marked it."""
-        if isinstance(self._outcome, Graph) and self._fault:
-            return explain(self._outcome, self._fault, self._problems or [])
-        return self._problems or []
+    def optimizer_names(self) -> str:
+        """Return ` (Adam)` or the like. Nothing leads from a model to them, so all are searched."""
+        weights = set(map(id, self.model.parameters()))
+        found = (x for x in gc.get_objects() if issubclass(type(x), torch.optim.Optimizer))
+        names = {
+            type(each).__name__
+            for each in found
+            for group in vars(each).get("param_groups", ())
+            if not weights.isdisjoint(map(id, group["params"]))
+        }
+        return f" ({', '.join(sorted(names))})" if names else ""
 
     def _read(self) -> Graph | Exception:
         if self._outcome is None:
-            self._is_repeated = True
+            self.is_repeated = True
             try:
                 self._outcome = with_fallback(self._repeat)
             except Exception as fault:
@@ -176,7 +214,9 @@ class RealCall:
         probes: list[Probe] = []
         if self.wanted.needs_statistics:
             probes.append(Values(partial(record, measure=measure)))
-        if self._measures_gradients:
+        if self.fault is Fault.BACKWARD:
+            probes.append(OwnBackwardPass(measure))
+        elif self._measures_gradients:
             self._backward = (MeasuredGradients if is_real else WeightGradients)(measure)
             probes.append(self._backward)
         elif Wanted.GRADIENTS in self.wanted:
@@ -202,13 +242,14 @@ class RealCall:
         shards = Shards(self.model)
         if shards and self.wanted.needs_statistics:
             raise ModelRunError(
-                f"{'The loss is not finite, but t' if self._fault else 'T'}he values of this "
+                f"{'The loss is not finite, but t' if self.fault else 'T'}he values of this "
                 "call were not seen, and a sharded model cannot be called again by one process. "
                 "Without torch.compile, every=1 sees those of each step."
             )
         module = unwrapped(self.model)
         target = Target(self.function, class_name(module), getattr(module, self.method), self.model)
         shows_backward = Wanted.GRADIENTS in self.wanted and not self._measures_gradients
+        shows_backward |= self.fault is Fault.BACKWARD
         with (
             self._rewind(),
             shards.standing_in(),
@@ -219,8 +260,14 @@ class RealCall:
         ):
             call = ModelCall(target, snapshot, self.args, self.kwargs)
             recorder = self._recorder(shards, snapshot, self._probes(is_real=False))
+            if self.fault is Fault.BACKWARD:
+                silence_hooks(call.modules())
             call.unwrap(Interpreter(recorder.stack) if interprets else None)
-            with torch.set_grad_enabled(takes_gradients or shows_backward), recorder.recording():
+            with ExitStack() as modes:
+                modes.enter_context(torch.set_grad_enabled(takes_gradients or shows_backward))
+                for device, dtype in self._autocasts.items():
+                    modes.enter_context(torch.autocast(device, dtype, cache_enabled=False))
+                modes.enter_context(recorder.recording())
                 try:
                     result = call.run()
                 except Exception as error:
@@ -251,8 +298,7 @@ def _stop_before_compiled(recorder: StepRecorder, stop: Callable[[], None]) -> I
 
     with ExitStack() as patches:
         patches.enter_context(compat.before_compiled_code(give_way))
-        fast_path = (torch.backends.mha, "get_fastpath_enabled")
-        patches.enter_context(intercept([fast_path], may_fuse_attention))
+        patches.enter_context(intercept([FAST_PATH], may_fuse_attention))
         yield
 
 

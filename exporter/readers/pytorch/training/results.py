@@ -29,6 +29,18 @@ def is_finite(tensor: torch.Tensor) -> bool:
         return math.isfinite(plain) if plain.numel() == 1 else float(plain.amax()) < math.inf
 
 
+def are_finite(tensors: list[torch.Tensor]) -> bool:
+    """Tell whether all elements are finite, with one wait for each device."""
+    sums: dict[torch.device, list[torch.Tensor]] = {}
+    with compat.plain_ops():
+        for tensor in tensors:
+            if (
+                plain := readable(compat.parts_of(tensor)[-1] if tensor.is_sparse else tensor)
+            ) is not None:
+                sums.setdefault(plain.device, []).append(plain.sum())
+        return all(torch.stack(each).isfinite().all() for each in sums.values())
+
+
 def on_spoilt_gradient(tensor: torch.Tensor, notice: Callable[[], None]) -> None:
     """Call `notice` if the gradient that comes back to a tensor is not finite."""
 

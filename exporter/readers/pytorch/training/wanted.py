@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 
 
 class Wanted(Flag):
@@ -19,3 +19,13 @@ class Wanted(Flag):
     def needs_statistics(self) -> bool:
         """Tell whether tensors have to be measured."""
         return bool(self & (Wanted.VALUES | Wanted.FIND_NAN))
+
+
+class Fault(Enum):
+    """What was seen to be not finite."""
+
+    RESULT = auto()
+    LOSS = auto()
+    """The gradient that the caller's own loss sent back."""
+    BACKWARD = auto()
+    """A weight's gradient."""

@@ -135,7 +135,7 @@ class TestWithGradients:
 
             def forward(self, ids):
                 x = self.embed(ids) * 300
-                x = x / x.pow(2).mean(-1, keepdim=True).add(1).sqrt()
+                x = x / x.float().pow(2).mean(-1, keepdim=True).add(1).sqrt()
                 mask = torch.zeros(6, 6).masked_fill(ids[:, None] == 0, filler)
                 x = (x @ x.mT + mask).softmax(-1) @ x
                 x = nn.functional.scaled_dot_product_attention(x, x, x, mask)
