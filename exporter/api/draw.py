@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -32,6 +32,7 @@ def draw(
     *,
     kwargs: Mapping[str, Any] | None = None,
     depth: int | None = None,
+    open: str | Iterable[str] = (),
     style: str = "compact",
     cost: str | None = None,
     dims: Mapping[str, int] | None = None,
@@ -55,11 +56,13 @@ def draw(
         kwargs: As for `read`.
         depth: How many levels of scopes to show: at 1, each top-level scope is one box. Without
             it, `compact` shows what fits a page and the other styles show everything.
+        open: Scopes that `compact` opens in any case, such as `["stages/2/0"]`.
         style: `compact` to print, `ports` to debug, `variables` for programs, or `interactive`
             for TensorBoard's dashboard, which an `.html` path implies.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
-            With the option `values`, also `values`, the default, and `gradients`.
+            `precision` colours by dtype. With the option `values`, also `values`, the default,
+            and `gradients`.
         dims: As for `read`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
@@ -77,6 +80,7 @@ def draw(
     from exporter.analysis.values import has_values
     from exporter.writers.drawing import DIRECTIONS, STYLES, TYPES, Content, Drawing
     from exporter.writers.graphviz.magnitudes import MEASURES
+    from exporter.writers.graphviz.precisions import PRECISION
     from exporter.writers.graphviz.source import Look
 
     type = None if path is None else file_type(path, TYPES)
@@ -91,9 +95,16 @@ def draw(
         )
     if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
         raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
-    cost = None if cost is None else one_of((*NODE_MEASURES, *MEASURES), cost, "cost")
+    cost = None if cost is None else one_of((*NODE_MEASURES, PRECISION, *MEASURES), cost, "cost")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
+    named = tuple(open) if isinstance(open, Iterable) and not isinstance(open, str) else (open,)
+    if not all(isinstance(name, str) for name in named):
+        raise UsageError("open takes the names of scopes, such as open=['layers/3'].")
+    if named and style != "compact":
+        raise UsageError(
+            "Only the compact style opens scopes by name. Leave out the style, or open."
+        )
     check_depth(depth)
     graph_overrides = _attrs(graph_attrs, "graph_attrs")
     look = Look(
@@ -119,7 +130,7 @@ def draw(
             raise UsageError(
                 f"The model's {cost} were not measured. Read it with {options_needed}."
             )
-        drawing = Drawing(graph, Content(style, depth, cost), look, warn)
+        drawing = Drawing(graph, Content(style, depth, cost, named), look, warn)
     if path is not None:
         drawing.save(path)
     return drawing

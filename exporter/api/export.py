@@ -40,15 +40,14 @@ def to_graph_def(
     """
     from exporter.analysis.costs.counting import count_costs
     from exporter.writers.tensorboard.graph_def import build_graph_def
-    from exporter.writers.tensorboard.grouping import group
-    from exporter.writers.tensorboard.names import assign_names
+    from exporter.writers.tensorboard.grouping import dashboard_names
 
     given = given_options(to_graph_def, options)
     with reporting(strict) as warn:
         graph = as_graph(model, inputs, kwargs, format, given, warn, dims)
     with many_objects():
         flat = inline(redact(graph))
-        return build_graph_def(flat, assign_names(group(flat), flat.native), count_costs(flat, {}))
+        return build_graph_def(flat, dashboard_names(flat), count_costs(flat, {}))
 
 
 @takes_read_options

@@ -116,10 +116,9 @@ def _names(names: Names) -> list[str]:
 
 
 def _dashboard_names(graph: Graph) -> dict[Node, str]:
-    from exporter.writers.tensorboard.grouping import group
-    from exporter.writers.tensorboard.names import assign_names
+    from exporter.writers.tensorboard.grouping import dashboard_names
 
-    return assign_names(group(graph), graph.native)
+    return dashboard_names(graph)
 
 
 def _leaf_names(graph: Graph, lookup: Lookup) -> dict[Node, str]:

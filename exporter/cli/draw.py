@@ -47,9 +47,12 @@ def _attr_flag(part: str, subject: str) -> Decorator:
     help="Levels of scopes to show. By default, compact fits a page.",
 )
 @click.option(
+    "--open", "named", multiple=True, metavar="SCOPE", help="A scope to open. Repeat for each."
+)
+@click.option(
     "--cost",
     help="Show and colour by macs, parameters, weight_bytes, activation_bytes, saved_bytes, "
-    "or with --values by values or gradients.",
+    "precision, or with --values by values or gradients.",
 )
 @_appearance("--direction", default="TB", help="TB (top to bottom, the default), LR, BT or RL.")
 @_appearance("--edge-labels/--no-edge-labels", default=True, help="Label the edges, or do not.")
@@ -66,6 +69,7 @@ def draw(
     output: str,
     style: str,
     depth: int | None,
+    named: Sequence[str],
     cost: str | None,
     direction: str,
     edge_labels: bool,
@@ -84,6 +88,7 @@ def draw(
             cut.apply(graph, flags.dims),
             output,
             depth=depth,
+            open=named,
             style=style,
             cost=cost,
             dims=flags.dims,

@@ -24,6 +24,8 @@ LAYERS = (
 LONG_LIST = 4
 """So many inputs or outputs with one `list_stem` are shown as one."""
 
+_IDS = ("int64", "int32", "bool")
+
 
 @dataclass(frozen=True, slots=True)
 class Flow:
@@ -34,19 +36,45 @@ class Flow:
     from_parameters: dict[Node, Node]
     main: dict[Node, Node]
     """Likewise from the layers. These nodes are the model proper, and all others are side work."""
+    stem: dict[Node, Node]
+    """The way from an input to the first layers that take it as their data."""
 
 
 def trace_flow(flat: Graph) -> Flow:
-    """Follow a graph without bodies. An op that joins an input with a parameter is a layer too."""
+    """Follow a graph without bodies. An op that joins an input with a parameter is a layer too.
+
+    Where some layers have weights, one that has none, or only looks up positions, starts nothing.
+    """
     readers: dict[Node, list[Node]] = defaultdict(list)
+    shape, kinds = Category.SHAPE, set(LAYERS)
     for node in flat.nodes:
-        if node.category is not Category.SHAPE:
-            for value in filter(None, node.inputs):
-                readers[value.producer].append(node)
-    parameters = [node for node in flat.nodes if node.kind is NodeKind.PARAMETER]
-    fed, learned = (reached_from(each, readers.__getitem__) for each in (flat.inputs, parameters))
-    layers = (n for n in flat.nodes if n.category in LAYERS or (n in fed and n in learned))
-    return Flow(fed, learned, reached_from(layers, readers.__getitem__))
+        if node.category is not shape:
+            for value in node.inputs:
+                if value and not (value.port and value.shape == ()):  # Not a quantiser's scale.
+                    readers[value.producer].append(node)
+    parameter = NodeKind.PARAMETER
+    weights = [n for n in flat.nodes if n.kind is parameter or (n.work and n.work.stores)]
+    fed, learned = (reached_from(each, readers.__getitem__) for each in (flat.inputs, weights))
+    kinds.remove(Category.EMBEDDING)
+    layers = [node for node in learned if node in fed or node.category in kinds]
+    if not any(node.category in kinds for node in layers):
+        layers += (node for node in flat.nodes if node.category in LAYERS)
+    main = reached_from(layers, readers.__getitem__)
+    if not (outside := {node for node in fed if node not in main}):
+        return Flow(fed, learned, main, {})
+    firsts = (node for each in outside for node in readers[each] if node in main)
+    data = {fed[p] for n in firsts if (p := _data_of(n, fed)) in outside and _takes_data(n, main)}
+    starts = [n for n in flat.inputs if n in data and n.outputs and n.outputs[0].dtype not in _IDS]
+    stem = reached_from(starts, lambda node: [each for each in readers[node] if each in outside])
+    return Flow(fed, learned, main, stem)
+
+
+def _data_of(layer: Node, fed: dict[Node, Node]) -> Node:
+    return next((each for each in layer.producers() if each in fed), layer)
+
+
+def _takes_data(layer: Node, main: dict[Node, Node]) -> bool:
+    return not any(each in main for each in layer.producers())
 
 
 def list_stem(name: str) -> str:

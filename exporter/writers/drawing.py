@@ -35,6 +35,7 @@ class Content(NamedTuple):
     style: str
     depth: int | None
     cost: str | None
+    open: tuple[str, ...] = ()
 
 
 class Drawing:
@@ -80,12 +81,12 @@ class Drawing:
         return self._picture
 
     def _draw(self, depth: int | None) -> Picture:
-        style, _, cost = self._content
+        style, _, cost, named = self._content
         if style in ("ports", "variables"):
             return (ports if style == "ports" else variables)(
                 self._graph, depth, self._look.direction
             )
-        return compact(self._graph, depth, cost)
+        return compact(self._graph, depth, cost, named)
 
     def _html(self, warn: Warn) -> bytes:
         from exporter.writers.html.page import html_page

@@ -8,13 +8,13 @@ import pytest
 
 from exporter.ir import Category, GraphBuilder, Measurement, Node, NodeKind
 from exporter.passes.boxes.split import Capacity, split
-from exporter.passes.boxes.tidy import tidy
 from exporter.passes.boxes.tree import build_tree
 from exporter.passes.collapse import collapse
 from exporter.passes.side_work import trace_flow
+from exporter.passes.structure.finding import find_structure
 from exporter.passes.untangle import untangled_scopes, untangled_tree
 
-seeds = pytest.mark.parametrize("seed", range(30))
+seeds = pytest.mark.parametrize("seed", range(60))
 CATEGORIES = [Category.MATMUL, Category.SHAPE, Category.MOVEMENT, *[Category.ELEMENTWISE] * 5]
 
 
@@ -72,8 +72,9 @@ def scope_paths(scopes):
 @pytest.mark.parametrize("scoped", [False, True])
 def test_boxes_keep_every_node_and_edge_add_no_cycle_and_fit(seed, scoped):
     graph = random_graph(seed, scoped)
-    root = build_tree(graph, untangled_scopes(graph.nodes))
-    tidy(root, graph)
+    for node, scope in untangled_scopes(graph.nodes).items():
+        node.scope = scope
+    root = find_structure(graph).root
     split(root, Capacity(children=20, span=200, stretch=6))
     paths = paths_in(root)
     assert set(paths) == set(graph.nodes)

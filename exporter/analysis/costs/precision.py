@@ -17,8 +17,13 @@ def macs_by_dtype(costs: Costs) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for node, cost in costs.of.items():
         if cost.macs:
-            counts[(node.work and node.work.precision) or _dtype(node) or "unknown"] += cost.macs
+            counts[product_dtype(node) or "unknown"] += cost.macs
     return dict(counts.most_common())
+
+
+def product_dtype(node: Node) -> str | None:
+    """Return the dtype in which an op multiplies."""
+    return (node.work and node.work.precision) or _dtype(node)
 
 
 def _dtype(node: Node) -> str | None:

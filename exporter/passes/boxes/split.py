@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 
 from exporter.ir import NodeKind
-from exporter.passes.boxes.tree import Box, enclose, flow_order
+from exporter.passes.boxes.tree import FOUND, Box, enclose, flow_order
 
-_NAME_PART = 20
 _FEW_TERMINALS = 8
 """Up to this many inputs and outputs stay outside the stretches, where they can be seen."""
 
@@ -30,11 +29,18 @@ class Capacity:
 def split(root: Box, capacity: Capacity) -> None:
     """Bring every scope of a tree within a capacity, in place."""
     for scope in root.scopes():
-        while not _fits(scope, capacity):
-            enclose(scope, _stretches(scope, capacity))
+        split_scope(scope, capacity)
+
+
+def split_scope(scope: Box, capacity: Capacity) -> None:
+    """Bring one scope within a capacity, in place."""
+    while not _fits(scope, capacity):
+        enclose(scope, _stretches(scope, capacity))
 
 
 def _fits(scope: Box, capacity: Capacity) -> bool:
+    if len(scope.children) ** 3 <= capacity.span and len(scope.children) <= capacity.children:
+        return True
     shown = scope.shown()
     if len(shown) > capacity.children:
         return False
@@ -63,8 +69,10 @@ def _stretches(scope: Box, capacity: Capacity) -> list[Box]:
         ordered = inner
     levels = max(2, math.ceil(math.log(len(ordered), capacity.stretch)))
     cuts = _cuts(ordered, size=max(3, math.ceil(len(ordered) ** (1 / levels))))
-    runs = [ordered[start:end] for start, end in pairwise(cuts) if end - start > 1]
-    stretches = [Box(_name(run), children=run) for run in runs]
+    pieces = [ordered[start:end] for start, end in pairwise(cuts)]
+    taken = {run[0].name for run in pieces if len(run) == 1}
+    names = (name for number in count(1) if (name := f"{FOUND}part_{number}") not in taken)
+    stretches = [Box(next(names), children=run, role="part") for run in pieces if len(run) > 1]
     constants = {box for box in scope.children if box.kind is NodeKind.CONSTANT}
     for stretch in stretches:
         used = [read for box in stretch.children for read in box.reads if read in constants]
@@ -88,16 +96,3 @@ def _cuts(ordered: list[Box], size: int) -> list[int]:
         window = range(aim - slack, aim + slack + 1)
         cuts.append(min((crossing[cut], abs(cut - aim), cut) for cut in window)[-1])
     return [*cuts, len(ordered)]
-
-
-def _name(run: list[Box]) -> str:
-    """Name a stretch after its first and last step, as `conv_1..relu_24`."""
-    steps = [box for box in run if box.kind in (NodeKind.OP, None)] or run
-    first = steps[0].name.partition("..")[0]
-    last = steps[-1].name.rpartition("..")[2]
-    return f"{_shorten(first)}..{_shorten(last)}"
-
-
-def _shorten(name: str) -> str:
-    half = _NAME_PART // 2
-    return name if len(name) <= _NAME_PART else f"{name[:half]}-{name[-half:]}"

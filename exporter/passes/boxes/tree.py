@@ -10,6 +10,8 @@ from exporter.ir import Category, Graph, Node, NodeKind
 from exporter.ir.algorithms import dependency_order, on_a_cycle
 
 READS = attrgetter("reads")
+FOUND = "."
+"""What begins the name of a scope that is ours, and not the model's."""
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +25,8 @@ class Box:
     children: list[Box] = field(default_factory=list)
     reads: dict[Box, None] = field(default_factory=dict)
     """The siblings that anything in this box reads, as an ordered set."""
+    role: str = ""
+    """What a scope that we made is, such as `residual`. The model's own scopes have none."""
 
     @property
     def kind(self) -> NodeKind | None:
@@ -37,9 +41,17 @@ class Box:
             yield scope
             pending.extend(child for child in scope.children if child.children)
 
+    def leaves(self) -> list[Node]:
+        """Return the nodes in this box, in an order that depends only on the tree's form."""
+        boxes = [self]
+        for box in boxes:  # The list grows as we go.
+            boxes += box.children
+        return [box.node for box in boxes if box.node]
+
     def shown(self) -> list[Box]:
         """Return the children that take up room: constants are drawn on their readers."""
-        return [child for child in self.children if child.kind is not NodeKind.CONSTANT]
+        constant = NodeKind.CONSTANT
+        return [box for box in self.children if not (box.node and box.node.kind is constant)]
 
 
 def build_tree(graph: Graph, moved: Mapping[Node, tuple[str, ...]] | None = None) -> Box:
@@ -86,22 +98,32 @@ def _open_scopes(scope: tuple[str, ...], chains: dict[tuple[str, ...], tuple[Box
 def enclose(scope: Box, groups: Sequence[Box]) -> None:
     """Replace children of a scope by new boxes that hold them, and redirect the flow.
 
-    A box that is named after its last member makes that node its namesake.
+    The new boxes may hold further new ones.
     """
-    parents = {member: group for group in groups for member in group.children}
-    if not parents:
+    if not groups:
         return
+    old = set(scope.children)
+    chains: dict[Box, tuple[Box, ...]] = {}
+    pending: list[tuple[Box, ...]] = [(group,) for group in groups]
+    for chain in pending:  # The list grows as we go.
+        for member in chain[-1].children:
+            if member in old:
+                chains[member] = chain
+            else:
+                pending.append((*chain, member))
     for child in scope.children:
-        parent = parents.get(child, child)
-        if parent is not child:
-            child.is_namesake = child is parent.children[-1] and child.name == parent.name
+        chain = chains.get(child, ())
         reads, child.reads = child.reads, {}
         for read in reads:
-            if (other := parents.get(read, read)) is parent:
+            if (other := chains.get(read, ())) is chain:
                 child.reads[read] = None
-            else:
-                parent.reads[other] = None
-    scope.children = list(dict.fromkeys(parents.get(child, child) for child in scope.children))
+                continue
+            for ours, theirs in zip((*chain, child), (*other, read), strict=False):
+                if ours is not theirs:
+                    ours.reads[theirs] = None
+                    break
+    tops = [chains[child][0] if child in chains else child for child in scope.children]
+    scope.children = list(dict.fromkeys(tops))
 
 
 def has_cycle(scope: Box) -> bool:

@@ -10,6 +10,7 @@ from heapq import nlargest
 
 from exporter.errors import UsageError
 from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.passes.boxes.tree import FOUND
 from exporter.passes.cut.parts import leaving
 from exporter.passes.inline import Inlined
 
@@ -124,7 +125,10 @@ class Lookup:
         # A module path such as `layers.3` names the scope `layers/3`.
         dotted = f"{name.replace('/', '.')}."
         scoped = (node for node in self._graph.nodes if node.scope)
-        return {n for n in scoped if f"{'.'.join(n.scope)}.".startswith(dotted)}
+        inside = {n for n in scoped if f"{'.'.join(n.scope)}.".startswith(dotted)}
+        # A scope that we found may be given without its dots, as a drawing shows it.
+        plain = ((n, f"/{shown}".replace(f"/{FOUND}", "/")) for n, shown in self.shown.items())
+        return inside or {node for node, shown in plain if shown.startswith(f"/{name}/")}
 
     def _not_found(self, name: str, failure: str, scopes_only: bool = False) -> UsageError:
         known = {path[: m.start()] for path in self.shown.values() for m in re.finditer("/", path)}

@@ -8,6 +8,7 @@ from exporter.ir import Category, Node, NodeKind
 from exporter.ir.algorithms import strong_components
 from exporter.passes.boxes.tree import Box, enclose, flow_order
 from exporter.passes.folding.skeleton import Skeleton
+from exporter.passes.structure.boxing import LAYER, SIDE_WORK
 
 _ARITHMETIC = (Category.ELEMENTWISE, Category.REDUCTION)
 _SHORTEST_FORMULA = 4
@@ -19,6 +20,8 @@ def box_minor_work(root: Box, skeleton: Skeleton) -> set[Box]:
     readers = Counter(each for node in skeleton.graph.nodes for each in set(node.producers()))
     made: set[Box] = set()
     for scope in list(root.scopes()):
+        if scope.role in (LAYER, SIDE_WORK):
+            continue
         if side is not None:
             made.update(_enclose(scope, _connected(scope, side)))
             made.update(_enclose(scope, _formulas(scope, skeleton)))

@@ -1,19 +1,16 @@
-"""Collapses each run of identical blocks, chained one into the next, to its first block."""
+"""Collapses each of the structure's runs to its first block, as far as the wiring allows."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
 from exporter.ir import Node, NodeKind, Value
-from exporter.passes.boxes.tree import Box, enclose, flow_order
-from exporter.passes.folding.skeleton import TERMINALS, Skeleton, Use
-
-_LONGEST_PERIOD = 256
-"""The most siblings in one block. Only a graph without scopes has many."""
-_PERIODS_TRIED = 8
+from exporter.passes.boxes.tree import Box, enclose
+from exporter.passes.folding.skeleton import Skeleton, Use
+from exporter.passes.structure.repeats import Forms, Run, run_name
 
 _Block = dict[Node, int]
 """The position of each node in a block."""
@@ -30,41 +27,40 @@ class _Wiring:
     outer: dict[int, Value | Node]
 
 
-def collapse_repeats(root: Box, skeleton: Skeleton) -> tuple[dict[Box, int], dict[Box, list[Node]]]:
-    """Collapse runs in a tree and its skeleton, in place.
+def collapse_repeats(
+    root: Box, skeleton: Skeleton, origins: Mapping[Box, Box], forms: Forms, kept: Container[Box]
+) -> tuple[dict[Box, int], dict[Box, list[Node]]]:
+    """Collapse runs in a tree and its skeleton, in place. `origins` has the structure's boxes.
 
     Return, for each new box, its count of blocks and the weights of those that were dropped.
 
-    Blocks are identical when their ops, settings, shapes, dtypes and wiring are, and none is
-    marked. Besides the block before, each may read only what all read, or its own entry in a
-    list of inputs. Besides the block after, only a list of outputs may read any but the last.
+    Besides the block before, each may read only what all read, or its own entry in a list of
+    inputs. Besides the block after, only a list of outputs may read any but the last. In a loop,
+    whose steps hand on whole caches, the first block gets the edges of all instead.
     """
-    finder = _Finder(root, skeleton)
+    finder = _Finder(skeleton)
     counts: dict[Box, int] = {}
     dropped: dict[Box, list[Node]] = {}
+    looped: set[Box] = set()
     for scope in root.scopes():
-        if scope in counts and len(scope.children) == 1:
-            continue
-        runs = {Box(_name(run), children=list(chain(*run))): run for run in finder.runs(scope)}
+        origin, runs = origins.get(scope), dict[Box, Run]()
+        is_loop = origin is not None and origin.role == "loop"
+        if is_loop or scope in looped:
+            looped.update(scope.children)
+        boxes = {origins.get(box): box for box in scope.children}
+        for found in forms.runs(origin) if origin else []:
+            blocks = [[boxes[each] for each in block if each in boxes] for block in found]
+            for run in finder.runs(blocks, kept, is_loop or scope in looped):
+                name = run_name([run[0][0].name, run[-1][-1].name])
+                runs[Box(name, children=list(chain(*run)))] = run
         enclose(scope, list(runs))
         for box, run in runs.items():
-            blocks = [_positions(block) for block in run]
-            dropped[box] = [
-                each for n in chain(*blocks[1:]) for each in skeleton.contents[n].stored
-            ]
-            finder.collapse(blocks)
+            nodes = [_positions(block) for block in run]
+            dropped[box] = [each for n in chain(*nodes[1:]) for each in skeleton.contents[n].stored]
+            finder.collapse(nodes, is_loop, is_loop or scope in looped)
             box.children, counts[box] = run[0], len(run)
     finder.finish()
     return counts, dropped
-
-
-def leaves(box: Box) -> Iterator[Node]:
-    """Yield the nodes in a box, in an order that depends only on the tree's form."""
-    if box.node:
-        yield box.node
-        return
-    for scope in box.scopes():
-        yield from (child.node for child in scope.children if child.node)
 
 
 def _is_read(block: list[Box], after: list[Box]) -> bool:
@@ -73,12 +69,7 @@ def _is_read(block: list[Box], after: list[Box]) -> bool:
 
 
 def _positions(boxes: list[Box]) -> _Block:
-    return {node: index for index, node in enumerate(n for box in boxes for n in leaves(box))}
-
-
-def _name(run: list[list[Box]]) -> str:
-    first, last = run[0][0].name, run[-1][-1].name
-    return first if first == last else f"{first} … {last}"
+    return {node: index for index, node in enumerate(n for box in boxes for n in box.leaves())}
 
 
 def _sources(block: _Block) -> Iterator[tuple[Value | Node, Node, int]]:
@@ -111,71 +102,58 @@ def _starts(first: _Block, wiring: _Wiring) -> bool:
 
 
 class _Finder:
-    def __init__(self, root: Box, skeleton: Skeleton) -> None:
+    def __init__(self, skeleton: Skeleton) -> None:
         self._skeleton = skeleton
         self._twins: dict[Node, Node] = {}
         self._readers: dict[Node, list[Node]] = defaultdict(list)
         for node in skeleton.graph.nodes:
             for producer in node.producers():
                 self._readers[producer].append(node)
-        self._forms: dict[Box, int] = {}
-        numbers: dict[object, int] = {}
-        for scope in reversed(list(root.scopes())):
-            for box in scope.children:
-                self._forms[box] = numbers.setdefault(self._form(box), len(numbers))
 
-    def _form(self, box: Box) -> object:
-        if not box.node:
-            return tuple(self._forms[child] for child in box.children)
-        if box.node.mark:
-            return box
-        contents = self._skeleton.contents[box.node]
-        return "node", contents.signature, box.node.input_names, len(box.node.control_inputs)
-
-    def runs(self, scope: Box) -> Iterator[list[list[Box]]]:
-        """Yield the longest run that starts at each place in a scope's flow, and go on after it."""
-        row = [box for box in flow_order(scope.children) if box.kind not in TERMINALS]
-        forms = [self._forms[box] for box in row]
-        following, latest = [len(row)] * len(row), dict[int, int]()
-        for index in reversed(range(len(row))):
-            following[index], latest[forms[index]] = latest.get(forms[index], len(row)), index
+    def runs(self, blocks: Run, kept: Container[Box], is_looped: bool) -> Iterator[Run]:
+        """Yield the stretches of equal blocks that can be drawn as one."""
         start = 0
-        while start < len(row):
-            best: list[list[Box]] = []
-            again, covered = start, 0
-            for _ in range(_PERIODS_TRIED):
-                again = following[again]
-                period = again - start
-                if again + period > len(row) or period > _LONGEST_PERIOD:
-                    break
-                if covered < 2 * period and _is_read(row[start:again], row[again : again + period]):
-                    run = self._run(row, forms, start, period)
-                    if len(run) > 1 and len(run) * period > covered:
-                        best, covered = run, len(run) * period
-            if best:
-                yield best
-            start += covered or 1
+        while start < len(blocks):
+            end = self._end(blocks, start, kept, is_looped)
+            if end - start > 1:
+                yield blocks[start:end]
+            start = end
 
-    def _run(self, row: list[Box], forms: list[int], start: int, period: int) -> list[list[Box]]:
-        run, pattern = [row[start : start + period]], forms[start : start + period]
-        before: _Block = {}
+    def _end(self, blocks: Run, start: int, kept: Container[Box], is_looped: bool) -> int:
+        before, contents = _positions(blocks[start]), self._skeleton.contents
         usual: tuple[_Wiring, set[tuple[int, Node]]] | None = None
-        while forms[(start := start + period) : start + period] == pattern:
-            before = before or _positions(run[0])
-            block = _positions(row[start : start + period])
-            wiring, exits = _wiring(block, before), self._exits(before, block)
-            if usual is None:
-                # A block of several siblings could start anywhere: take the place where it narrows.
-                is_narrow = period == 1 or len(set(wiring.carried.values())) == 1
-                to_lists = all(len(self._skeleton.contents[node].own) > 1 for _, node in exits)
-                if not (is_narrow and to_lists and _starts(before, wiring)):
-                    break
-                usual = wiring, exits
-            if (wiring, exits) != usual or not exits <= self._exits(block, {}):
-                break
-            run.append(row[start : start + period])
+        for end in range(start + 1, len(blocks)):
+            block, pair = _positions(blocks[end]), blocks[end - 1 : end + 1]
+            if any(box in kept for box in chain(*pair)) or not _is_read(*pair):
+                return end
+            if self._form(before, is_looped) != self._form(block, is_looped):
+                return end
+            if not is_looped:
+                wiring, exits = _wiring(block, before), self._exits(before, block)
+                if usual is None:
+                    to_lists = all(len(contents[node].own) > 1 for _, node in exits)
+                    if not (to_lists and _starts(before, wiring)):
+                        return end
+                    usual = wiring, exits
+                if (wiring, exits) != usual or not exits <= self._exits(block, {}):
+                    return end
             before = block
-        return run
+        return len(blocks)
+
+    def _form(self, block: _Block, is_looped: bool) -> list[object]:
+        """Return what must agree beyond the main flow: side work that shows, and shared weights."""
+        if is_looped:
+            return [(node.op, len(node.outputs)) for node in block]
+        contents, shared = self._skeleton.contents, self._skeleton.shared
+        return [
+            (
+                node.op,
+                node.input_names,
+                [value.shape for value in node.outputs],
+                [each in shared for each in contents[node].stored if each.kind.is_weight],
+            )
+            for node in block
+        ]
 
     def _exits(self, block: _Block, after: _Block) -> set[tuple[int, Node]]:
         return {
@@ -185,20 +163,25 @@ class _Finder:
             if reader not in block and reader not in after
         }
 
-    def collapse(self, blocks: list[_Block]) -> None:
+    def collapse(self, blocks: list[_Block], is_loop: bool, is_looped: bool) -> None:
         """Let the first block stand for them all."""
         first, contents = list(blocks[0]), self._skeleton.contents
-        handed = [
-            (node, value)
-            for node, twin in zip(first, blocks[1], strict=True)
-            for value in twin.inputs
-            if value and value.producer in blocks[0]
-        ]
-        if len({value for _, value in handed}) > 1:  # Then "times N" does not say which goes where.
-            for node, value in handed:
-                node.inputs.append(value)
-                node.input_names += (Use.NEXT,)
-                self._readers[value.producer].append(node)
+        places = {node: first[at] for block in blocks for node, at in block.items()}
+        handed: dict[tuple[Node, Value, str], None] = {}
+        outer: dict[tuple[Node, Value, str], None] = {}
+        for block in blocks[1:]:
+            for node, twin in zip(first, block, strict=True):
+                for value, use in zip(twin.inputs, twin.input_names, strict=True):
+                    if value and is_looped and value.producer not in places:
+                        outer[node, value, use] = None
+                    elif value and value.producer in places and value.producer not in block:
+                        handed[node, places[value.producer].outputs[value.port], Use.NEXT] = None
+        if len({value for _, value, _ in handed}) < 2 and not is_loop:
+            handed.clear()  # Then "times N" says which goes where.
+        for node, value, use in handed | outer:
+            node.inputs.append(value)
+            node.input_names += (use,)
+            self._readers[value.producer].append(node)
         for block in blocks[1:]:
             for node, twin in zip(first, block, strict=True):
                 self._twins[twin] = node

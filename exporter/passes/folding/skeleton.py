@@ -1,6 +1,7 @@
 """The graph's main flow: each op with its auxiliary nodes hidden inside it.
 
-Auxiliary nodes are weights, literals, shape arithmetic, and the ops that only prepare a weight.
+Auxiliary nodes are weights, literals, shape arithmetic, quantisers, and the ops that only prepare
+a weight.
 """
 
 from __future__ import annotations
@@ -12,7 +13,9 @@ from enum import StrEnum
 from exporter.ir import Category, Graph, Node, NodeKind, Value
 from exporter.ir.copying import copy_node
 from exporter.ir.tensors import is_small
-from exporter.passes.side_work import LONG_LIST, Flow, list_stem, trace_flow
+from exporter.passes.side_work import LONG_LIST, Flow, list_stem
+from exporter.passes.structure.finding import Structure
+from exporter.passes.structure.verbs import is_quantiser
 from exporter.passes.untangle import in_flow_order, untangled_scopes
 
 TERMINALS = (NodeKind.INPUT, NodeKind.OUTPUT)
@@ -43,8 +46,6 @@ class Contents:
     """The weights and large constants that it uses."""
     hidden: list[Node] = field(default_factory=list)
     """Its auxiliary nodes, and its twins in identical blocks. Each is listed by one node only."""
-    signature: int = -1
-    """Equal for nodes of the same op, settings, types and auxiliary nodes."""
 
 
 @dataclass(slots=True)
@@ -66,19 +67,20 @@ class _Auxiliary:
     """The tensors whose shapes it is computed from."""
 
 
-def build_skeleton(flat: Graph) -> Skeleton:
+def build_skeleton(flat: Graph, structure: Structure) -> Skeleton:
     """Return the skeleton of a graph without bodies, in scopes that fold without false cycles."""
     ordered = in_flow_order(flat.nodes)
     auxiliaries = _find_auxiliaries(ordered)
     counters = _counters(ordered, auxiliaries)
-    skeleton = Skeleton(Graph(flat.name), {}, set(), trace_flow(flat))
+    passed = _quantisers(ordered, auxiliaries) if structure.flow.main else {}
+    skeleton = Skeleton(Graph(flat.name), {}, set(), structure.flow)
     copies: dict[Node, Node] = {}
     values: dict[Value, Value] = {}
     for name, members in _groups(
-        [n for n in ordered if n not in auxiliaries and n not in counters]
+        [n for n in ordered if n not in auxiliaries and n not in counters and n not in passed]
     ):
         copy = copy_node(members[0])
-        copy.name = name
+        copy.name, copy.scope = name, structure.scopes[members[0]]
         for member in members[1:]:
             for value in member.outputs:
                 copy.add_output(value.dtype, value.shape)
@@ -87,13 +89,16 @@ def build_skeleton(flat: Graph) -> Skeleton:
         copies.update(dict.fromkeys(members, copy))
         skeleton.graph.nodes.append(copy)
         skeleton.contents[copy] = Contents(members)
+    for quantiser, source in passed.items():
+        values.update(dict.fromkeys(quantiser.outputs, values[source]))
+        copies[quantiser] = copies[source.producer]
+        skeleton.contents[copies[quantiser]].hidden.append(quantiser)
     for copy, contents in skeleton.contents.items():
         _connect(copy, contents, auxiliaries, copies, values)
     for counter, layer in counters.items():
         skeleton.contents[copies[layer]].hidden.append(counter)
     _hide(skeleton, auxiliaries)
-    _sign(skeleton, auxiliaries)
-    _place(skeleton.graph.nodes, flat.native)
+    _place(skeleton.graph.nodes)
     return skeleton
 
 
@@ -130,7 +135,8 @@ def _as_auxiliary(node: Node, auxiliaries: dict[Node, _Auxiliary]) -> _Auxiliary
         others = (value for value in operands if value.producer not in auxiliaries)
         return _Auxiliary(stored, (*measured, *others)) if reads_shape else None
     if stored and not measured:  # It reads, casts, transposes or dequantises a weight.
-        is_hidden = node.category in (Category.MOVEMENT, Category.SHAPE, Category.OTHER)
+        kinds = (Category.MOVEMENT, Category.SHAPE, Category.OTHER)
+        is_hidden = node.category in kinds or is_quantiser(node)
     elif measured:
         is_hidden = small and not stored and node.category in (*_ARITHMETIC, Category.SHAPE)
     else:
@@ -140,6 +146,25 @@ def _as_auxiliary(node: Node, auxiliaries: dict[Node, _Auxiliary]) -> _Auxiliary
 
 def _is_sizes(value: Value) -> bool:
     return "int" in (value.dtype or "int") and len(value.shape or ()) <= 1
+
+
+def _quantisers(ordered: list[Node], auxiliaries: dict[Node, _Auxiliary]) -> dict[Node, Value]:
+    """Map each op that only quantises or dequantises an activation to that activation."""
+    found: dict[Node, Value] = {}
+    earlier: set[Node] = set()
+    for node in ordered:
+        if (
+            node not in auxiliaries
+            and is_quantiser(node)
+            and not (node.mark or node.control_inputs)
+        ):
+            data, *settings = filter(None, node.inputs)
+            known = (auxiliaries.get(each.producer) for each in settings)
+            if data.producer in earlier and all(each and not each.measured for each in known):
+                found[node] = data
+        if node not in auxiliaries:
+            earlier.add(node)
+    return found
 
 
 def _counters(ordered: list[Node], auxiliaries: dict[Node, _Auxiliary]) -> dict[Node, Node]:
@@ -216,44 +241,10 @@ def _hide(skeleton: Skeleton, auxiliaries: dict[Node, _Auxiliary]) -> None:
                     pending.append(producer)
 
 
-def _sign(skeleton: Skeleton, auxiliaries: dict[Node, _Auxiliary]) -> None:
-    """Give a number to what each node does. Names and `_notes` are not settings."""
-    numbers: dict[object, int] = {}
-    signatures: dict[Node, int] = {}
-
-    def sign(node: Node) -> int:
-        is_weight = node.kind.is_weight
-        settings = sorted(
-            (key, repr(attr))  # Not the value itself, because 1 == 1.0 == True.
-            for key, attr in node.attrs.items()
-            if (key == "trainable" if is_weight else not key.startswith("_"))
-        )
-        operands = tuple(
-            value and (value.dtype, value.shape, signatures.get(value.producer))
-            for value in node.inputs
-        )
-        ports = tuple(v.port for v in node.inputs if v and v.producer in signatures)
-        results = tuple((value.dtype, value.shape, value.layout) for value in node.outputs)
-        identity = node.op, node.kind, node.device, node in skeleton.shared
-        return numbers.setdefault((identity, *settings, operands, ports, results), len(numbers))
-
-    for auxiliary in auxiliaries:
-        signatures[auxiliary] = sign(auxiliary)
-    for contents in skeleton.contents.values():
-        contents.signature = sign(contents.own[0])
-
-
-def _place(nodes: list[Node], native: bool) -> None:
-    """Bring inputs and outputs to the top level, and each control-flow op into its own scope."""
-    occupied = {
-        scope[:depth]
-        for scope in {node.scope for node in nodes if node.kind not in TERMINALS}
-        for depth in range(1, len(scope) + 1)
-    }
+def _place(nodes: list[Node]) -> None:
+    """Bring inputs and outputs to the top level, and take apart the scopes that are tangled."""
     for node in nodes:
         if node.kind in TERMINALS:
             node.scope = ()
-        elif (native or node.category is Category.CONTROL) and (*node.scope, node.name) in occupied:
-            node.scope = (*node.scope, node.name)
     for node, scope in untangled_scopes(nodes).items():
         node.scope = scope

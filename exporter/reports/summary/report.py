@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.precision import macs_by_dtype
-from exporter.analysis.costs.tree import Row, build_tree, op_histogram, walk
+from exporter.analysis.costs.tree import Row, Rows, op_histogram, walk
+from exporter.analysis.precisions import Precisions
 from exporter.analysis.values import has_values
-from exporter.ir import Shape
+from exporter.ir import Category, Shape
 from exporter.ir.tensors import element_count, format_shape
 from exporter.ir.text import list_some, name_some
 from exporter.ir.work import BATCH
+from exporter.passes.structure.boxing import LAYER
+from exporter.passes.structure.finding import Structure
+from exporter.passes.structure.verbs import plain_op
 from exporter.reports.forms import Block, Table
 from exporter.reports.summary.values import HEADER, value_cells
-from exporter.reports.wording import cell, rounded
+from exporter.reports.wording import cell, percent, rounded
 
 TITLES = {
     "parameters": "Parameters",
@@ -34,6 +39,9 @@ _COLUMNS = {
     "activation_bytes": "Activations",
     "saved_bytes": "Saved",
 }
+_SHARED = ("parameters", "macs")
+"""The figures that are also given as shares of the whole."""
+_LISTED = 3
 _MOST_ROWS = 120
 _MOST_OPS = 25
 _MOST_REASONS = 12
@@ -50,21 +58,68 @@ class Parts(NamedTuple):
     """The statistics by scope, if a run was measured."""
 
 
-def make_report(costs: Costs, depth: int | None) -> Parts:
+def make_report(costs: Costs, structure: Structure, depth: int | None) -> Parts:
     """Describe costs to a depth. Without one, the report's size is bounded."""
-    rows = build_tree(costs, depth, _MOST_ROWS if depth is None else None)
+    most = _MOST_ROWS if depth is None else None
     whole = total(costs.of.values())
-    results = [costs.sizes.shape(node.inputs[0]) for node in costs.flat.outputs]
-    applies = {"trainable": whole.trainable and whole.frozen, "saved_bytes": whole.saved_bytes}
-    columns = [each for each in _COLUMNS if applies.get(each, True)]
-    lines = [(level, _cells(row, columns)) for level, row in walk(rows)]
-    lines.append((0, _cells(Row("Total", [], True, whole, results), columns)))
-    header = ["Scope", "Op", "Output", *(_COLUMNS[each] for each in columns)]
-    values: Block = _values(costs, rows) if has_values(costs.flat.nodes) else []
-    scopes = Table(header, 3, lines)
+    values: Block = []
+    if has_values(costs.flat.nodes):
+        values = _values(costs, Rows(costs, structure, depth, most).build())
+    rows = Rows(costs, structure, depth, most, folds=True).build()
+    scopes = _scopes(costs, _joined(rows, is_brief=depth is None), whole)
     return Parts(
         scopes, _ops(costs), _totals(costs, whole), conditions(costs) + omissions(costs), values
     )
+
+
+def _scopes(costs: Costs, rows: list[Row], whole: Cost) -> Table:
+    results = [costs.sizes.shape(node.inputs[0]) for node in costs.flat.outputs]
+    applies = {"trainable": whole.trainable and whole.frozen, "saved_bytes": whole.saved_bytes}
+    precisions = Precisions(costs)
+    header = ["Scope", "Class", "Output", *(["Precision"] if precisions.of else [])]
+    words, columns = len(header), [each for each in _COLUMNS if applies.get(each, True)]
+    for measure in columns:
+        header += (_COLUMNS[measure], "%") if measure in _SHARED else (_COLUMNS[measure],)
+    lines = []
+    for level, row in (*walk(rows), (0, Row("Total", [], False, 1, [], whole, results))):
+        times = f" \N{MULTIPLICATION SIGN}{row.repeats:,}" if row.repeats > 1 else ""
+        cells = [cell(row.name) + times, cell(_class(row)), cell(_shapes(row.outputs))]
+        if precisions.of:
+            cells.append(cell(", ".join(precisions.among(row.nodes))))
+        for measure in columns:
+            cells.append(format_figure(row.cost, measure))
+            if measure in _SHARED:
+                amount = row.cost.figure(measure)[0]
+                cells.append(percent(amount / whole.figure(measure)[0]) if amount else "")
+        lines.append((level, cells))
+    return Table(header, words, lines)
+
+
+def _joined(rows: list[Row], is_brief: bool) -> list[Row]:
+    """Give one row to a scope that holds nothing but a run of blocks, or a lone scope."""
+    for at, row in enumerate(rows):
+        while len(row.children) == 1 and row.repeats == 1:
+            (inner,) = row.children
+            if not (inner.repeats > 1 or (is_brief and inner.is_scope and not row.module)):
+                break
+            row = rows[at] = replace(
+                inner, name=f"{row.name}/{inner.name}", cost=row.cost, nodes=row.nodes
+            )
+        _joined(row.children, is_brief)
+    return rows
+
+
+def _class(row: Row) -> str:
+    """Say what a row is: its module's class, the kind of block that we found, or its ops."""
+    if module := row.module:
+        return module
+    if row.role not in ("", LAYER, "function"):
+        return "" if row.role.lower() in row.name else row.role
+    if row.children or not (row.is_scope or row.op):
+        return ""
+    telling = [node for node in row.ops if node.category not in (Category.MOVEMENT, Category.SHAPE)]
+    ops = [plain_op(node.op) for node in (row.ops if row.op else telling)]
+    return ", ".join(ops) if len(ops) <= _LISTED and ops != [row.name] else ""
 
 
 def _values(costs: Costs, rows: list[Row]) -> Table:
@@ -122,12 +177,6 @@ def conditions(costs: Costs) -> list[str]:
 
 def _bindings(dims: dict[str, int]) -> str:
     return cell(", ".join(f"{name}={size}" for name, size in dims.items()), 200)
-
-
-def _cells(row: Row, columns: list[str]) -> list[str]:
-    op = "" if row.op == row.name else row.op
-    words = [cell(row.name), cell(op), cell(_shapes(row.outputs))]
-    return words + [format_figure(row.cost, measure) for measure in columns]
 
 
 def _shapes(shapes: list[Shape]) -> str:

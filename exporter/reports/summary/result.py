@@ -9,8 +9,11 @@ from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.precision import macs_by_dtype
-from exporter.analysis.costs.tree import Row, build_tree, op_histogram
+from exporter.analysis.costs.tree import Row, Rows, op_histogram
+from exporter.analysis.precisions import Precisions
 from exporter.faults import guarded
+from exporter.ir.gc_pause import many_objects
+from exporter.passes.structure.finding import Structure, find_structure
 from exporter.reports.forms import Block, Report, as_html
 from exporter.reports.summary.report import Parts, conditions, make_report
 from exporter.reports.summary.values import value_data
@@ -37,6 +40,7 @@ class Summary(Report):
     def to_dict(self) -> dict[str, Any]:
         """Return every figure as plain data, with all levels of scopes unless a depth was given."""
         costs = self._costs
+        rows, precisions = Rows(costs, self._structure, self._depth).build(), Precisions(costs)
         idle, backward = idle_parameters(costs), costs.backward()
         return {
             **_figures(self._total),
@@ -52,12 +56,17 @@ class Summary(Report):
             "ops": {
                 op: {"count": count, "macs": cost.macs} for op, count, cost in op_histogram(costs)
             },
-            "scopes": list(map(_row, build_tree(costs, self._depth))),
+            "scopes": [_row(row, precisions) for row in rows],
         }
 
     @cached_property
+    def _structure(self) -> Structure:
+        with many_objects():
+            return find_structure(self._costs.flat)
+
+    @cached_property
     def _report(self) -> Parts:
-        return make_report(self._costs, self._depth)
+        return make_report(self._costs, self._structure, self._depth)
 
     def _blocks(self) -> list[Block]:
         return list(self._report)
@@ -75,12 +84,15 @@ def _figures(cost: Cost) -> dict[str, Any]:
     return {**known, "incomplete": [each for each in MEASURES if not cost.figure(each)[1]]}
 
 
-def _row(row: Row) -> dict[str, Any]:
+def _row(row: Row, precisions: Precisions) -> dict[str, Any]:
     return {
         "name": row.name,
         "op": row.op or None,
+        "class": row.module or None,
+        "found": row.role or None,
+        "precisions": precisions.among(row.nodes),
         "output_shapes": [None if shape is None else list(shape) for shape in row.outputs],
         **_figures(row.cost),
         **value_data(row),
-        "children": list(map(_row, row.children)),
+        "children": [_row(each, precisions) for each in row.children],
     }

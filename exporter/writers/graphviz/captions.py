@@ -7,11 +7,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from exporter.ir import Category, Node, NodeKind, Tensor
-from exporter.ir.graph import common_scope
 from exporter.ir.tensors import element_count, format_shape
+from exporter.passes.boxes.tree import FOUND
 from exporter.passes.folding.outline import Part
 from exporter.passes.folding.skeleton import TERMINALS
 from exporter.passes.side_work import LAYERS
+from exporter.passes.structure.boxing import LAYER, SIDE_WORK
+from exporter.passes.structure.stages import ARITHMETIC
+from exporter.passes.structure.verbs import plain_op
 
 _LISTED = 3
 _SHORT_NAME = 10
@@ -41,6 +44,8 @@ def caption(part: Part, shared: set[Node]) -> Caption:
     if first.kind in TERMINALS:
         return Caption(part.name, _terminal_type(part.ops), [])
     title, kind = "" if part.name == first.op and not part.is_scope else part.name, _kind(part)
+    if part.role:
+        title = "/".join(each.removeprefix(FOUND) for each in title.split("/"))
     if _stem(title) == _stem(kind) or not title:
         title, kind = title or kind, ""
     if part.children:
@@ -54,7 +59,7 @@ def category(part: Part) -> Category:
     present = Counter(node.category for node in part.ops)
     layer = next((each for each in LAYERS if each in present), None)
     if part.is_scope and (part.stored or len(part.ops) > 1):
-        name = f"{part.name.rpartition('/')[2]} {_class_name(part)}"
+        name = f"{part.name.rpartition('/')[2]} {part.module}"
         for each, pattern in _SPELLED_OUT.items():
             is_plausible = present[Category.MATMUL] > 1 if each is Category.ATTENTION else not layer
             if is_plausible and pattern.search(name):
@@ -70,29 +75,22 @@ def _terminal_type(nodes: list[Node]) -> str:
 
 
 def _op(node: Node) -> str:
-    """Return an op's type without its dialect, as `conv2d` for `pd_op.conv2d`."""
-    return re.sub(r"^\w+\.(?=\w+$)", "", node.op)
+    return plain_op(node.op)
 
 
 def _stem(name: str) -> str:
     return re.sub(r"[\W_\d]", "", name).lower()
 
 
-def _class_name(part: Part) -> str:
-    """Return the class of the module that a scope is, where a reader has noted it."""
-    scope = common_scope(node.scope for node in part.ops)
-    if not (part.repeats > 1 or (scope and part.name.endswith(scope[-1]))):
-        return ""
-    outermost = min(part.ops, key=lambda node: len(node.scope))
-    classes = outermost.scope_classes or (outermost.attrs.get("module"),)
-    levels_up = len(outermost.scope) - len(scope)
-    name = classes[-1 - levels_up] if levels_up < len(classes) else None
-    return name if isinstance(name, str) else ""
-
-
 def _kind(part: Part) -> str:
-    if name := part.is_scope and _class_name(part):
-        return name
+    if part.module:
+        return part.module
+    if part.role not in ("", LAYER, SIDE_WORK, ARITHMETIC, "function"):
+        return part.role
+    if part.role in (LAYER, "function") and not part.children:
+        telling = [node for node in part.ops if node.category in (*LAYERS, Category.ACTIVATION)]
+        if telling:
+            return ", ".join(list(dict.fromkeys(map(_op, telling)))[:_LISTED])
     if part.children or (part.is_scope and len(part.ops) > _LISTED):
         return ""
     if len(part.ops) <= _LISTED:
@@ -105,7 +103,8 @@ def _kind(part: Part) -> str:
 
 def _contents(part: Part) -> str:
     """Count the ops of a group that neither a name nor a full list explains."""
-    return "" if len(part.ops) <= _LISTED or part.is_scope else f"{len(part.ops):,} ops"
+    is_named = part.is_scope and part.role not in (SIDE_WORK, ARITHMETIC)
+    return "" if len(part.ops) <= _LISTED or is_named else f"{len(part.ops):,} ops"
 
 
 def _weights(part: Part, shared: set[Node]) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from exporter.analysis.costs.counting import Costs, count_costs
 from exporter.analysis.costs.figures import total
+from exporter.analysis.precisions import Precisions
 from exporter.analysis.values import has_values
-from exporter.ir import Graph, NodeKind, Value
+from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.passes.boxes.tree import FOUND
 from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.folding.outline import Link, Outline, Part, outline
 from exporter.passes.folding.skeleton import TERMINALS, Use
@@ -18,6 +20,7 @@ from exporter.writers.graphviz.magnitudes import MEASURES, Magnitudes
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, INK, LINE, Palette
 from exporter.writers.graphviz.picture import Arrow, Attrs, Figure, Picture
+from exporter.writers.graphviz.precisions import PRECISION, PrecisionColours
 from exporter.writers.graphviz.symbols import abbreviations, format_briefly
 from exporter.writers.graphviz.tooltips import describe, source_of
 
@@ -33,24 +36,29 @@ _USE_LABELS = {Use.SHAPE: "shape", Use.NEXT: "next block"}
 _FORK = {"shape": "point", "width": "0.04", "height": "0.04", "color": LINE, "label": ""}
 _STRONG = "8"
 _SHAPES_LISTED = 2
+_Colouring = Heat | Magnitudes | PrecisionColours
 
 
 def compact(
     graph: Graph,
     depth: int | None,
     cost: str | None = None,
+    named: Collection[str] = (),
 ) -> Picture:
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
     costs = count_costs(fill_empty_branches(graph), {})
-    folded = outline(costs.flat, depth)
+    folded = outline(costs.flat, depth, named, _shares(costs))
     palette = Palette.of(graph.walk())
     cost = cost or ("values" if has_values(costs.flat.nodes) else None)
-    heat: Heat | Magnitudes | None = None
+    precisions = Precisions(costs, even_if_usual=cost == PRECISION)
+    heat: _Colouring | None = None
     if cost in MEASURES:
         heat = Magnitudes(costs.flat, cost, palette)
+    elif cost == PRECISION:
+        heat = PrecisionColours(precisions)
     elif cost:
         heat = Heat(costs, cost, folded.parts)
-    painter = _Painter(folded, palette, costs, heat)
+    painter = _Painter(folded, palette, costs, heat, precisions)
     figures = [painter.figure(part, ()) for part in folded.parts]
     short = abbreviations(value.shape for link in folded.links for value in link.values)
     key = ", ".join(f"{initials} = {name}" for name, initials in short.items())
@@ -65,6 +73,20 @@ def compact(
         first=[*loop_starts, *_joins(arrows)],
         edge_key=key,
     )
+
+
+def _shares(costs: Costs) -> dict[Node, float] | None:
+    """Return each node's share of the parameters plus its share of the multiply-accumulates."""
+    whole = total(costs.of.values())
+    if not (whole.parameters or whole.macs):
+        return None
+    products = whole.unknown_macs + sum(1 for cost in costs.of.values() if cost.macs)
+    return {
+        node: cost.parameters / (whole.parameters or 1)
+        + (cost.macs / whole.macs if cost.macs else cost.unknown_macs / (products or 1))
+        for node, cost in costs.of.items()
+        if cost.parameters or cost.macs or cost.unknown_macs
+    }
 
 
 def _straightened(arrows: list[Arrow]) -> list[Arrow]:
@@ -93,9 +115,14 @@ def _shapes(values: Iterable[Value], short: dict[str, str]) -> str:
 
 class _Painter:
     def __init__(
-        self, folded: Outline, palette: Palette, costs: Costs, heat: Heat | Magnitudes | None
+        self,
+        folded: Outline,
+        palette: Palette,
+        costs: Costs,
+        heat: _Colouring | None,
+        precisions: Precisions,
     ) -> None:
-        self._costs, self._heat = costs, heat
+        self._costs, self._heat, self._precisions = costs, heat, precisions
         self._shared = folded.shared
         self.palette = palette
         self.boxes: dict[Part, Figure] = {}
@@ -110,6 +137,8 @@ class _Painter:
             frame = Figure(_frame(part, words, len(around)), lines=(heading,), tooltip=[heading])
             frame.members = [self.figure(child, (*around, frame)) for child in part.children]
             return frame
+        if precisions := self._precisions.among(part.nodes):
+            words.notes.append(", ".join(precisions))
         kind = part.ops[0].kind if len(part.ops) == 1 or not part.is_scope else NodeKind.OP
         rows = [[cell(_heading(part, words, 11))]] if words.title else []
         rows += ([cell(text(note, size=9, colour=FAINT_INK))] for note in words.notes)
@@ -173,7 +202,7 @@ class _Painter:
 def _heading(part: Part, words: Caption, size: float) -> str:
     """Set the title, kind and count in cells of their own: Graphviz misplaces mixed fonts."""
     is_named = part.is_scope or part.stored or part.children or part.ops[0].kind in TERMINALS
-    pieces = [text(words.title, size=size, bold=bool(is_named))]
+    pieces = [text(words.title, size=size, bold=bool(is_named), italic=_is_found(part))]
     if words.kind:
         pieces.append(text(words.kind, size=size, colour=FAINT_INK))
     if part.repeats > 1:
@@ -185,6 +214,10 @@ def _heading(part: Part, words: Caption, size: float) -> str:
     return table([[cell("", width=5, height=1, fixedsize="true").join(cells)]])
 
 
+def _is_found(part: Part) -> bool:
+    return bool(part.role) and part.name.rpartition("/")[2].startswith(FOUND)
+
+
 def _frame(part: Part, words: Caption, level: int) -> Attrs:
     is_repeated = part.repeats > 1
     return {
@@ -193,7 +226,7 @@ def _frame(part: Part, words: Caption, level: int) -> Attrs:
         "labelloc": "t",
         "peripheries": "1",
         "margin": "8",
-        "style": "rounded,filled",
+        "style": "rounded,filled,dashed" if _is_found(part) else "rounded,filled",
         "fillcolor": FRAMES[level % len(FRAMES)],
         "color": LINE if is_repeated else FAINT_LINE,
         "penwidth": "1.5" if is_repeated else "0.7",

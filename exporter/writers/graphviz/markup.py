@@ -16,7 +16,12 @@ _LARGEST_POINT_SIZE = 255
 
 
 def text(
-    content: str, *, size: float | None = None, colour: str | None = None, bold: bool = False
+    content: str,
+    *,
+    size: float | None = None,
+    colour: str | None = None,
+    bold: bool = False,
+    italic: bool = False,
 ) -> str:
     """Return markup that shows exactly this text. Long text is wrapped, and loses its middle."""
     content = printable(content)
@@ -26,6 +31,8 @@ def text(
     markup = "<br/>".join(map(_escape, lines)) or " "  # Graphviz refuses an empty element.
     if bold:
         markup = f"<b>{markup}</b>"
+    if italic:
+        markup = f"<i>{markup}</i>"
     font = _attributes({"point-size": size, "color": colour})
     return f"<font{font}>{markup}</font>" if font else markup
 

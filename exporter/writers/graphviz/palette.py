@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from exporter.ir import Category, Mark, Node, NodeKind
@@ -92,13 +92,17 @@ class Palette:
 
     def legend(self) -> list[Figure]:
         """Return the key to the marks, if there are any."""
-        rows = [
-            [
-                cell("", bgcolor=_MARKS[mark].fill, color=_MARKS[mark].line, border=1, width=18),
-                cell(text(mark, size=10), align="left"),
-            ]
-            for mark in Mark
-            if mark in self.marks
+        return key_to({mark: _MARKS[mark] for mark in Mark if mark in self.marks})
+
+
+def key_to(paints: Mapping[str, Paint]) -> list[Figure]:
+    """Return a legend that says what each paint means, if there are any."""
+    rows = [
+        [
+            cell("", bgcolor=paint.fill, color=paint.line, border=1, width=18),
+            cell(text(meaning, size=10), align="left"),
         ]
-        attrs = {"label": label(table(rows, cellspacing=4)), "shape": "plain", "style": ""}
-        return [Figure(attrs, is_furniture=True)] if rows else []
+        for meaning, paint in paints.items()
+    ]
+    attrs = {"label": label(table(rows, cellspacing=4)), "shape": "plain", "style": ""}
+    return [Figure(attrs, is_furniture=True)] if rows else []

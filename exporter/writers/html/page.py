@@ -20,8 +20,7 @@ from exporter.reporting import Warn
 from exporter.writers.tensorboard.events import PROFILE_TAG, measurements
 from exporter.writers.tensorboard.folding import fold_to_fit
 from exporter.writers.tensorboard.graph_def import build_graph_def
-from exporter.writers.tensorboard.grouping import group
-from exporter.writers.tensorboard.names import assign_names
+from exporter.writers.tensorboard.grouping import dashboard_names
 
 _SCRIPT_TAG = re.compile(r'<script src="index\.js[^"]*"></script>')
 _FONT_FACE = re.compile(r"@font-face\s*\{[^}]*\}")
@@ -80,7 +79,7 @@ def inline_frame(page: bytes) -> str:
 def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str, str | None]:
     """Return the GraphDef and any profile as the dashboard wants them, and the first mark."""
     flat = inline(graph)
-    shown, names = fold_to_fit(flat, assign_names(group(flat), flat.native), warn)
+    shown, names = fold_to_fit(flat, dashboard_names(flat), warn)
     graph_def = build_graph_def(shown, names, count_costs(shown, {}))
     # A cause comes before the weights that merely suffer from it.
     marked = sorted((n for n in shown.nodes if n.mark), key=lambda n: n.mark is Mark.NO_GRADIENT)

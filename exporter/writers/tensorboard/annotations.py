@@ -9,6 +9,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import NODE_MEASURES, Cost
+from exporter.analysis.precisions import Precisions
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
 from exporter.reports.summary.values import describe_statistics
@@ -19,7 +20,7 @@ _Types = tuple[tuple[str | None, Shape, str | None, str | None], ...]
 
 _OURS = frozenset(
     """_output_shapes dtype shape outputs output_names original_name original_op input_names
-    omitted_inputs source status figures_for statistics gradient_statistics""".split()  # noqa: SIM905
+    omitted_inputs source status runs_in figures_for statistics gradient_statistics""".split()  # noqa: SIM905
 ).union(NODE_MEASURES)
 
 
@@ -28,6 +29,11 @@ class Annotator:
 
     def __init__(self, native: bool, costs: Costs) -> None:
         self._native, self._costs = native, costs
+        self._precisions, self._precision_keys = Precisions(costs), ["runs_in"]
+        if not any(node.mark for node in costs.flat.nodes):
+            self._precision_keys.append("_XlaCluster")
+        if native:
+            self._precision_keys.clear()
         self._types: dict[_Types, bytes] = {}
         self._settings: dict[tuple[str, str], bytes] = {}
         self._figures: dict[Cost, bytes] = {}
@@ -41,6 +47,8 @@ class Annotator:
             node_def.attr[key].s = text_value(text)
         pieces = [self._types_of(values)] if values else []
         pieces.append(self._figures_of(node))
+        if precision := self._precisions.of.get(node):
+            pieces += (self._setting(key, precision) for key in self._precision_keys)
         if node.input_names or None in node.inputs:
             pieces += (self._setting(key, attr) for key, attr in _ports(node))
         for key, attr in node.attrs.items():

@@ -27,7 +27,7 @@ _SERIES = 5
 
 
 def assign_names(root: Box, native: bool) -> dict[Node, str]:
-    """Return the full name of each node in the boxes from `group`."""
+    """Return the full name of each node in a tree of boxes."""
     for child in root.children:
         if child.name in RESERVED or child.name.startswith(_LIBRARY_PREFIX):
             child.name = f"x{child.name}" if child.name.startswith("__") else f"{child.name}_"
@@ -38,12 +38,6 @@ def number_unnamed_ops(root: Box) -> None:
     """Give every box a clean name, in place. An op without one is named after its type."""
     for scope in root.scopes():
         _name_children(scope)
-
-
-def clean_names(root: Box) -> None:
-    """Clean the name of every scope, in place."""
-    for scope in root.scopes():
-        scope.name = clean(scope.name) or "unnamed"
 
 
 def clean(text: str) -> str:

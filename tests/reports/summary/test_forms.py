@@ -1,4 +1,5 @@
 import html
+import itertools
 import re
 
 import pytest
@@ -43,13 +44,13 @@ def logged_text(logdir, tag="graph/summary"):
 def test_the_tree():
     graph = layers(("block", "a"), ("block", "b"), ("head",))
     assert str(exporter.summary(graph)).splitlines()[:7] == [
-        "Scope  Op  Output  Parameters  Weights   MACs  Activations",
-        "-----  --  ------  ----------  -------  -----  -----------",
-        "block      2x40         3,200  12.8 kB  6.4 k        640 B",
-        "  a    mm  2x40         1,600   6.4 kB  3.2 k        320 B",
-        "  b    mm  2x40         1,600   6.4 kB  3.2 k        320 B",
-        "head   mm  2x40         1,600   6.4 kB  3.2 k        320 B",
-        "Total      2x40         4,800  19.2 kB  9.6 k        960 B",
+        "Scope  Class  Output  Parameters     %  Weights   MACs     %  Activations",
+        "-----  -----  ------  ----------  ----  -------  -----  ----  -----------",
+        "block         2x40         3,200   67%  12.8 kB  6.4 k   67%        640 B",
+        "  a    mm     2x40         1,600   33%   6.4 kB  3.2 k   33%        320 B",
+        "  b    mm     2x40         1,600   33%   6.4 kB  3.2 k   33%        320 B",
+        "head   mm     2x40         1,600   33%   6.4 kB  3.2 k   33%        320 B",
+        "Total         2x40         4,800  100%  19.2 kB  9.6 k  100%        960 B",
     ]
     top = exporter.summary(graph, depth=1).to_dict()
     assert [(row["name"], row["children"]) for row in top["scopes"]] == [
@@ -81,15 +82,24 @@ def test_names_stay_text_in_every_form(tmp_path):
         assert "<b>" not in markup
 
 
-@pytest.mark.parametrize("prefix", [(), ("model",)])
-def test_the_text_tab_is_bounded_and_adds_up(tmp_path, prefix):
-    graph = layers(*((*prefix, str(index)) for index in range(1000)))
+def test_the_text_tab_is_bounded_and_adds_up(tmp_path):
+    names = map("".join, itertools.product("abcdefghij", repeat=3))
+    graph = layers(*(("model", name) for name in names))
     exporter.export_to_tensorboard(graph, tmp_path, name="big")
     text = html.unescape(logged_text(tmp_path, "big/summary"))
     assert len(text.splitlines()) < 150
     assert "Parameters: 1,600,000" in text
-    assert "(1,760 more nodes)" in text
+    assert "(880 more)" in text
     assert "| 1,408,000 |" in text
+
+
+def test_equal_blocks_share_a_row_that_counts_them_all_but_the_data_lists_each():
+    result = exporter.summary(layers(*(("h", str(n), part) for n in range(5) for part in "ab")))
+    rows = [re.split(r"\s\s+", line.strip()) for line in str(result).splitlines()[2:5]]
+    assert rows[0][:3] == ["h/0-4 \N{MULTIPLICATION SIGN}5", "2x40", "16,000"]
+    assert [row[:5] for row in rows[1:]] == [[part, "mm", "2x40", "8,000", "50%"] for part in "ab"]
+    (blocks,) = result.to_dict()["scopes"]
+    assert [row["name"] for row in blocks["children"]] == list("01234")
 
 
 def test_nodes_carry_their_figures():

@@ -111,7 +111,7 @@ def test_a_transformer_fits_a_page_as_one_repeated_layer():
     require("transformers")
     model, args, kwargs = shared_module("zoo.py").ZOO["llama"]()
     seen = look_at(draw(model, inputs=args, kwargs=kwargs))
-    assert ("layers/0 … 1", "LlamaDecoderLayer", f"{TIMES}2") in seen.clusters
+    assert ("layers/0-1", "LlamaDecoderLayer", f"{TIMES}2") in seen.clusters
     assert ("q_proj", "Linear", "weight 32x32") in seen.nodes
 
 

@@ -76,10 +76,11 @@ def test_grouping_never_draws_a_cycle_that_is_not_there(seed, size):
         assert set(TopologicalSorter(flow_in(graph_def, scope)).static_order()) == shown
 
 
-def test_a_long_chain_becomes_stretches_named_by_their_ends():
+def test_a_long_chain_becomes_numbered_parts_in_the_order_of_the_flow():
     graph_def = drawable(samples.chain(400))
-    order = list(TopologicalSorter(flow_in(graph_def)).static_order())
-    assert order == ["x", *(f"Relu_{n + 1}..Relu_{n + 20}" for n in range(0, 400, 20)), "y"]
+    _, *parts, _ = TopologicalSorter(flow_in(graph_def)).static_order()
+    assert parts == [f".part_{n}" for n in range(1, len(parts) + 1)]
+    assert len(parts) + 2 <= 20
 
 
 def test_stretches_are_cut_between_residual_blocks():
@@ -87,8 +88,10 @@ def test_stretches_are_cut_between_residual_blocks():
     value = builder.input("x")
     for _ in range(60):
         value = op(builder, "Add", value, op(builder, "Exp", op(builder, "Log", value)))
-    stretches = children(drawable(builder.graph))[""] - {"x"}
-    assert all(name.startswith("Log_") and "..Add_" in name for name in stretches)
+    graph_def = drawable(builder.graph)
+    for node in graph_def.node:
+        if node.op == "Add":
+            assert node.input[1].rpartition("/")[0] == node.name.rpartition("/")[0] != ""
 
 
 def test_a_dense_block_is_split_although_it_is_narrow():
@@ -172,10 +175,10 @@ def test_masks_and_shape_arithmetic_leave_the_main_flow():
     assert flow_in(drawable(builder.graph)) == {
         "x": set(),
         "mask": set(),
-        "prepare_mask": {"mask"},
+        ".prepare_mask": {"mask"},
         "project": {"x"},
-        "Reshape": {"project"},
-        "Add": {"Reshape", "prepare_mask"},
+        ".reshape": {"project"},
+        "Add": {".reshape", ".prepare_mask"},
         "y": {"Add"},
     }
 
@@ -191,4 +194,4 @@ def test_a_helper_function_of_a_busy_scope_is_one_box():
     graph = samples.chain(12)
     for node in graph.nodes[3:12]:
         node.step = "rotate"
-    assert children(drawable(graph))[""] == {"x", "Relu_1", "Relu_2", "rotate", "Relu_12", "y"}
+    assert children(drawable(graph))[""] == {"x", "Relu_1", "Relu_2", "rotate", "Relu_3", "y"}
