@@ -8,12 +8,13 @@ from exporter.analysis.costs.counting import Costs, count_costs
 from exporter.analysis.costs.figures import size_of
 from exporter.analysis.costs.nodes import lacking, stored_kind
 from exporter.analysis.costs.sizes import Sizes
-from exporter.ir import Category, Graph, Node, NodeKind, Value
+from exporter.ir import Category, Graph, Node, NodeKind, Scope, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.dims import symbols
 from exporter.ir.memory_timeline import FOREVER, Allocation, Measure, Moment, Part, Timeline
 from exporter.ir.text import name_some
 from exporter.passes.inline import LOOP_OPS, inline
+from exporter.passes.structure.finding import found_scopes
 
 _PARTS = {
     NodeKind.PARAMETER: Part.WEIGHTS,
@@ -30,10 +31,12 @@ def graph_measure(graph: Graph, dims: Mapping[str, int]) -> Measure:
     for node in flat.inputs:
         unbound.visit(node)
 
+    scopes = found_scopes(flat)
+
     def measure(batch: int | None) -> Timeline:
         resized = {} if batch is None else dict.fromkeys(unbound.assumed, batch)
         costs = count_costs(graph, {**dims, **resized}, flat)
-        timeline = _Schedule(costs).timeline
+        timeline = _Schedule(costs, scopes).timeline
         timeline.batch = next((costs.sizes.dims.get(name) for name in unbound.assumed), None)
         timeline.dims = dict(costs.sizes.dims)
         if costs.sizes.assumed:
@@ -60,9 +63,9 @@ def _is_same(operand: Value, result: Value) -> bool:
 
 
 class _Schedule:
-    def __init__(self, costs: Costs) -> None:
+    def __init__(self, costs: Costs, scopes: Mapping[Node, Scope]) -> None:
         self.timeline = Timeline()
-        self._costs = costs
+        self._costs, self._scopes = costs, scopes
         self._held: dict[Value, Allocation] = {}
         self._unknown: list[Value] = []
         ordered = dependency_order(costs.flat.nodes, _reads)
@@ -86,14 +89,22 @@ class _Schedule:
         if part is Part.WEIGHTS and not (cost.weight_bytes or cost.unknown_weight_bytes):
             return  # Another call of the same function has brought it.
         for value in node.outputs:
-            allocation = self._allocate(value, part, Moment(scope=node.scope))
+            allocation = self._allocate(
+                value, part, Moment(scope=self._scopes.get(node, node.scope))
+            )
             allocation.name = node.path
             allocation.end = 1 if part is Part.INPUTS else FOREVER
 
     def _run(self, node: Node) -> None:
         moments = self.timeline.moments
         now = len(moments)
-        moments.append(Moment(scope=node.scope, op=node.name or node.op, source=node.source))
+        moments.append(
+            Moment(
+                scope=self._scopes.get(node, node.scope),
+                op=node.name or node.op,
+                source=node.source,
+            )
+        )
         for value in node.inputs:
             if value and (allocation := self._held.get(value)):
                 allocation.end = max(allocation.end, now + 1)

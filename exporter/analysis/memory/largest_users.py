@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby
@@ -13,6 +14,8 @@ from exporter.ir.memory_timeline import Allocation, Part
 
 T = TypeVar("T")
 
+_ITEM = re.compile(r"(\.block_|)(\d{1,9})")
+"""An item of a list, or a block that we found."""
 _MOST_SCOPES = 12
 _NEGLIGIBLE = 200
 """What is so many times smaller than the first of a list is left off it."""
@@ -94,16 +97,18 @@ def _by_part(allocations: list[Allocation]) -> Counter[Part]:
 
 
 def _ranges(weights: Iterable[Allocation]) -> dict[Scope, str]:
-    contents: dict[Scope, dict[int, set[object]]] = defaultdict(lambda: defaultdict(set))
+    contents: dict[tuple[Scope, str], dict[int, set[object]]] = defaultdict(
+        lambda: defaultdict(set)
+    )
     for each in weights:
         scope = each.origin.scope
         for at, name in enumerate(scope):
-            if name.isdecimal() and len(name) < 10:
-                contents[scope[:at]][int(name)].add((scope[at + 1 :], each.bytes))
+            if item := _ITEM.fullmatch(name):
+                contents[scope[:at], item[1]][int(item[2])].add((scope[at + 1 :], each.bytes))
     ranges: dict[Scope, str] = {}
-    for parent, blocks in contents.items():
+    for (parent, stem), blocks in contents.items():
         keys = ((number, (number - at, blocks[number])) for at, number in enumerate(sorted(blocks)))
         for _, pairs in groupby(keys, key=lambda pair: pair[1]):
             if len(run := [number for number, _ in pairs]) > 1:
-                ranges |= {(*parent, str(number)): f"{run[0]}-{run[-1]}" for number in run}
+                ranges |= {(*parent, f"{stem}{n}"): f"{stem}{run[0]}-{run[-1]}" for n in run}
     return ranges

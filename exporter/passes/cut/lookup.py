@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import cached_property
@@ -16,6 +17,7 @@ from exporter.passes.inline import Inlined
 
 _PORT = re.compile(r"(.+):(\d{1,9})", re.DOTALL)
 _NAMESAKE = re.compile(r"/\([^/]*\)$")
+_FOUND_SCOPES = re.compile(rf"(?<![^/]){re.escape(FOUND)}[^/]*/")
 _COMPARED = 500
 """How many names get the slow comparison, when we look for near matches."""
 
@@ -78,7 +80,11 @@ class Lookup:
 
     @cached_property
     def _by_shown_name(self) -> dict[str, Node]:
-        return {name: node for node, name in self.shown.items()}
+        """A name may leave out the scopes that we found, if no other is then the same."""
+        short = {node: _FOUND_SCOPES.sub("", name) for node, name in self.shown.items()}
+        counts = Counter(short.values())
+        unique = {name: node for node, name in short.items() if counts[name] == 1}
+        return unique | {name: node for node, name in self.shown.items()}
 
     def _node(self, name: str) -> Node | None:
         if node := self._by_source_name.get(name):

@@ -19,7 +19,7 @@ WORTH_A_BOX = 3
 _LABEL = 18
 """The dashboard cuts a longer name short."""
 _GENERATED = re.compile(
-    r"(input|output|out|var|val|x|op|node|tensor)?([\W_\d]|$)|.*cast_fp16", re.I
+    r"(input|output|out|var|val|x|op|node|tensor)?([\W_\d]|$)|.*cast_fp16|.*_\d{3,}$", re.I
 )
 _OP, _CONSTANT = NodeKind.OP, NodeKind.CONSTANT
 

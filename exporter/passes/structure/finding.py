@@ -14,7 +14,7 @@ from exporter.passes.boxes.split import Capacity, split_scope
 from exporter.passes.boxes.tree import FOUND, Box, enclose, flow_order
 from exporter.passes.side_work import LONG_LIST, Flow, list_stem, trace_flow
 from exporter.passes.structure.blocks import find_blocks
-from exporter.passes.structure.boxing import WORTH_A_BOX, Boxing
+from exporter.passes.structure.boxing import LAYER, SIDE_WORK, WORTH_A_BOX, Boxing
 from exporter.passes.structure.layers import Layers
 from exporter.passes.structure.repeats import STEP, Forms
 from exporter.passes.structure.stages import box_arithmetic, find_stages
@@ -67,6 +67,24 @@ def find_structure(flat: Graph, untouched: int = 0) -> Structure:
     return Structure(root, flow, Forms(main))
 
 
+def found_scopes(flat: Graph, with_layers: bool = True) -> dict[Node, Scope]:
+    """Return the place of each node that is in a block, a stage or a layer that we found."""
+    if not any(node.category in MULTIPLYING for node in flat.nodes):
+        return {}
+    left_out = (SIDE_WORK, "function", "list", *(() if with_layers else (LAYER,)))
+    places: dict[Node, Scope] = {}
+    pending = [(find_structure(flat).root, Scope(), False)]
+    for scope, path, is_found in pending:  # The list grows as we go.
+        for box in scope.children:
+            if box.node and is_found:
+                places[box.node] = path
+            elif box.children and box.role in left_out:
+                pending.append((box, path, is_found))
+            elif box.children:
+                pending.append((box, (*path, box.name), is_found or bool(box.role)))
+    return places
+
+
 def module_class(scope: Box) -> str:
     """Return the class of the module that a scope is, where a reader has noted it."""
     pending = [] if scope.role else [(box, 1) for box in scope.children]
@@ -96,8 +114,9 @@ def _arrange(scope: Box, is_root: bool, flow: Flow, main: Container[Node]) -> li
     shown = scope.shown()
     nodes = [box.node for box in shown if box.node]
     weights = [box for box in scope.children if box.node and _is_weight(box.node, flow)]
-    owns_weights = not is_root and len(weights) <= _FEW_WEIGHTS
     products = sum(node.category in MULTIPLYING for node in nodes)
+    is_module = not is_root and (products < 2 or module_class(scope))
+    owns_weights = is_module and len(weights) <= _FEW_WEIGHTS
     lacks_scopes = (products > 1 and bool(weights) and not owns_weights) or _is_wide(scope, is_root)
     if not lacks_scopes and (len(shown) <= _BUSY or not nodes):
         return made

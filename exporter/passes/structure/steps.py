@@ -32,7 +32,23 @@ def find_loop(scope: Box) -> Box | None:
     }
     if not any(work.values()):
         return None
-    starts = calls[max(work, key=work.__getitem__)]
+    bounds = _bounds(row, words, calls[max(work, key=work.__getitem__)])
+    steps = [row[a:b] for a, b in pairwise(bounds)]
+    if not all(steps) or not all(_feeds(*pair) for pair in pairwise(steps)):
+        return None
+    if all(len(step) == 1 for step in steps):
+        return Box(f"{FOUND}loop", children=row[bounds[0] : bounds[-1]], role="loop")
+    boxes = [Box(f"{FOUND}step_{n}", children=x, role=STEP) for n, x in enumerate(steps, 1)]
+    constants = {box for box in scope.children if box.kind is NodeKind.CONSTANT and not box.reads}
+    for box in boxes:
+        used = [read for child in box.children for read in child.reads if read in constants]
+        box.children += dict.fromkeys(used)
+        constants.difference_update(used)
+    return Box(f"{FOUND}loop", children=boxes, role="loop")
+
+
+def _bounds(row: list[Box], words: list[str], starts: list[int]) -> list[int]:
+    """Return where each step begins and the last ends, given the place of one call in each."""
     # What comes before the call in every step, the first included, is where a step begins.
     for _ in range(min(starts[0], *(b - a - 1 for a, b in pairwise(starts)))):
         if len({words[at - 1] for at in starts}) > 1:
@@ -43,21 +59,12 @@ def find_loop(scope: Box) -> Box | None:
         end += 1
     while end < len(row) and _helper(row[end]) and _helper(row[end]) == _helper(row[end - 1]):
         end += 1
-    if 0 < (short := starts[-1] + period - end) < min(period / 2, starts[1] - starts[0]):
+    short = starts[-1] + period - end
+    is_shared = len({tuple(words[at - short : at]) for at in starts[1:]}) == 1
+    if 0 < short < min(period / 4, starts[1] - starts[0]) and is_shared:
         # The last step lacks what readies the next one, so that is where the others begin.
         starts[1:] = [at - short for at in starts[1:]]
-    steps = [row[a:b] for a, b in pairwise([*starts, end])]
-    if not all(steps) or not all(_feeds(*pair) for pair in pairwise(steps)):
-        return None
-    if all(len(step) == 1 for step in steps):
-        return Box(f"{FOUND}loop", children=row[starts[0] : end], role="loop")
-    boxes = [Box(f"{FOUND}step_{n}", children=x, role=STEP) for n, x in enumerate(steps, 1)]
-    constants = {box for box in scope.children if box.kind is NodeKind.CONSTANT and not box.reads}
-    for box in boxes:
-        used = [read for child in box.children for read in child.reads if read in constants]
-        box.children += dict.fromkeys(used)
-        constants.difference_update(used)
-    return Box(f"{FOUND}loop", children=boxes, role="loop")
+    return [*starts, end]
 
 
 def _helper(box: Box) -> str | None:

@@ -23,6 +23,8 @@ class Origin(NamedTuple):
     """The full path of each module that was running, outermost first, without the model."""
     frames: tuple[str, ...]
     """The stack as `file:line`, outermost first."""
+    is_batch_norm: bool = False
+    """Whether the innermost module is one."""
 
     @property
     def source(self) -> str | None:
@@ -39,7 +41,9 @@ def origin_of(proto: NodeProto) -> Origin:
     """Return what a node's metadata says."""
     metadata = {each.key: text(each.value) for each in proto.metadata_props}
     frames = _FRAME.findall(metadata.get("pkg.torch.onnx.stack_trace", ""))
-    return Origin(_modules(metadata), tuple(sys.intern(":".join(each)) for each in frames))
+    classes = _QUOTED.findall(metadata.get("pkg.torch.onnx.class_hierarchy", ""))
+    lines = tuple(sys.intern(":".join(each)) for each in frames)
+    return Origin(_modules(metadata), lines, any("BatchNorm" in each for each in classes[-2:]))
 
 
 def _modules(metadata: dict[str, str]) -> tuple[str, ...] | None:

@@ -9,11 +9,13 @@ from dataclasses import replace
 from exporter import limits
 from exporter.ir import BodyKind, Graph, Node, NodeKind, Scope
 from exporter.ir.graph import common_scope
+from exporter.ir.work import MULTIPLYING
 from exporter.readers.onnx.metadata import Origin
 from exporter.readers.onnx.modules import scope_by_modules
 from exporter.readers.onnx.weights import place_initializers, split_weight_name
 from exporter.readers.toolkit.scopes import (
     place_with_readers,
+    scope_by_neighbours,
     scope_ops_by_weights,
     split_path,
 )
@@ -57,10 +59,11 @@ def _scope_graph(graph: Graph, origins: Mapping[Node, Origin]) -> None:
         for node in graph.nodes
         if node.kind in (NodeKind.OP, NodeKind.CONSTANT) and node not in initializers
     ]
+    origins = {node: _out_of_folded_norm(node, origins[node]) for node in ops if node in origins}
     placed = scope_by_modules(ops, origins) or _scope_by_names(ops)
     if any(node.scope for node in ops if node.kind is NodeKind.OP):
         if loose := [node for node in ops if node not in placed]:
-            _scope_by_neighbours(graph, loose, placed)
+            scope_by_neighbours(graph, loose, placed)
         place_initializers(graph, initializers)
     else:
         for node in initializers:
@@ -95,18 +98,12 @@ def _first_of_fused(name: str) -> str:
     return first if root and slash and f";{root}/" in name else name
 
 
-def _scope_by_neighbours(graph: Graph, loose: list[Node], placed: set[Node]) -> None:
-    """Put each op that a tool added into the deepest scope that holds its neighbours."""
-    upstream = {node: node.scope for node in placed if node.kind is NodeKind.OP}
-    for node in loose:
-        if scopes := [upstream[each] for each in node.producers() if each in upstream]:
-            upstream[node] = max(scopes, key=len)
-    downstream: dict[Node, Scope] = {}
-    for node in reversed(graph.nodes):
-        scope = node.scope if node in placed else downstream.get(node)
-        if scope is not None:
-            for producer in node.producers():
-                downstream[producer] = common_scope([scope, downstream.get(producer, scope)])
-    for node in loose:
-        if node in downstream:
-            node.scope = common_scope([downstream[node], upstream.get(node, downstream[node])])
+def _out_of_folded_norm(node: Node, origin: Origin) -> Origin:
+    """Give a product back to its own module, if it has the origin of a norm folded into it."""
+    if not (origin.modules and origin.is_batch_norm and node.category in MULTIPLYING):
+        return origin
+    weight = node.inputs[1].producer.name if node.inputs[1:] and node.inputs[1] else ""
+    outer, own = origin.modules[:-1], weight.removesuffix(".weight")
+    if own != weight and own != origin.modules[-1]:
+        outer = (*(each for each in outer if own.startswith(f"{each}.")), own)
+    return origin._replace(modules=outer)

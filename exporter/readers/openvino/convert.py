@@ -17,7 +17,7 @@ from exporter.readers.openvino.ops import TABLE
 from exporter.readers.openvino.parse import Blob, End, Layer, Link, Net, parse
 from exporter.readers.toolkit import ModelFile, Request, infer_shapes, split_path
 from exporter.readers.toolkit.literals import packed_tensor
-from exporter.readers.toolkit.scopes import move_stored_to_readers
+from exporter.readers.toolkit.scopes import move_stored_to_readers, scope_by_neighbours
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -26,6 +26,7 @@ _KINDS = {"Parameter": NodeKind.INPUT, "Input": NodeKind.INPUT, "Const": NodeKin
 _BRANCHES = {"then_body": BodyKind.TRUE, "else_body": BodyKind.FALSE}
 _RANK_DEPENDS_ON_SIZES = ("Squeeze", "Reshape", "Broadcast", "If", "Loop")
 _TORCH_OP = re.compile(r"(?:__module\.?([^/]*)/)?(?:\w+::\w+/)+([^/]+)")
+_MADE_UP = re.compile(r"[A-Za-z]+_\d+")
 _BLOB_BITS = {"float16": 16, "int16": 16, "int8": 8, "uint8": 8, "uint1": 1}
 
 
@@ -45,6 +46,7 @@ def read(file: ModelFile, request: Request) -> Graph:
             value.shape = (count,)
     classify_stored(graph, TABLE)
     for each in graph.graphs():
+        _place_rewritten(each)
         move_stored_to_readers(each)
     is_open = any(None in (v.shape or ()) for node in graph.walk() for v in node.outputs)
     if is_open and not has_constants and (request.inputs is not None or request.kwargs):
@@ -55,6 +57,20 @@ def read(file: ModelFile, request: Request) -> Graph:
 
         observe_run(graph, file, request)
     return graph
+
+
+def _place_rewritten(graph: Graph) -> None:
+    """Give a scope to the ops that the converter has made, which it names like `Multiply_5599`."""
+    ops = [node for node in graph.nodes if node.kind is NodeKind.OP]
+    loose = [x for x in ops if not (x.scope or x.original_name) and _MADE_UP.fullmatch(x.name)]
+    if loose and any(node.scope for node in ops):
+        stored = {node for node in graph.nodes if node.kind.is_stored}
+        for node in ops:  # What prepares a weight is no neighbour: it moves to its reader.
+            if stored.issuperset(node.producers()):
+                stored.add(node)
+        scope_by_neighbours(graph, loose, set(ops).difference(loose, stored))
+        for node in loose:
+            node.original_name = node.name if node.scope else None
 
 
 class _Converter:

@@ -10,6 +10,7 @@ from functools import partial
 from exporter import limits
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
 from exporter.ir.graph import common_scope
+from exporter.ir.work import MULTIPLYING
 
 
 def split_path(path: str, separator: str = "/") -> tuple[Scope, str]:
@@ -72,6 +73,34 @@ def _layers(ops: list[Node]) -> dict[Node, Scope]:
         elif weights:
             unscoped.add(node)
     return layers
+
+
+def scope_by_neighbours(graph: Graph, loose: list[Node], placed: set[Node]) -> None:
+    """Put each op that a tool added into the deepest scope that holds its neighbours, in place.
+
+    A product that a norm was folded into goes beside what is left of that norm, a bias.
+    """
+    upstream = {node: node.scope for node in placed if node.kind is NodeKind.OP}
+    for node in loose:
+        if scopes := [upstream[each] for each in node.producers() if each in upstream]:
+            upstream[node] = max(scopes, key=len)
+    downstream: dict[Node, Scope] = {}
+    for node in reversed(graph.nodes):
+        scope = node.scope if node in placed else downstream.get(node)
+        if scope is not None:
+            for producer in node.producers():
+                downstream[producer] = common_scope([scope, downstream.get(producer, scope)])
+    for node in loose:
+        if node in downstream:
+            node.scope = common_scope([downstream[node], upstream.get(node, downstream[node])])
+    beside: dict[Node, Scope] = {}
+    for node in placed:
+        if node.category is Category.ELEMENTWISE and len(node.inputs) == 2:
+            products = [each for each in node.producers() if each.category in MULTIPLYING]
+            if len(products) == 1 and any(each not in upstream for each in node.producers()):
+                beside[products[0]] = max(node.scope[:-1], beside.get(products[0], ()))
+    for node in loose:
+        node.scope = max(node.scope, beside.get(node, ()), key=len)
 
 
 def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> None:

@@ -11,6 +11,7 @@ from exporter.analysis.diff.edits import Edit
 from exporter.ir import Graph, Mark, Node, Scope
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import list_some
+from exporter.passes.structure.finding import found_scopes
 from exporter.reports.wording import shortened
 
 Edits = Mapping[Mark, Sequence[Edit]]
@@ -26,7 +27,7 @@ def as_data(edits: Edits) -> dict[str, Any]:
         **{str(mark): list(map(_edit_data, edits[mark])) for mark in _SIGNS},
         "scopes": [
             {"scope": "/".join(scope), **{str(mark): counts[mark] for mark in _SIGNS}}
-            for scope, counts in _tally(edits).items()
+            for scope, counts in _tally(edits, {}).items()
             if scope
         ],
     }
@@ -48,8 +49,8 @@ def _node_data(node: Node) -> dict[str, Any]:
     return {"path": node.path, "op": node.op, "outputs": outputs}
 
 
-def _tally(edits: Edits) -> dict[Scope, Counter[Mark]]:
-    own = Counter((edit.node.scope, mark) for mark in edits for edit in edits[mark])
+def _tally(edits: Edits, found: Mapping[Node, Scope]) -> dict[Scope, Counter[Mark]]:
+    own = Counter((found.get(x.node, x.node.scope), mark) for mark in edits for x in edits[mark])
     counts: defaultdict[Scope, Counter[Mark]] = defaultdict(Counter)
     for (scope, mark), count in own.items():
         for depth in range(len(scope) + 1):
@@ -72,13 +73,14 @@ def edit_tree(edits: Edits, before: Graph, after: Graph) -> tuple[list[str], str
 
 class _Tree:
     def __init__(self, edits: Edits, before: Graph, after: Graph) -> None:
-        self.counts = _tally(edits)
+        places = found_scopes(before, with_layers=False) | found_scopes(after, with_layers=False)
+        self.counts = _tally(edits, places)
         self._own: defaultdict[Scope, list[tuple[Mark, Edit]]] = defaultdict(list)
         for mark, found in edits.items():
             for edit in found:
-                self._own[edit.node.scope].append((mark, edit))
+                self._own[places.get(edit.node, edit.node.scope)].append((mark, edit))
         self._children: defaultdict[Scope, list[Scope]] = defaultdict(list)
-        for scope in dict.fromkeys([*_scopes(after.nodes), *_scopes(before.nodes)]):
+        for scope in dict.fromkeys([*_scopes(after.nodes, places), *_scopes(before.nodes, places)]):
             if scope and scope in self.counts:
                 self._children[scope[:-1]].append(scope)
 
@@ -95,10 +97,10 @@ class _Tree:
                 yield from self.lines(child, depth - 1, f"{indent}  ")
 
 
-def _scopes(nodes: Sequence[Node]) -> Iterator[Scope]:
+def _scopes(nodes: Sequence[Node], found: Mapping[Node, Scope]) -> Iterator[Scope]:
     """Yield the scopes in the order in which the model enters them."""
     ops_first = sorted(nodes, key=lambda node: not node.inputs)
-    for scope in dict.fromkeys(node.scope for node in ops_first):
+    for scope in dict.fromkeys(found.get(node, node.scope) for node in ops_first):
         yield from (scope[: depth + 1] for depth in range(len(scope)))
 
 
