@@ -63,7 +63,7 @@ def subgraph(
     given = given_options(subgraph, options)
     with reporting(strict) as warn:
         request = make_request(inputs, kwargs, given, warn, dims)
-        request = replace(request, wanted=[*feeds, *fetches, *targets])
+        request = replace(request, needed_names=[*feeds, *fetches, *targets])
         graph = with_dims(unsized_graph(model, request, format), request.dims)
     with many_objects():
         if scope is None and around is None:

@@ -66,7 +66,7 @@ def _read_whole(graph_def: Any, op_defs: Iterable[Any], request: Request) -> Gra
     if not graph_def.node:
         raise MalformedError("it has no nodes")
     is_plain = request.inputs is None and not (request.kwargs or request.options)
-    graph = convert(graph_def, request, op_defs, request.wanted if is_plain else ())
+    graph = convert(graph_def, request, op_defs, request.needed_names if is_plain else ())
     label_calls(graph)
     complete_shapes(graph, graph_def, request, is_whole=True)
     return graph

@@ -28,7 +28,7 @@ class Request:
     """Only those that the reader declares. From the command line, values may be strings."""
     dims: Mapping[str, int] = field(default_factory=dict)
     """Sizes by name, for a reader that makes up inputs. It notes those in `Graph.dims`."""
-    wanted: Sequence[str] = ()
+    needed_names: Sequence[str] = ()
     """If any, the names of nodes or tensors. A reader may leave out what these do not need."""
     wants_saved_bytes: bool = False
     """Whether to set `Node.saved_bytes`, for a reader that can."""
