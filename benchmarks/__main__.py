@@ -18,6 +18,7 @@ BENCHMARKS = (
     "cuts",
     "diff",
     "compare",
+    "ranking",
     "profile",
     "values",
 )

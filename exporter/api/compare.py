@@ -65,7 +65,7 @@ def compare(
         strict: As for `read`.
 
     """
-    from exporter.analysis.compare.ranking import rank_layers
+    from exporter.analysis.compare.ranking import Ranking, rank_layers
     from exporter.analysis.compare.verdict import Verdict
     from exporter.api.runs import prepare, run_both
     from exporter.reports.compare.report import Batches
@@ -102,8 +102,10 @@ def compare(
                 total, differing = total + 1, differing + bool(verdict.first)
         if worst is None:
             raise UsageError("batches is empty, so nothing was compared. Give at least one.")
-        layers = rank_layers(worst.pairing, tracked) if worst.tolerance.is_coarse else []
-        return Comparison(worst, layers, list(outputs.values()), Batches(total, differing, number))
+        ranking = Ranking([], [])
+        if worst.tolerance.is_coarse:
+            ranking = rank_layers(worst.pairing, worst.tolerance.rtol, tracked)
+        return Comparison(worst, ranking, list(outputs.values()), Batches(total, differing, number))
 
 
 def _batches(inputs: Any, batches: Any) -> Iterable[Any]:

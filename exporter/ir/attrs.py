@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from exporter.ir.dtypes import rounded_to
 from exporter.ir.tensors import Scalar, Shape, Tensor, format_shape
 
 
@@ -37,6 +38,9 @@ def format_attr(attr: Attr) -> str:
     match attr:
         case tuple():
             return f"[{', '.join(map(format_attr, attr))}]"
+        case float() if attr == rounded_to("float32", attr):  # Without the digits that it gained.
+            spellings = (float(f"{attr:.{digits}g}") for digits in range(1, 10))
+            return str(next(each for each in spellings if rounded_to("float32", each) == attr))
         case bytes():
             return attr.decode(errors="backslashreplace")
         case DTypeAttr(name) | FunctionAttr(name):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +14,8 @@ from exporter.analysis.compare.distance import is_reordering
 from exporter.analysis.compare.locating import Fault
 from exporter.analysis.compare.pairing import Pairing
 from exporter.analysis.compare.run import RecordedTensor, Run, ancestors, in_order
-from exporter.analysis.diff.compared_fields import settings
-from exporter.ir import Attr, Category, Node, NodeKind, Statistics
-from exporter.ir.attrs import format_attr
+from exporter.analysis.diff.settings import differing_settings, differing_shared_settings
+from exporter.ir import Category, Node, NodeKind, Statistics
 from exporter.ir.statistics import pooled
 from exporter.ir.tensors import format_shape
 from exporter.ir.work import MULTIPLYING
@@ -28,20 +25,6 @@ _RANDOM = re.compile(
     r"|(^|[^a-z])(normal|uniform|exponential)_?$",
     re.IGNORECASE,
 )
-_SETTINGS = {
-    "epsilon": ("eps", "epsilon"),
-    "padding": ("padding", "pads"),
-    "stride": ("stride", "strides", "window_strides"),
-    "dilation": ("dilation", "dilations", "dilation_rate", "rhs_dilation"),
-    "groups": ("groups", "group", "feature_group_count"),
-    "kernel size": ("kernel_size", "kernel_shape", "pool_size"),
-    "approximate": ("approximate",),
-    "slope": ("negative_slope", "alpha"),
-    "ceil mode": ("ceil_mode",),
-    "count_include_pad": ("count_include_pad",),
-    "training": ("training", "training_mode"),
-}
-"""Settings that mean the same in every framework, with their spellings."""
 _SAME_WEIGHT = 1e-5
 
 
@@ -108,48 +91,13 @@ def _random(side: str, stretch: list[RecordedTensor]) -> Iterator[Cause]:
 def _settings(pairing: Pairing, fault: Fault) -> Iterator[Cause]:
     a, b = _chief(fault.a).node, _chief(fault.b).node
     if pairing.a.graph.format == pairing.b.graph.format and a.op == b.op:
-        own, theirs = settings(a, native=False), settings(b, native=False)
-        names = [name for name in {**own, **theirs} if own.get(name) != theirs.get(name)]
+        found = differing_settings(a, b)
     else:
-        own, theirs = _shared_settings(a), _shared_settings(b)
-        names = [x for x in own if x in theirs and _differ(_plain(own[x]), _plain(theirs[x]))]
-        if own.get("training") and not theirs.get("training"):
-            names = list(dict.fromkeys([*names, "training"]))
-    for name in names:
-        first, second = (spell(x[name]) if name in x else "not set" for x in (own, theirs))
-        yield Cause("setting", f"{name} is {first} in A and {second} in B.")
-
-
-def spell(attr: Attr) -> str:
-    """Spell a setting, without the digits that `float32` adds."""
-    return f"{attr:.6g}" if isinstance(attr, float) else format_attr(attr)
-
-
-def _shared_settings(node: Node) -> dict[str, Attr]:
-    found = {
-        name: node.attrs[spelling]
-        for name, spellings in _SETTINGS.items()
-        for spelling in spellings
-        if spelling in node.attrs
-    }
-    if node.category is not Category.ACTIVATION:  # A product's `alpha` is something else.
-        found.pop("slope", None)
-    return found
-
-
-def _plain(attr: Any) -> Any:
-    """Return one form for `1`, `(1, 1)` and `(1, 1, 1, 1)`, and for `"none"` and `False`."""
-    if isinstance(attr, tuple):
-        items = [x for each in attr for x in (each if isinstance(each, tuple) else (each,))]
-        return items[0] if len(set(items)) == 1 else frozenset(items)
-    words = {"none": False, "tanh": True, "valid": 0}
-    return words.get(attr.lower(), attr.lower()) if isinstance(attr, str) else attr
-
-
-def _differ(a: Any, b: Any) -> bool:
-    if isinstance(a, int | float) and isinstance(b, int | float):
-        return not math.isclose(a, b, rel_tol=1e-6)
-    return isinstance(a, str) == isinstance(b, str) and bool(a != b)
+        found = differing_shared_settings(a, b)
+    for name, *values in found:
+        if not name.startswith("cudnn"):  # It only chooses a kernel.
+            first, second = (each or "not set" for each in values)
+            yield Cause("setting", f"{name} is {first} in A and {second} in B.")
 
 
 def _fixed(stretch: list[RecordedTensor]) -> list[RecordedTensor]:

@@ -1,4 +1,4 @@
-"""Pairs the tensors of two runs by their values alone.
+"""Pairs the tensors of two runs by their values.
 
 Samples propose the nearest tensors of the same size, and all the elements then decide.
 """
@@ -13,6 +13,8 @@ import numpy as np
 
 from exporter.analysis.compare.distance import Distance, distance, nearest, transpositions
 from exporter.analysis.compare.run import RecordedTensor, Run, ancestors
+from exporter.ir import Category
+from exporter.ir.work import MULTIPLYING
 
 _UNRELATED = 0.5
 """Tensors are no pair if their difference is more than this share of their spread."""
@@ -20,6 +22,8 @@ _UNRELATED_IF_COARSE = 0.8
 """Clipping can take that much. Such tensors are a pair only if each is nearest to the other."""
 _FEW_ELEMENTS, _UNRELATED_IF_FEW = 32, 0.05
 _ROUNDING = 1e-6
+_NOISY = 0.01
+"""From this error on, a bias can be lost in the noise, so a name decides between near equals."""
 _MOST_TRIED = 3
 _ROWS_AT_A_TIME = 256
 
@@ -52,6 +56,16 @@ class Pairing:
         }
         for run in (a, b):
             self._drop_stalled(run)
+            self._drop_folded(run)
+
+    def _drop_folded(self, run: Run) -> None:
+        """Unpair a product that is like a folded one only as its batch norm changes little."""
+        for step in run.steps:
+            if step.node.category is Category.NORMALIZATION and (partner := self.partner(step)):
+                for operand in step.operands:
+                    is_product = {x.node.category for x in (operand, partner)} <= MULTIPLYING
+                    if is_product and self.partner(operand) is partner:
+                        del self.pairs[operand]
 
     def _drop_stalled(self, run: Run) -> None:
         """Unpair a sum to which a dead branch adds nothing: it only seems to agree, as `x` does."""
@@ -121,6 +135,11 @@ class Pairing:
         self, own: list[RecordedTensor], others: list[RecordedTensor], is_from_a: bool
     ) -> Iterator[tuple[RecordedTensor, Pair]]:
         limit = self._unrelated if own[0].tensor.size >= _FEW_ELEMENTS else _UNRELATED_IF_FEW
+        named = {each.value.name: each for each in others if each.value.name}
+
+        def pair(step: RecordedTensor, other: RecordedTensor) -> Pair:
+            return Pair(other, self.distance(*((step, other) if is_from_a else (other, step))))
+
         for step, gaps in zip(own, _gaps(own, others), strict=True):
             best: Pair | None = None
             sample = step.tensor.sample
@@ -128,13 +147,17 @@ class Pairing:
             for index in np.argsort(gaps, kind="stable")[:_MOST_TRIED]:
                 if gaps[index] > limit:
                     break
-                other = others[index]
-                found = self.distance(step, other) if is_from_a else self.distance(other, step)
+                other, found = pair(step, others[index])
                 is_near = found.rms <= limit * spread or found.relative <= _ROUNDING * 100
                 if is_near and (best is None or found.relative < best.distance.relative):
                     best = Pair(other, found)
                 if best and best.distance.relative <= 2 * gaps[index] + _ROUNDING:
                     break  # The sample did not mislead.
+            if best and best.distance.relative > _NOISY and step.value.name in named:
+                namesake = pair(step, named[step.value.name])
+                best = (
+                    namesake if namesake.distance.relative < 1.2 * best.distance.relative else best
+                )
             if best:
                 yield step, best
 

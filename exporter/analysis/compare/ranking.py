@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ _WEIGHING = MULTIPLYING | {Category.EMBEDDING}
 _MOST_IN_HALF = 24
 """In half precision every op rounds, so only those that add the most get a run of their own."""
 _FEWEST_KEPT = 3
+_SAMPLED = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,37 +67,56 @@ _Results = dict[RecordedTensor, RecordedTensor]
 """From results of the finer model to those of the copy."""
 
 
-def rank_layers(pairing: Pairing, track: Track) -> list[LayerError]:
-    """Return the coarse ops, the worst first."""
+class Ranking(NamedTuple):
+    """The coarse ops, the worst first, and the names of those that are best left in float."""
+
+    layers: list[LayerError]
+    keep_in_float: list[str]
+
+
+def rank_layers(pairing: Pairing, rtol: float, track: Track) -> Ranking:
+    """Rank by the effect on the outputs or, where that cannot be measured, by the own error."""
     fine, coarse = sorted((pairing.a, pairing.b), key=lambda run: run.precision.epsilon)
     layers: dict[Node, LayerError] = {}
     results: dict[Node, _Results] = {}
     for step, partner, before, after in _coarse_results(pairing, fine):
         added = math.sqrt(max(after**2 - before**2, 0.0))
-        results.setdefault(step.node, {})[step] = _requantised(pairing, step, partner)
+        results.setdefault(step.node, {})[step] = _as_read(pairing, step, partner)
         if step.node not in layers or added > layers[step.node].added:
-            a, b = (step, partner) if fine is pairing.a else (partner, step)
+            nodes = step.node, _weighing(pairing, partner)[0]
+            a, b = nodes if fine is pairing.a else nodes[::-1]
             names = _names(pairing, fine, coarse, step, partner)
-            layers[step.node] = LayerError(a.node, b.node, names, added, before, after)
+            layers[step.node] = LayerError(a, b, names, added, before, after)
     ranked = sorted(layers, key=lambda node: -layers[node].added)
     if fine.reruns.with_changes and fine.precision.epsilon < coarse.precision.epsilon and ranked:
         measured = ranked if is_quantised(coarse.precision.dtype) else ranked[:_MOST_IN_HALF]
         with suppress(ModelRunError):
             effects = _effects(pairing, fine, results, measured, track)
-            found = (replace(layers[node], effect=x) for node, x in effects.items() if x)
-            if by_effect := sorted(found, key=lambda layer: -(layer.effect or 0.0)):
-                return by_effect
-    return [layers[node] for node in ranked if layers[node].added]
+            if nodes_left := sorted(effects, key=lambda node: -effects[node][0]):
+                found = [replace(layers[x], effect=effects[x][0]) for x in nodes_left]
+                return Ranking(found, _to_keep(found, [effects[x][1] for x in nodes_left], rtol))
+    found = [layers[node] for node in ranked if layers[node].added]
+    return Ranking(found, _to_keep(found, np.diag([each.added for each in found]), rtol))
 
 
-def keep_in_float(layers: Sequence[LayerError], rtol: float) -> list[str]:
-    """Return the worst layers, and as many more as leave the rest within the tolerance."""
-    errors = [each.added if each.effect is None else each.effect for each in layers]
-    names: dict[str, None] = {}
-    for place, layer in enumerate(layers):
-        if len(names) >= _FEWEST_KEPT and math.hypot(*errors[place:]) <= rtol:
+def _to_keep(layers: list[LayerError], moves: Any, rtol: float) -> list[str]:
+    """Take layers one by one, each time that without which the least error is left.
+
+    The `moves` of the outputs add up, so a layer counts for more if others push the same way.
+    """
+    moves = np.array(moves, float).reshape(len(layers), -1 if layers else 0)
+    products = moves @ moves.T
+    unseen = np.array([(x.effect or 0) ** 2 for x in layers]) - products.diagonal()
+    is_left, names = np.ones(len(layers), bool), dict[str, None]()
+    while is_left.any():
+        shares = products[:, is_left].sum(1)
+        left = shares[is_left].sum() + unseen[is_left].clip(0).sum()  # That of small channels.
+        if len(names) >= _FEWEST_KEPT and left <= rtol**2:
             break
-        names |= dict.fromkeys(layer.names)
+        gains = 2 * shares - products.diagonal() + unseen.clip(0)
+        best = int(np.where(is_left, gains, -np.inf).argmax())
+        is_left[best] = False
+        names |= dict.fromkeys(layers[best].names)
     return list(names)
 
 
@@ -107,29 +127,38 @@ def _coarse_results(
     for step, before, after in pairing.errors(fine):
         partner = pairing.pairs[step].partner
         since = [*_since_pair(pairing, step), *_since_pair(pairing, partner)]
-        since.append(_requantised(pairing, step, partner).source)
+        since.append(_as_read(pairing, step, partner).source)
         dtypes = (dtype for x in since for dtype in (x.value.dtype, *x.dtypes))
         if step.node.kind is NodeKind.OP and coarsest(dtypes).is_coarse:
             yield step, partner, before, after
 
 
 def _since_pair(pairing: Pairing, step: RecordedTensor) -> list[RecordedTensor]:
-    """Return a tensor, and those that lead to it from the last that have partners."""
-    found = ancestors([step], lambda each: each is step or each not in pairing.pairs)
-    return in_order(x for x in found if x is step or x not in pairing.pairs)
+    """Return a tensor, and those that lead to it from the last that stand for others."""
+
+    def is_own(each: RecordedTensor) -> bool:
+        return pairing.partner(each) in (None, pairing.partner(step))
+
+    return in_order(filter(is_own, ancestors([step], is_own)))
 
 
-def _requantised(pairing: Pairing, step: RecordedTensor, partner: RecordedTensor) -> RecordedTensor:
-    """Return a result as its readers get it: an op's range is part of the op."""
-    reader = partner.readers[0] if len(partner.readers) == 1 else partner
-    others = (pairing.partner(each) for each in step.readers if not each.is_copy)
-    is_folded_op = any(each and each.source is reader for each in others)  # A ReLU is just a range.
-    return reader if reader.quantised_from is partner and not is_folded_op else partner
+def _as_read(pairing: Pairing, step: RecordedTensor, partner: RecordedTensor) -> RecordedTensor:
+    """Return a result as the next layer gets it: with its bias, and in its quantised range."""
+    later = (pairing.partner(each) for each in step.readers if not each.is_copy)
+    claimed = {each.source for each in later if each}  # A ReLU may have become a range.
+    while len(partner.readers) == 1 and (reader := partner.readers[0]) not in claimed:
+        is_alone = sum(each.is_activation for each in reader.operands) == 1
+        is_bias = is_alone and reader.node.category is Category.ELEMENTWISE
+        if not (reader.quantised_from or (is_bias and pairing.partner(reader) is step)):
+            break
+        partner = reader
+    return partner
 
 
 def _effects(
     pairing: Pairing, fine: Run, results: dict[Node, _Results], nodes: list[Node], track: Track
-) -> dict[Node, float]:
+) -> dict[Node, tuple[float, Any]]:
+    """Return each layer's effect, and a sample of how it moves the outputs."""
     theirs = {x: pairing.like(x, y) for each in results.values() for x, y in each.items()}
     ends = [step for _, step in fine.outputs if step.is_float]
     outputs, effects = [step.tensor.site for step in ends], {}
@@ -145,18 +174,24 @@ def _effects(
                     error = np.subtract(*comparable(theirs[step], result)).reshape(result.shape)
                     if error.any() and error.dtype.kind == "f":
                         changes[step.tensor.site] = Change(error)
-            if changes:
+            if changes and base:
                 moved = rerun(changes, outputs)
-                errors = (_error(x, moved.get(site), changes.get(site)) for site, x in base.items())
-                effects[node] = max(errors, default=0.0)
+                found = [_moved(x, moved.get(site), changes.get(site)) for site, x in base.items()]
+                if effect := max(error for error, _ in found):
+                    effects[node] = effect, np.concatenate([sample for _, sample in found])
     return effects
 
 
-def _error(base: Any, moved: Any, change: Change | None) -> float:
-    """Return an output's error, which is at most that of one with nothing in common."""
+def _moved(base: Any, moved: Any, change: Change | None) -> tuple[float, Any]:
+    """Return an output's relative error, and a sample of its difference that has that norm."""
     if moved is None or moved.shape != base.shape:
-        return 1.0
-    return min(output_error(base, moved + change.array if change else moved), 2.0)
+        moved = np.zeros_like(base)
+    elif change:
+        moved = moved + change.array
+    step = -(-base.size // _SAMPLED) | 1
+    before, after = (np.nan_to_num(x[::step], posinf=0, neginf=0) for x in comparable(base, moved))
+    sample = (after - before).real / (np.linalg.norm(before) or 1)
+    return min(output_error(base, moved), 2.0), sample
 
 
 def _names(
@@ -179,6 +214,5 @@ def name_in_file(node: Node) -> str:
 
 
 def _weighing(pairing: Pairing, step: RecordedTensor) -> list[Node]:
-    step = step.quantised_from or step
     since = (x.node for x in _since_pair(pairing, step) if x.depends_on_input)
     return [node for node in since if node.category in _WEIGHING] or [step.node]

@@ -9,17 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from exporter.analysis.costs.counting import count_costs
-from exporter.analysis.diff import compared_fields
+from exporter.analysis.diff import conversions
+from exporter.analysis.diff.settings import differing_settings, differing_shared_settings
 from exporter.ir import Category, Graph, Mark, Node, NodeKind, Value
 from exporter.ir.algorithms import dependency_order
-from exporter.ir.attrs import format_attr
-from exporter.ir.tensors import format_shape
+from exporter.ir.dtypes import is_quantised
+from exporter.ir.statistics import is_floating
+from exporter.ir.tensors import element_count, format_shape
 from exporter.ir.work import MULTIPLYING
 from exporter.passes.duplicate import duplicate
 
 _LAYERS = MULTIPLYING | {
     *(Category.EMBEDDING, Category.NORMALIZATION, Category.ACTIVATION, Category.POOLING)
 }
+_WEIGHING = MULTIPLYING | {Category.EMBEDDING, Category.MOVEMENT}
 _MINOR = (Category.ELEMENTWISE, Category.MOVEMENT)
 _NARROW_DTYPE = re.compile(r"q?u?int[248]|float[48].*")
 _MOST_MINOR_STEPS = 6
@@ -132,6 +135,10 @@ class _Model:
             node = self._readers[node][0]
         return node
 
+    def source(self, layer: Node) -> Node:
+        """Return the op whose result a layer gets."""
+        return self._behind(layer.inputs[0]) if layer.inputs and layer.inputs[0] else layer
+
     def _behind(self, value: Value) -> Node:
         """Look back through casts, dropout, scaling and biases."""
         node = value.producer
@@ -154,6 +161,10 @@ class LayerDiff:
     changed: dict[Node, list[str]] = field(default_factory=dict)
     added: list[Node] = field(default_factory=list)
     removed: list[Node] = field(default_factory=list)
+    rewritten: dict[str, list[Node]] = field(default_factory=dict)
+    """The layers that a converter has put in another form, by what it did."""
+    still_float: list[Node] = field(default_factory=list)
+    """In a quantised copy, the products and lookups whose weights are not quantised."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return it all as plain data."""
@@ -174,6 +185,8 @@ class LayerDiff:
             ],
             "added": _paths(self.added),
             "removed": _paths(self.removed),
+            "rewritten": {fate: _paths(nodes) for fate, nodes in self.rewritten.items()},
+            "still_float": _paths(self.still_float),
         }
 
     def marked(self) -> Graph:
@@ -194,7 +207,8 @@ class LayerDiff:
 def compare_layers(before: Graph, after: Graph) -> LayerDiff:
     """Compare two flat graphs."""
     old, new, result = _Model(before), _Model(after), LayerDiff(after)
-    partners = _pairs(old.layers, new.layers)
+    is_converted = before.format != after.format
+    partners = _pairs(old.layers, new.layers, is_converted)
     for layer in new.layers:
         node, earlier = layer.node, partners.get(layer)
         if earlier is None:
@@ -206,11 +220,18 @@ def compare_layers(before: Graph, after: Graph) -> LayerDiff:
             result.precisions.setdefault((kind, earlier.precision, layer.precision), []).append(
                 node
             )
-        if details := list(_changes(earlier, layer, is_requantised)):
+        if details := list(_changes(earlier, layer, is_requantised, is_converted)):
             result.changed[node] = details
     kept = set(partners.values())
     result.removed = [each.node for each in old.layers if each not in kept]
     bases = {layer.node: earlier.node for layer, earlier in partners.items()}
+    forward = {earlier: node for node, earlier in bases.items()}
+    lone = result.removed, result.added
+    result.rewritten = conversions.rewritten((before, after), forward, lone, old.source)
+    if any(not is_floating(now) or is_quantised(now) for _, _, now in result.precisions):
+        weighing = (x for x in new.layers if x.parameters and x.node.category in _WEIGHING)
+        floats = (x for x in weighing if is_floating(x.precision) and not is_quantised(x.precision))
+        result.still_float = [layer.node for layer in floats]
     were = {(each.base, each.rank) for each in old.adapters}
     are = {(bases.get(each.base), each.rank) for each in new.adapters}
     result.adapters = {
@@ -222,13 +243,25 @@ def compare_layers(before: Graph, after: Graph) -> LayerDiff:
     return result
 
 
-def _pairs(before: list[Layer], after: list[Layer]) -> dict[Layer, Layer]:
+def _pairs(before: list[Layer], after: list[Layer], is_converted: bool) -> dict[Layer, Layer]:
     """Pair layers that agree in less and less, each time in the order of the flow."""
+
+    def size(layer: Layer) -> Hashable:
+        return (
+            conversions.family(layer.node)
+            if is_converted and not layer.parameters
+            else layer.parameters
+        )
+
+    def kind(layer: Layer) -> Category:
+        is_lookup = layer.node.category is Category.MOVEMENT
+        return Category.EMBEDDING if is_lookup else layer.node.category
+
     keys: list[Callable[[Layer], Hashable]] = [
-        lambda each: (each.node.scope, each.parameters),
-        lambda each: (each.node.scope[:-1], each.parameters),
+        lambda each: (each.node.scope, size(each)),
+        lambda each: (each.node.scope[:-1], size(each)),
         lambda each: each.node.scope or each,
-        lambda each: each.parameters,
+        size,
     ]
     partners: dict[Layer, Layer] = {}
     for key in keys:
@@ -236,27 +269,43 @@ def _pairs(before: list[Layer], after: list[Layer]) -> dict[Layer, Layer]:
         taken = set(partners.values())
         for layer in reversed(before):
             if layer not in taken:
-                waiting[layer.node.category, key(layer)].append(layer)
+                waiting[kind(layer), key(layer)].append(layer)
         for layer in after:
-            if layer not in partners and (found := waiting[layer.node.category, key(layer)]):
+            if layer not in partners and (found := waiting[kind(layer), key(layer)]):
                 partners[layer] = found.pop()
     return partners
 
 
-def _changes(before: Layer, after: Layer, is_requantised: bool) -> Iterator[str]:
+def _changes(
+    before: Layer, after: Layer, is_requantised: bool, is_converted: bool
+) -> Iterator[str]:
     old, new = before.node, after.node
-    if old.op != new.op and not is_requantised:
+    families = {conversions.family(old), conversions.family(new)}
+    is_other_op = len(families - {None}) > 1 if is_converted else not is_requantised
+    if old.op != new.op and is_other_op:
         yield f"{old.op} -> {new.op}"
-    if before.parameters != after.parameters:
+    is_repacked = is_converted and (
+        new.category is Category.RECURRENT or not (before.parameters and after.parameters)
+    )
+    if before.parameters != after.parameters and not is_repacked:
         yield f"weight of {before.parameters:,} -> {after.parameters:,} values"
-    were, are = (compared_fields.settings(node, native=True) for node in (old, new))
-    for key in sorted(were.keys() & are.keys() if is_requantised else were.keys() | are.keys()):
-        was, now = (format_attr(each[key]) if key in each else "(none)" for each in (were, are))
-        if was != now and not (is_requantised and "quantiz" in key):
-            yield f"{key}: {was} -> {now}"
+    found = (
+        differing_shared_settings(old, new)
+        if is_converted
+        else differing_settings(old, new, native=True)
+    )
+    for key, was, now in found:
+        if not is_requantised or (was and now and "quantiz" not in key):
+            yield f"{key}: {was or '(none)'} -> {now or '(none)'}"
     shapes = [node.outputs[0].shape if node.outputs else None for node in (old, new)]
-    sizes = [[each for each in shape or () if isinstance(each, int)] for shape in shapes]
-    if not is_requantised and None not in shapes and sizes[0] != sizes[1]:
+    sizes: list[Any] = [[x for x in shape or () if isinstance(x, int)] for shape in shapes]
+    if is_converted:  # Its axes may be in another order, or merged.
+        sizes = [element_count(shape) for shape in shapes]
+    if (
+        not (is_requantised or is_repacked)
+        and None not in (*shapes, *sizes)
+        and sizes[0] != sizes[1]
+    ):
         yield " -> ".join(map(format_shape, shapes))
 
 

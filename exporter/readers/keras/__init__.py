@@ -9,6 +9,7 @@ READERS = (
         format="keras",
         recognises=lambda file: container_of(file) is not None,
         read=lazy("exporter.readers.keras.files.reader:read_file"),
+        weights=lazy("exporter.readers.keras.files.weight_values:of_file"),
         description="a Keras model",
         takes_inputs=True,
         extensions=(".keras", ".h5", ".hdf5", ".json"),

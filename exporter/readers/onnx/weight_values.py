@@ -1,8 +1,9 @@
-"""The values of a model's initializers, read from where they lie."""
+"""The values of a model's weights, read from where they lie."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from onnx import ModelProto, TensorProto, numpy_helper
@@ -10,47 +11,81 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from exporter.errors import MalformedError, ModelNotFoundError, UnsupportedModelError
 from exporter.ir.weights import Weight, Weights
 from exporter.locations import refuse_link_out
+from exporter.readers.onnx.protos import text
 from exporter.readers.onnx.recognition import encoding_of
 from exporter.readers.onnx.types import dtype_name
 from exporter.readers.toolkit import ModelFile, parse_without_weights
-from exporter.readers.toolkit.weight_values import live_weight, stored_weight
-from exporter.readers.toolkit.wire import fields
+from exporter.readers.toolkit.weight_values import (
+    is_learnable,
+    live_weight,
+    stored_weight,
+    unique_name,
+)
+from exporter.readers.toolkit.wire import BYTES, Buffer, fields
 
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_RAW_DATA = 9
+_HOLDERS = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "initializer", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "constant", 6: "graph", 11: "graph", 22: "sparse"},
+    "sparse": {1: "initializer", 2: "initializer"},
+}
+"""For each kind of message, the fields that can lead to a tensor."""
+_OUTPUT = 2
 
 
 def of_file(file: ModelFile) -> Weights:
-    """Return the initializers of a binary file's main graph."""
+    """Return the initializers and the learnable constants of a binary file, in all its graphs."""
     if encoding_of(file) != "binary":
         raise UnsupportedModelError(f"{file} is text. Load it with onnx.load, and pass that.")
-    weights = {}
-    for graph in (each for each in fields(file.data) if each.number == _GRAPH):
-        for _, _, start, end in (
-            each
-            for each in fields(file.data, graph.start, graph.end)
-            if each.number == _INITIALIZER
-        ):
-            tensor = parse_without_weights(
-                TensorProto, file.data, {"TensorProto": ["raw_data"]}, start, end
-            )
-            raw = next(
-                (each for each in fields(file.data, start, end) if each.number == _RAW_DATA), None
-            )
-            if tensor.data_location == TensorProto.EXTERNAL:
-                weights[tensor.name] = _external(file, tensor)
-            elif raw:
-                weights[tensor.name] = _stored(file, raw.start, raw.end - raw.start, tensor)
-            elif tensor.data_type != TensorProto.STRING:
-                weights[tensor.name] = _decoded(tensor)
-    return weights
+    return _weights(file.data, file)
 
 
 def of_model(model: ModelProto) -> Weights:
-    """Return the initializers of a loaded model's main graph."""
-    if any(each.data_location == TensorProto.EXTERNAL for each in model.graph.initializer):
-        raise UnsupportedModelError("The model's external data is not loaded. Pass its file.")
-    numeric = (each for each in model.graph.initializer if each.data_type != TensorProto.STRING)
-    return {each.name: _decoded(each) for each in numeric}
+    """Return those of a loaded model."""
+    return _weights(model.SerializeToString(), None)
+
+
+def _weights(data: Buffer, file: ModelFile | None) -> Weights:
+    weights = Weights()
+    for kind, output, start, end in _tensors(data):
+        payload = {"TensorProto": ["raw_data"]} if file else {}
+        tensor = parse_without_weights(TensorProto, data, payload, start, end)
+        dtype, name = dtype_name(tensor.data_type) or "", text(output or tensor.name)
+        if dtype == "string" or (
+            kind == "constant" and not is_learnable(dtype, math.prod(tensor.dims))
+        ):
+            continue
+        raw = next((each for each in fields(data, start, end) if each.number == _RAW_DATA), None)
+        if tensor.data_location != TensorProto.EXTERNAL:
+            weight = (
+                _stored(file, raw.start, raw.end - raw.start, tensor)
+                if raw and file
+                else _decoded(tensor)
+            )
+        elif file:
+            weight = _external(file, tensor)
+        else:
+            raise UnsupportedModelError("The model's external data is not loaded. Pass its file.")
+        weights[unique_name(name, weights)] = weight
+    return weights
+
+
+def _tensors(data: Buffer) -> Iterator[tuple[str, bytes, int, int]]:
+    """Yield where each tensor lies, with its kind and the output of any node that holds it."""
+    pending = [("model", b"", 0, len(data))]
+    for kind, output, start, end in pending:  # The list grows as we go.
+        if kind not in _HOLDERS:
+            yield kind, output, start, end
+            continue
+        own = [each for each in fields(data, start, end) if each.wire_type == BYTES]
+        if kind in ("node", "graph"):
+            names = (data[x.start : x.end] for x in own if x.number == _OUTPUT and kind == "node")
+            output = next(names, b"")
+        held = _HOLDERS[kind]
+        pending += [(held[x.number], output, x.start, x.end) for x in own if x.number in held]
 
 
 def initializer_array(tensor: TensorProto, file: ModelFile | None) -> Any:

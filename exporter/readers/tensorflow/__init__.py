@@ -35,6 +35,7 @@ READERS = (
         add_work=_add_work,
         recognises=lazy(f"{__name__}.recognise:is_model"),
         read=lazy(f"{__name__}.files:read_model"),
+        weights=lazy(f"{__name__}.weight_values:of_file"),
         description="a TensorFlow graph",
         takes_inputs=True,
         extensions=(".pb", ".pbtxt", ".meta", ".graphdef"),
@@ -55,6 +56,7 @@ READERS = (
         add_work=_add_work,
         recognises=_is_message,
         read=lazy(f"{__name__}.protos:read"),
+        weights=lazy(f"{__name__}.weight_values:of_message"),
         options=_OPTIONS,
     ),
     ObjectReader(

@@ -28,16 +28,17 @@ _PAYLOADS = {
 
 def parse_binary(container: Container, data: Buffer, start: int = 0, end: int | None = None) -> Any:
     """Return the message in some bytes. Raises `DecodeError`."""
-    return parse_without_weights(_message_class(container), data, _PAYLOADS, start, end)
+    return parse_without_weights(message_class(container), data, _PAYLOADS, start, end)
 
 
 def parse_text(container: Container, file: ModelFile) -> Any:
     """Return the message in a file of protobuf's text format. Raises `MalformedError`."""
     text = text_without_long_literals(file).replace('tensor_content: "..."', "")
-    return parse_text_message(text, _message_class(container)())
+    return parse_text_message(text, message_class(container)())
 
 
-def _message_class(container: Container) -> Any:
+def message_class(container: Container) -> Any:
+    """Return the class of the message that a file holds."""
     if container is Container.SAVED_MODEL:
         return _saved_model_class()
     return GraphDef if container is Container.GRAPH else MetaGraphDef

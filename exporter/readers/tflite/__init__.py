@@ -17,6 +17,7 @@ READERS = (
         add_work=lazy(f"{__name__}.ops:TABLE.add_work"),
         recognises=_recognises,
         read=lazy(f"{__name__}.graphs:read"),
+        weights=lazy(f"{__name__}.weight_values:of_file"),
         extensions=(".tflite", ".lite"),
         options=("signature", "values"),
     ),

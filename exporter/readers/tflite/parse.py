@@ -98,7 +98,7 @@ def _tensor(table: Table, buffers: list[Table], states_ranks: bool, file: ModelF
     if quantization := table.table(4):
         attrs = {f"quantization_{key}": attr for key, attr in _quantization(quantization).items()}
     is_constant = index and not table.number(5, "?")
-    start, size = _content(pick(buffers, index, "buffer"), file) if is_constant else (0, 0)
+    start, size = content_of(pick(buffers, index, "buffer"), file) if is_constant else (0, 0)
     if size and table.has(6):  # It is sparse.
         attrs["stored_bytes"] = size
     elif size:
@@ -107,7 +107,7 @@ def _tensor(table: Table, buffers: list[Table], states_ranks: bool, file: ModelF
     return TensorInfo(table.text(3), Tensor(dtype, shape), index if size else None, attrs)
 
 
-def _content(buffer: Table, file: ModelFile) -> tuple[int, int]:
+def content_of(buffer: Table, file: ModelFile) -> tuple[int, int]:
     """Return where the data starts, and its size. In a model of over 2 GB it follows the tables."""
     start, size = buffer.number(1, "Q"), buffer.number(2, "Q")
     if start <= 1 or not size:

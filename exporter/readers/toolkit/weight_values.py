@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Container
 from typing import Any
 
 import ml_dtypes  # noqa: F401 - Teaches NumPy `bfloat16` and the 8-bit floats.
 import numpy as np
 
 from exporter.errors import MalformedError, UnsupportedModelError
+from exporter.ir.dtypes import is_quantised
 from exporter.ir.weights import Weight
 from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.objects import is_instance
@@ -51,6 +54,17 @@ def live_weight(name: str, array: Any) -> Weight:
         return (piece.float() if is_narrow else piece).numpy(force=True)
 
     return Weight(dtype, tuple(array.shape), read)
+
+
+def is_learnable(dtype: str, elements: int) -> bool:
+    """Tell a literal that may be a weight from a single number, a shape or an index."""
+    return elements > 1 and ("float" in dtype or "complex" in dtype or is_quantised(dtype))
+
+
+def unique_name(name: str, taken: Container[str]) -> str:
+    """Return a name that no other weight has."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
 def _dense(tensor: Any) -> Any:

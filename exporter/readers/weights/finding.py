@@ -38,5 +38,5 @@ def weights_of(model: object, format: str | None, files: ExitStack) -> tuple[Wei
     name = model if isinstance(model, str | os.PathLike) else f"this {type(model).__name__}"
     raise UnsupportedModelError(
         f"We cannot read the values of weights from {name}. Pass live models, state dicts, "
-        "ONNX files, or safetensors files or folders."
+        "ONNX, TFLite, TensorFlow or Keras files, or safetensors files or folders."
     )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from exporter.analysis.compare.causes import spell
 from exporter.analysis.compare.distance import distance
 from exporter.analysis.compare.outputs import OutputPair
 from exporter.analysis.compare.precision import Tolerance
@@ -15,6 +14,7 @@ from exporter.analysis.compare.ranking import LayerError
 from exporter.analysis.compare.verdict import Verdict
 from exporter.analysis.diff.compared_fields import settings
 from exporter.ir import Node
+from exporter.ir.attrs import format_attr
 from exporter.ir.text import first_lines, list_some
 from exporter.reports.compare.findings import output_text
 from exporter.reports.forms import Block, Table
@@ -111,7 +111,7 @@ def notes(verdict: Verdict, layers: Sequence[LayerError], batches: Batches) -> I
 
 
 def _node(side: str, node: Node, later: Sequence[Node]) -> Iterator[str]:
-    listed = ", ".join(f"{key}={spell(x)}" for key, x in settings(node, native=False).items())
+    listed = ", ".join(f"{key}={format_attr(x)}" for key, x in settings(node, native=False).items())
     if len(listed) > _LONGEST_SETTINGS:
         listed = f"{listed[:_LONGEST_SETTINGS].rpartition(', ')[0]}, ..."
     yield f"  {side}: {node.path}  {node.op}({listed})"

@@ -7,7 +7,7 @@ from typing import Any
 
 from exporter.analysis.compare.distance import Distance
 from exporter.analysis.compare.outputs import OutputPair
-from exporter.analysis.compare.ranking import LayerError, keep_in_float
+from exporter.analysis.compare.ranking import Ranking
 from exporter.analysis.compare.verdict import Divergence, Verdict
 from exporter.faults import guarded
 from exporter.ir import Graph, Mark, NodeKind
@@ -34,15 +34,15 @@ class Comparison(Report):
     def __init__(
         self,
         worst: Verdict,
-        layers: list[LayerError],
+        ranking: Ranking,
         outputs: list[OutputPair],
         batches: report.Batches,
     ) -> None:
         """Take the verdict on the worst batch, and the outputs of all."""
         self._tolerance, self._outputs, self._batches = worst.tolerance, outputs, batches
+        layers, kept = ranking
         self.close, self.first, self.layers = worst.first is None, worst.first, layers
-        worst_layers = keep_in_float(layers, worst.tolerance.rtol)
-        self.keep_in_float = list(dict.fromkeys([*worst.overflowing, *worst_layers]))
+        self.keep_in_float = list(dict.fromkeys([*worst.overflowing, *kept]))
         self.verdict = findings.verdict_line(worst.first, outputs)
         self.findings = list(findings.findings_of(worst, outputs, layers))
         self._notes = list(report.notes(worst, layers, batches))

@@ -12,6 +12,7 @@ from exporter.ir import Graph, Mark, Node, Scope
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import list_some
 from exporter.passes.structure.finding import found_scopes
+from exporter.reports.findings import Finding
 from exporter.reports.wording import shortened
 
 Edits = Mapping[Mark, Sequence[Edit]]
@@ -58,8 +59,8 @@ def _tally(edits: Edits, found: Mapping[Node, Scope]) -> dict[Scope, Counter[Mar
     return counts
 
 
-def edit_tree(edits: Edits, before: Graph, after: Graph) -> tuple[list[str], str]:
-    """Return a tree of the scopes that have edits, cut to the depth that fits, and their sum."""
+def edit_tree(edits: Edits, before: Graph, after: Graph) -> list[str]:
+    """Return a tree of the scopes that have edits, cut to the depth that fits."""
     tree = _Tree(edits, before, after)
     deepest = max(map(len, tree.counts))
     for depth in range(deepest, -1, -1):
@@ -68,7 +69,20 @@ def edit_tree(edits: Edits, before: Graph, after: Graph) -> tuple[list[str], str
             break
     if depth < deepest or len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = ["", shortened("edit")]
-    return lines, f"{_counted(tree.counts[()])}."
+    return lines
+
+
+def edit_verdict(edits: Edits) -> str:
+    """Return how many edits there are of each kind."""
+    return f"{_counted(Counter({mark: len(found) for mark, found in edits.items()}))}."
+
+
+def edit_findings(edits: Edits) -> Iterator[Finding]:
+    """Yield what has gone and what has come, and then what has changed."""
+    for mark in (Mark.REMOVED, Mark.ADDED, Mark.CHANGED):
+        for edit in edits[mark]:
+            text = ": ".join(filter(None, (_title(edit), "; ".join(map(str, edit.details)))))
+            yield Finding(edit.node.path, str(mark), text)
 
 
 class _Tree:

@@ -17,7 +17,8 @@ from exporter.ir.weights import Weights
 from exporter.passes.inline import inline
 from exporter.passes.redact import redact, redact_alike
 from exporter.reports.diff import report
-from exporter.reports.diff.layers import layer_lines
+from exporter.reports.diff.layers import Group, groups_of, layer_lines, layer_verdict
+from exporter.reports.findings import Finding
 from exporter.reports.forms import Block, Report
 
 if TYPE_CHECKING:
@@ -55,12 +56,18 @@ class Diff(Report):
         self.removed = self._edits[Mark.REMOVED]
         self.changed = self._edits[Mark.CHANGED]
         self._weight_notes: dict[Node, str] = {}
+        self._weight_paths: dict[str, str] = {}
         self.weights: WeightDiff | None = weights and self._compare_weights(*weights)
         self.layers = compare_layers(*map(redact, graphs)) if by_layers else None
 
     def _compare_weights(self, before: Weights, after: Weights) -> WeightDiff:
         from exporter.analysis.diff.weights import compare_weights, names_of_nodes
 
+        if not (before or after):
+            raise UsageError(
+                "Neither model holds the values of any weight, so none could be compared. Pass "
+                "files that were saved with their weights, or leave out weights."
+            )
         nodes, partners = self._sides.nodes, self._matching.partners
         old, new = map(names_of_nodes, self._sides.graphs, (before, after))
         pairs = (
@@ -71,6 +78,7 @@ class Diff(Report):
         changes = {after[each.name]: str(each) for each in result.changed}
         notes = {node: changes.get(after[name]) for node, name in new.items()}
         self._weight_notes = {node: note for node, note in notes.items() if note}
+        self._weight_paths = {name: node.path for node, name in new.items()}
         return result
 
     @cached_property
@@ -101,18 +109,54 @@ class Diff(Report):
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self.weights)
 
+    @property
+    def _edit_count(self) -> int:
+        return len(self.added) + len(self.removed) + len(self.changed)
+
+    @cached_property
+    def _groups(self) -> list[Group]:
+        return groups_of(self.layers) if self.layers and self._edit_count else []
+
+    @property
+    def _structure_verdict(self) -> str:
+        if not self._edit_count:
+            return "No differences." if self.weights is None else "The structure is the same."
+        return layer_verdict(self._groups) if self.layers else report.edit_verdict(self._edits)
+
+    @property
+    @guarded
+    def verdict(self) -> str:
+        """Return what the report comes to, in one line."""
+        parts = [self._structure_verdict] if self._has_graphs else []
+        if self.weights is not None:
+            from exporter.reports.diff.weights import weight_verdict
+
+            parts.append(weight_verdict(self.weights))
+        return " ".join(parts)
+
+    @cached_property
+    @guarded
+    def findings(self) -> list[Finding]:
+        """Return each difference, the worst first, with a `path`, a `kind` and a `text`."""
+        found = [each for group in self._groups for each in group.findings()]
+        if not self.layers:
+            found += report.edit_findings(self._edits)
+        if self.weights is not None:
+            from exporter.reports.diff.weights import weight_findings
+
+            found += weight_findings(self.weights, self._weight_paths)
+        return found
+
     def _blocks(self) -> list[Block]:
-        edits = len(self.added) + len(self.removed) + len(self.changed)
-        lines: list[str] = []
-        if self.layers and edits:
-            lines = layer_lines(self.layers)
-            total = f"Node by node, with the minor ops, there are {edits:,} edits."
-        elif edits:
-            lines, total = report.edit_tree(self._edits, *self._sides.graphs)
-        else:
-            total = "No differences." if self.weights is None else "The structure is the same."
+        lines = [line for group in self._groups for line in layer_lines(group)]
+        total = self._structure_verdict
+        if self.layers and self._edit_count:
+            total += f" Node by node, with the minor ops, there are {self._edit_count:,} edits."
+        elif self._edit_count:
+            lines = report.edit_tree(self._edits, *self._sides.graphs)
         if self.weights is None:
             return [lines, [f"{total} The values of weights are not compared."]]
-        from exporter.reports.diff.weights import weight_blocks
+        from exporter.reports.diff.weights import weight_lines, weight_verdict
 
-        return [lines, [total] if self._has_graphs else [], *weight_blocks(self.weights)]
+        sums = [total] if self._has_graphs else []
+        return [lines, sums, weight_lines(self.weights), [weight_verdict(self.weights)]]

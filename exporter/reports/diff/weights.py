@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from math import inf
+
 from exporter.analysis.diff.weights import WeightDiff, scope_of
 from exporter.ir import Scope
 from exporter.ir.text import list_some
-from exporter.reports.forms import Block
+from exporter.reports.findings import Finding
 from exporter.reports.wording import shortened
 
 _MOST_LINES, _MOST_NAMED = 60, 8
 
 
-def weight_blocks(weights: WeightDiff) -> list[Block]:
-    """Return the changes by scope, and their sum."""
-    whole, lines = weights.scopes[()], _tree(weights)
-    for title, names in (("Only after", weights.added), ("Only before", weights.removed)):
+def weight_lines(weights: WeightDiff) -> list[str]:
+    """Return the changes by scope."""
+    lines = _tree(weights)
+    for title, names in _lone(weights):
         if names:
             lines.append(f"{title}: {list_some(names, _MOST_NAMED)}")
+    return lines
+
+
+def weight_verdict(weights: WeightDiff) -> str:
+    """Return the sum of the changes."""
+    if not (whole := weights.scopes[()]).weights:
+        return "No weight has the same name on both sides, so no values were compared."
     total = f"{whole.changed_weights:,} of {whole.weights:,} weights changed"
-    if not whole.weights and lines:
-        total = "No weight has the same name on both sides, so no values were compared"
-    return [lines, [f"{total}: {whole}." if whole.changed_elements else f"{total}."]]
+    return f"{total}: {whole}." if whole.changed_elements else f"{total}."
+
+
+def weight_findings(weights: WeightDiff, paths: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield the weights that one side lacks, and then the others by how far they have moved."""
+    for title, names in _lone(weights):
+        yield from (Finding(paths.get(x), "weight", f"{title}: {x}") for x in names)
+    for each in sorted(
+        weights.changed, key=lambda x: -x.tally.relative_change if x.tally else -inf
+    ):
+        yield Finding(paths.get(each.name), "weight", f"{each.name}: {each}")
+
+
+def _lone(weights: WeightDiff) -> list[tuple[str, list[str]]]:
+    return [("Only after", weights.added), ("Only before", weights.removed)]
 
 
 def _tree(weights: WeightDiff) -> list[str]:

@@ -26,6 +26,8 @@ class Entry:
     """The attributes that Keras writes, each as a list of strings."""
     shape: Sizes | None = None
     dtype: str | None = None
+    offset: int | None = None
+    """Where an array's bytes begin, if they lie in one stretch."""
 
     def find(self, path: str) -> Entry | None:
         """Return the entry at a path below this one."""
@@ -58,7 +60,7 @@ def list_file(stream: IO[bytes], start: int = 0, size: int | None = None) -> Ent
         for part in _split(name):
             entry = entry.children.setdefault(part, Entry())
         entry.texts, entry.dtype = fields.get("texts", {}), fields.get("dtype")
-        entry.shape = sizes(fields.get("shape"))
+        entry.shape, entry.offset = sizes(fields.get("shape")), fields.get("offset")
         entries.append(entry)
     return entries[0]
 

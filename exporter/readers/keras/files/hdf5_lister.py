@@ -51,7 +51,7 @@ def _rows(file: Any, patience: float) -> Iterator[tuple[int, str, dict[str, Any]
             pending += [(item, count, each) for each in reversed(names)]
         # To learn the shape of a virtual array, HDF5 may open the files that it maps.
         elif isinstance(item, h5py.Dataset) and not item.is_virtual:
-            fields = {"shape": item.shape, "dtype": _dtype(item)}
+            fields = {"shape": item.shape, "dtype": _dtype(item), "offset": item.id.get_offset()}
         else:
             continue
         yield parent, name, fields

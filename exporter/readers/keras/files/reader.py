@@ -97,14 +97,18 @@ def _open_archive(file: ModelFile) -> _Opened:
     return text, ArchiveWeights(weights) if weights else None
 
 
+def start_of(file: ModelFile, member: zipfile.ZipInfo) -> int:
+    """Return where the bytes of an archive's member begin."""
+    lengths = _LOCAL_HEADER.unpack_from(file.data, member.header_offset)
+    return int(member.header_offset + _LOCAL_HEADER.size + sum(lengths))
+
+
 def _list_member(
     file: ModelFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo
 ) -> Entry | None:
     """List the weights where they lie, as Keras stores them. Another tool may have packed them."""
     if member.compress_type == zipfile.ZIP_STORED:
-        lengths = _LOCAL_HEADER.unpack_from(file.data, member.header_offset)
-        start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-        return list_file(file.stream, start, member.file_size)
+        return list_file(file.stream, start_of(file, member), member.file_size)
     if member.file_size > limits.UNPACKED_BYTES.most:
         return None
     with tempfile.TemporaryFile() as copy, open_member(file, archive, member) as stream:

@@ -1,0 +1,92 @@
+"""What converters and quantisers do to layers without changing what they compute."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping
+
+from exporter.ir import Category, Graph, Node, NodeKind
+from exporter.ir.dtypes import is_quantised
+from exporter.ir.work import MULTIPLYING
+
+FOLDED, FUSED, SPLIT_OFF, SPELLED_OUT = "folded", "fused", "split off", "spelled out"
+
+_SPELLINGS = {
+    "sigmoid": "logistic silu swish",
+    "clip": "clamp hardtanh relu6",
+    "hardsigmoid": "hsigmoid hardswish hswish hardsilu",
+    "prelu": "leakyrelu",
+}
+"""Activations that a converter writes as another, or as another and a product."""
+_FAMILIES = {name: family for family, names in _SPELLINGS.items() for name in names.split()}
+_WELL_KNOWN = {*_SPELLINGS, "relu", "elu", "selu", "gelu", "tanh", "softmax", "logsoftmax"}
+
+
+def family(node: Node) -> str | None:
+    """Return what an activation is in every format, if it is a well-known one."""
+    name = re.sub(r"[^a-z0-9]", "", str(node.attrs.get("activation", node.op)).lower())
+    name = _FAMILIES.get(name, name)
+    return name if node.category is Category.ACTIVATION and name in _WELL_KNOWN else None
+
+
+def rewritten(
+    graphs: tuple[Graph, Graph],
+    partners: Mapping[Node, Node],
+    lone: tuple[list[Node], list[Node]],
+    behind: Callable[[Node], Node],
+) -> dict[str, list[Node]]:
+    """Explain the `lone` layers of both models, and take those that it explains off those lists.
+
+    `partners` leads from the layers of the first model to those of the second.
+    """
+    (before, after), (removed, added) = graphs, lone
+    is_converted = before.format != after.format
+    found: dict[str, list[Node]] = {}
+
+    def explain(fate: str, nodes: list[Node], among: list[Node]) -> None:
+        if nodes:
+            found[fate], explained = nodes, set(nodes)
+            among[:] = [node for node in among if node not in explained]
+
+    def is_folded(norm: Node) -> bool:
+        product = behind(norm)
+        if not (product.category in MULTIPLYING and product in partners):
+            return False
+        operands = [len(list(filter(None, x.inputs))) for x in (product, partners[product])]
+        return is_converted or operands[1] > operands[0]  # Its shift has become a bias.
+
+    explain(FOLDED, [x for x in removed if "batch" in x.op.lower() and is_folded(x)], removed)
+    fused = _fused(after) - _fused(before)
+    gates = [node for node in removed if node.category is Category.ACTIVATION]
+    if _has_fixed_ranges(after) and not _has_fixed_ranges(before):
+        explain(FUSED, [node for node in gates if family(node) in ("relu", "clip")], removed)
+    elif fused > 0 and is_converted:
+        explain(FUSED, [node for node in gates if family(node)][:fused], removed)
+    elif is_converted:
+        explain(SPLIT_OFF, [x for x in added if x.category is Category.ACTIVATION][:-fused], added)
+    if is_converted:
+        kept = set(partners.values())
+        others = {x.scope for x in after.nodes if x.kind is NodeKind.OP and x not in kept}
+        explain(SPELLED_OUT, [x for x in removed if _is_spelled_out(x, others)], removed)
+        scopes = {node.scope for node in found.get(SPELLED_OUT, ())}
+        added[:] = [node for node in added if node.scope not in scopes]
+    return found
+
+
+def _is_spelled_out(node: Node, scopes: Collection[tuple[str, ...]]) -> bool:
+    """Tell a layer that formats lack an op for, in whose scope the other model has smaller ones."""
+    is_basic = family(node) in ("relu", "tanh") or node.category is Category.CONVOLUTION
+    return node.scope in scopes and not is_basic and node.category is not Category.MATMUL
+
+
+def _fused(graph: Graph) -> int:
+    """Count the activations that are settings of other layers."""
+    layers = (node for node in graph.nodes if node.category is not Category.ACTIVATION)
+    names = (x.attrs.get("activation") or x.attrs.get("fused_activation_function") for x in layers)
+    return sum(str(name).lower() not in ("none", "linear") for name in names)
+
+
+def _has_fixed_ranges(graph: Graph) -> bool:
+    """Tell static quantisation, in which a range that starts at zero does the work of a ReLU."""
+    ops = (node for node in graph.nodes if node.kind is NodeKind.OP and len(node.outputs) == 1)
+    return any(is_quantised(x.outputs[0].dtype) and "quant" in x.op.lower() for x in ops)

@@ -1,0 +1,54 @@
+"""`layers=True` says what a converter or a quantiser did."""
+
+import copy
+
+import pytest
+
+import exporter
+from tests.support.comparing import exported, quantised
+from tests.support.needs import require
+
+torch = require("torch")
+nn = torch.nn
+X = torch.randn(2, 3, 8, 8)
+
+
+@pytest.fixture
+def model():
+    blocks = (x for n in (3, 4) for x in (nn.Conv2d(n, 4, 3), nn.BatchNorm2d(4), nn.ReLU()))
+    return nn.Sequential(*blocks, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 2), nn.SiLU()).eval()
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_an_export_has_only_folded_its_batch_norms(model, dynamo, tmp_path):
+    result = exporter.diff(model, exported(model, tmp_path, X, dynamo=dynamo), X, layers=True)
+    assert result.verdict == "2 batch norms folded, nothing else changed in the layers."
+
+
+def test_what_an_export_really_changed_still_shows(model, tmp_path):
+    other = copy.deepcopy(model)
+    other[2], other[6] = nn.Tanh(), nn.MaxPool2d(3, 2, 1)
+    found = exporter.diff(model, exported(other, tmp_path, X), X, layers=True).findings
+    changed = {each.path: each.text for each in found if each.kind == "changed"}
+    assert changed.keys() == {"2/Tanh", "6/MaxPool"}
+    assert changed["2/Tanh"] == "relu -> Tanh"
+    assert "kernel size: " in changed["6/MaxPool"]
+
+
+def test_a_batch_norm_that_was_deleted_is_not_called_folded(model):
+    other = copy.deepcopy(model)
+    other[1] = nn.Identity()
+    assert exporter.diff(model, other, X, layers=True).verdict.startswith("1 layer removed")
+
+
+def test_a_quantised_copy_lists_what_stayed_in_float(model, tmp_path):
+    file = exported(model, tmp_path, X)
+    result = exporter.diff(file, quantised(file, X, nodes_to_exclude=["/8/Gemm"]), layers=True)
+    found = result.to_dict()["layers"]
+    assert found["still_float"] == ["8/Gemm"]
+    assert (found["rewritten"], found["removed"]) == ({"fused": ["2/Relu", "5/Relu"]}, [])
+
+
+def test_a_float32_setting_is_spelled_in_its_shortest_form(tmp_path):
+    files = (exported(nn.LayerNorm(8, eps), tmp_path, X, opset_version=17) for eps in (1e-5, 0.1))
+    assert "epsilon: 1e-05 -> 0.1\n" in str(exporter.diff(*files))
