@@ -10,6 +10,7 @@ from transformers import BertConfig, BertModel
 import exporter
 from benchmarks.measure import Result, against, best_times, in_new_process
 from exporter.callbacks import log_next_call
+from exporter.readers.pytorch.training.results import are_finite
 
 _SETUP = """
 import torch, exporter, transformers
@@ -59,10 +60,15 @@ def _training(folder: Path) -> Iterator[Result]:
         optimizer.step()
 
     handle = log_next_call(watched, folder / "unsampled", every=10**9, gradients=True)
-    jobs = (lambda: calls(watched), lambda: calls(plain), step)
-    with_hooks, without, one_step = best_times(*jobs, clock=time.process_time)
+
+    def check() -> None:
+        """Do the one part of the hooks' work that grows with the model."""
+        are_finite([each.grad for each in model.parameters()])
+
+    jobs = (lambda: calls(watched), lambda: calls(plain), step, check)
+    with_hooks, without, one_step, checking = best_times(*jobs, clock=time.process_time)
     handle.cancel()
-    added = (with_hooks - without) / _CALLS
+    added = (with_hooks - without) / _CALLS + checking
     work = "One transformer layer: percent more for a step that is not sampled"
     yield Result(work, 100 * added / one_step, against(added, one_step), most=1)
     handle = log_next_call(model, folder / "sampled", every=1, gradients=True)

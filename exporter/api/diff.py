@@ -49,7 +49,8 @@ def diff(
         kwargs: As for `read`.
         weights: Also compare the values of the weights. Then either side may be a state dict, a
             safetensors file or a folder of shards, and only the weights are compared.
-        layers: Report layers and not nodes, so that a quantised or LoRA model reads as that.
+        layers: Report layers and not nodes, so that a converted, quantised or LoRA model reads as
+            that.
         dims: As for `read`. One of the models may lack these sizes.
         format: As for `read`.
         strict: As for `read`.

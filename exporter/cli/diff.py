@@ -23,7 +23,7 @@ from exporter.reporting import reporting
 @click.argument("before")
 @click.argument("after")
 @click.option("--weights", is_flag=True, help="Also compare values. Takes safetensors too.")
-@click.option("--layers", is_flag=True, help="Report layers: their precision, and LoRA adapters.")
+@click.option("--layers", is_flag=True, help="Report layers: folds, precision and LoRA adapters.")
 @click.option("--json", "as_json", is_flag=True, help="Print every edit as JSON.")
 @click.option("--logdir", help="Export both as one graph. Colour it by XLA cluster.")
 @click.option("--output", "-o", metavar="FILE", help="Draw both as one graph.")

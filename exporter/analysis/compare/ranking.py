@@ -214,5 +214,5 @@ def name_in_file(node: Node) -> str:
 
 
 def _weighing(pairing: Pairing, step: RecordedTensor) -> list[Node]:
-    since = (x.node for x in _since_pair(pairing, step) if x.depends_on_input)
+    since = (each.node for each in _since_pair(pairing, step))
     return [node for node in since if node.category in _WEIGHING] or [step.node]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 
-from exporter.ir import Category, Graph, Node, NodeKind
+from exporter.ir import Category, Graph, Node, NodeKind, Scope
 from exporter.ir.dtypes import is_quantised
 from exporter.ir.work import MULTIPLYING
 
 FOLDED, FUSED, SPLIT_OFF, SPELLED_OUT = "folded", "fused", "split off", "spelled out"
+PRECOMPUTED = "precomputed"
 
 _SPELLINGS = {
     "sigmoid": "logistic silu swish",
@@ -29,15 +30,23 @@ def family(node: Node) -> str | None:
     return name if node.category is Category.ACTIVATION and name in _WELL_KNOWN else None
 
 
+def module_of(node: Node) -> Scope:
+    """Return one scope for `layers/0`, `layers.0` and `layers/layers.0`, as exporters spell it."""
+    pairs = zip(("", *node.scope), node.scope, strict=False)
+    return tuple(x for outer, name in pairs for x in name.removeprefix(f"{outer}.").split("."))
+
+
 def rewritten(
     graphs: tuple[Graph, Graph],
     partners: Mapping[Node, Node],
     lone: tuple[list[Node], list[Node]],
     behind: Callable[[Node], Node],
+    fixed: Container[Node],
 ) -> dict[str, list[Node]]:
     """Explain the `lone` layers of both models, and take those that it explains off those lists.
 
-    `partners` leads from the layers of the first model to those of the second.
+    `partners` leads from the layers of the first model to those of the second, and `fixed` has
+    the nodes of the first that depend on no input.
     """
     (before, after), (removed, added) = graphs, lone
     is_converted = before.format != after.format
@@ -65,18 +74,19 @@ def rewritten(
     elif is_converted:
         explain(SPLIT_OFF, [x for x in added if x.category is Category.ACTIVATION][:-fused], added)
     if is_converted:
+        explain(PRECOMPUTED, [node for node in removed if node in fixed], removed)
         kept = set(partners.values())
-        others = {x.scope for x in after.nodes if x.kind is NodeKind.OP and x not in kept}
+        others = {module_of(x) for x in after.nodes if x.kind is NodeKind.OP and x not in kept}
         explain(SPELLED_OUT, [x for x in removed if _is_spelled_out(x, others)], removed)
-        scopes = {node.scope for node in found.get(SPELLED_OUT, ())}
-        added[:] = [node for node in added if node.scope not in scopes]
+        scopes = {module_of(node) for node in found.get(SPELLED_OUT, ())}
+        added[:] = [node for node in added if module_of(node) not in scopes]
     return found
 
 
-def _is_spelled_out(node: Node, scopes: Collection[tuple[str, ...]]) -> bool:
+def _is_spelled_out(node: Node, scopes: Collection[Scope]) -> bool:
     """Tell a layer that formats lack an op for, in whose scope the other model has smaller ones."""
     is_basic = family(node) in ("relu", "tanh") or node.category is Category.CONVOLUTION
-    return node.scope in scopes and not is_basic and node.category is not Category.MATMUL
+    return module_of(node) in scopes and not is_basic and node.category is not Category.MATMUL
 
 
 def _fused(graph: Graph) -> int:

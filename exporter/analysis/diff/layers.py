@@ -64,6 +64,7 @@ class _Model:
                 self._weight[node] = node
             elif node.kind is not NodeKind.INPUT and all(p in self._weight for p in producers):
                 self._weight[node] = self._largest(node)
+        self.fixed = self._weight.keys()
         products = [node for node in ordered if node.category in MULTIPLYING]
         self.adapters = [each for node in products if (each := self._adapter(node))]
         adapting = {node for each in self.adapters for node in each.nodes}
@@ -227,7 +228,7 @@ def compare_layers(before: Graph, after: Graph) -> LayerDiff:
     bases = {layer.node: earlier.node for layer, earlier in partners.items()}
     forward = {earlier: node for node, earlier in bases.items()}
     lone = result.removed, result.added
-    result.rewritten = conversions.rewritten((before, after), forward, lone, old.source)
+    result.rewritten = conversions.rewritten((before, after), forward, lone, old.source, old.fixed)
     if any(not is_floating(now) or is_quantised(now) for _, _, now in result.precisions):
         weighing = (x for x in new.layers if x.parameters and x.node.category in _WEIGHING)
         floats = (x for x in weighing if is_floating(x.precision) and not is_quantised(x.precision))
@@ -258,9 +259,9 @@ def _pairs(before: list[Layer], after: list[Layer], is_converted: bool) -> dict[
         return Category.EMBEDDING if is_lookup else layer.node.category
 
     keys: list[Callable[[Layer], Hashable]] = [
-        lambda each: (each.node.scope, size(each)),
-        lambda each: (each.node.scope[:-1], size(each)),
-        lambda each: each.node.scope or each,
+        lambda each: (conversions.module_of(each.node), size(each)),
+        lambda each: (conversions.module_of(each.node)[:-1], size(each)),
+        lambda each: conversions.module_of(each.node) or each,
         size,
     ]
     partners: dict[Layer, Layer] = {}

@@ -53,8 +53,10 @@ def loaded(file: ModelFile, runtime: str | None = None) -> Iterator[tuple[Any, A
     if runtime not in (None, UNOPTIMISED):
         device = one_of([UNOPTIMISED, *core.available_devices], runtime, "An OpenVINO runtime")
     try:
-        data = np.frombuffer(bytearray(weights.data if weights else b""), np.uint8)
-        tensor = openvino.Tensor(data, shared_memory=True) if data.size else openvino.Tensor(data)
+        # A copy that the model owns, since views of its weights outlive this block.
+        tensor = openvino.Tensor(
+            np.frombuffer(bytearray(weights.data if weights else b""), np.uint8)
+        )
         yield core, core.read_model(file.text().lstrip(), tensor), device
     except RuntimeError as error:
         cause = printable(" ".join(str(error).split()))[-400:]

@@ -21,6 +21,7 @@ from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.text_messages import parse_text_message
 from exporter.readers.toolkit.weight_values import is_learnable, live_weight, unique_name
 
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
@@ -54,11 +55,20 @@ def of_file(file: ModelFile) -> Weights:
         index = source.beside(f"{os.path.splitext(source.name)[0]}.index")
     else:
         message, index = message.meta_graphs[0], source.beside("variables/variables.index")
-    return of_message(message) | dict(_variables(index) if index else ())
+    return _constants(message) | dict(_variables(index)) if index else of_message(message)
 
 
 def of_message(message: Any) -> Weights:
-    """Return the constants of a graph and of its functions."""
+    """Return the weights of a frozen graph. One with variables cannot be compared by itself."""
+    if any(node.op in _VARIABLES for node in getattr(message, "graph_def", message).node):
+        raise UnsupportedModelError(
+            "The TensorFlow graph has variables, but no checkpoint with their values. Pass a "
+            "SavedModel with its folder of variables, or a .meta file beside its .index."
+        )
+    return _constants(message)
+
+
+def _constants(message: Any) -> Weights:
     graph, weights = getattr(message, "graph_def", message), Weights()
     functions = (node for function in graph.library.function for node in function.node_def)
     for node in (each for each in (*graph.node, *functions) if each.op == "Const"):

@@ -19,6 +19,7 @@ _REWRITTEN = {
     conversions.FOLDED: ("batch norm", "folded"),
     conversions.FUSED: ("activation", "fused into the layer before"),
     conversions.SPLIT_OFF: ("activation", "split off from the layer before"),
+    conversions.PRECOMPUTED: ("layer", "computed in advance"),
     conversions.SPELLED_OUT: ("layer", "spelled out in smaller ops"),
 }
 

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 import exporter
-from tests.support.comparing import exported, quantised
+from tests.support.comparing import exported, module, quantised
 from tests.support.needs import require
 
 torch = require("torch")
@@ -52,3 +52,13 @@ def test_a_quantised_copy_lists_what_stayed_in_float(model, tmp_path):
 def test_a_float32_setting_is_spelled_in_its_shortest_form(tmp_path):
     files = (exported(nn.LayerNorm(8, eps), tmp_path, X, opset_version=17) for eps in (1e-5, 0.1))
     assert "epsilon: 1e-05 -> 0.1\n" in str(exporter.diff(*files))
+
+
+def test_attention_is_spelled_out_and_not_removed(tmp_path):
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(x, self.key(x), x)
+
+    model = module(lambda self, x: self.layers[0](x))
+    model.layers = nn.ModuleList([module(forward, key=nn.Linear(8, 8))])
+    result = exporter.diff(model, exported(model, tmp_path, X), X, layers=True)
+    assert result.verdict.startswith("1 layer spelled out in smaller ops, nothing else")

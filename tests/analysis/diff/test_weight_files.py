@@ -1,5 +1,7 @@
 """The values of weights, wherever a format keeps them."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -111,3 +113,9 @@ def test_the_findings_lead_with_the_weight_that_moved_most():
     result = exporter.diff(before, {"a": KERNEL * 1.1, "b": KERNEL, "c": -KERNEL}, weights=True)
     assert [each.text[:7] for each in result.findings] == ["c: 200%", "a: 10% "]
     assert result.verdict.startswith("2 of 3 weights changed")
+
+
+def test_variables_without_their_checkpoint_are_no_pass(tmp_path):
+    shutil.rmtree(saved_model(KERNEL, tmp_path / "m") / "variables")
+    with pytest.raises(exporter.errors.UnsupportedModelError, match="no checkpoint"):
+        exporter.diff(tmp_path / "m", tmp_path / "m", weights=True)
