@@ -14,11 +14,17 @@ from exporter.cli.terminal import working
 from exporter.errors import UsageError
 from exporter.files import file_type
 
-_training = under("Training a PyTorch model")
+_COUNT = click.IntRange(min=1)
+_pytorch = under("For a PyTorch model or a folder")
 
 
 @click.command(cls=Command, epilog=models.MODEL_HELP)
 @click.argument("model")
+@click.option(
+    "--device",
+    metavar="NAME",
+    help="cpu, cuda, or a GPU such as h100 or rtx4090, whose capacity is then the limit.",
+)
 @click.option(
     "--fits",
     metavar="SIZE",
@@ -26,14 +32,18 @@ _training = under("Training a PyTorch model")
 )
 @click.option("--output", "-o", metavar="FILE", help="Plot the step in an .svg or .png.")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
-@_training("--training", is_flag=True, help="Measure a training step, not inference.")
-@_training(
-    "--optimizer", metavar="NAME", help="sgd, momentum, adam, adamw or another of PyTorch's."
-)
-@_training("--autocast", metavar="DTYPE", help="Run the model under autocast: bfloat16 or float16.")
-@_training("--checkpointing", is_flag=True, help="Turn on a Hugging Face model's checkpointing.")
-@_training("--ranks", type=click.IntRange(min=1), default=1, help="Estimate one of so many ranks.")
-@_training("--sharding", metavar="NAME", help="fsdp (the default), zero1, zero2 or zero3.")
+@_pytorch("--training", is_flag=True, help="Measure a training step, not inference.")
+@_pytorch("--optimizer", metavar="NAME", help="adamw (the default), adamw8bit, sgd, none and more.")
+@_pytorch("--autocast", metavar="DTYPE", help="Run the model under autocast: bfloat16 or float16.")
+@_pytorch("--checkpointing", is_flag=True, help="Turn on the model's own checkpointing.")
+@_pytorch("--gradient-accumulation", type=_COUNT, default=1, help="Batches for each step.")
+@_pytorch("--dtype", metavar="DTYPE", help="Cast the weights, such as to bfloat16.")
+@_pytorch("--lora", type=_COUNT, metavar="RANK", help="Train adapters on the linear layers.")
+@_pytorch("--quantization", metavar="NAME", help="int8, nf4, awq, gptq, fp8, mxfp4 or none.")
+@_pytorch("--generate", type=_COUNT, metavar="N", help="Write so many tokens after the prompt.")
+@_pytorch("--run", is_flag=True, help="Really run a step that depends on the values of tensors.")
+@_pytorch("--ranks", type=_COUNT, default=1, help="Estimate one of so many ranks.")
+@_pytorch("--sharding", metavar="NAME", help="fsdp (the default), zero1, zero2, zero3 or tp.")
 @models.read_flags()
 def memory(
     model: str,
@@ -54,6 +64,8 @@ def memory(
     if output is not None:
         result.save(output)
     say_report(result, as_json)
-    if settings["fits"] is not None and result.fits is None:
-        raise UsageError("Some sizes are unknown, so it may or may not fit. Give them with --dim.")
+    if result.fits is None and result.to_dict()["limit_bytes"]:
+        raise UsageError(
+            "It may or may not fit. The report says what is unknown, and what to give."
+        )
     click.get_current_context().exit(1 if result.fits is False else 0)

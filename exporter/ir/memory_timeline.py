@@ -9,6 +9,7 @@ from enum import StrEnum
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
+from exporter.ir.gpus import Gpu
 from exporter.ir.graph import Scope
 from exporter.ir.tensors import Shape
 
@@ -32,6 +33,8 @@ class Part(StrEnum):
 
     WEIGHTS = "weights"
     BUFFERS = "buffers"
+    WORKSPACE = "workspace"
+    """What cuBLAS takes from PyTorch's allocator, and never gives back."""
     OPTIMIZER = "optimizer"
     INPUTS = "inputs"
     GATHERED = "gathered"
@@ -49,6 +52,7 @@ class Phase(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
     OPTIMIZER = "optimizer"
+    DECODING = "decoding"
 
 
 class Moment(NamedTuple):
@@ -87,6 +91,14 @@ class Timeline:
     allocations: list[Allocation] = field(default_factory=list)
     device: str | None = None
     """The type of device whose kernels were followed. A graph's own order has none."""
+    gpu: Gpu | None = None
+    alignment: int = 1
+    """The device's allocator rounds each block up to a multiple of so many bytes."""
+    context: int | None = None
+    """When generating, the tokens of one sequence at the end."""
+    shortest_context: int = 0
+    longest_context: int | None = None
+    """The bounds of that, by the new tokens and by the model's positions."""
     batch: int | None = None
     """The size of the batch, if the step can be measured at another."""
     dims: dict[str, int] = field(default_factory=dict)
@@ -96,7 +108,7 @@ class Timeline:
     left_out: list[str] = field(default_factory=list)
     """Why the figures are only lower bounds, if they are."""
     lightest: Timeline | None = None
-    """If values that we lack choose the path, this is the heaviest, and that is the lightest."""
+    """If what we cannot know changes the step, this is the heaviest, and that is the lightest."""
 
     def totals(self, allocations: Iterable[Allocation]) -> list[int]:
         """Return how many bytes some of the allocations hold at each moment."""
@@ -112,5 +124,11 @@ class Timeline:
         return max(self.totals(self.allocations))
 
 
-Measure: TypeAlias = Callable[[int | None], Timeline]
-"""Measures a step at another size of the batch or, for `None`, as it was asked for."""
+class Resized(NamedTuple):
+    """Other sizes than those that a step was asked for with."""
+
+    batch: int | None = None
+    context: int | None = None
+
+
+Measure: TypeAlias = Callable[[Resized], Timeline]

@@ -11,7 +11,15 @@ from exporter.analysis.costs.sizes import Sizes
 from exporter.ir import Category, Graph, Node, NodeKind, Scope, Value
 from exporter.ir.algorithms import dependency_order
 from exporter.ir.dims import symbols
-from exporter.ir.memory_timeline import FOREVER, Allocation, Measure, Moment, Part, Timeline
+from exporter.ir.memory_timeline import (
+    FOREVER,
+    Allocation,
+    Measure,
+    Moment,
+    Part,
+    Resized,
+    Timeline,
+)
 from exporter.ir.text import name_some
 from exporter.passes.inline import LOOP_OPS, inline
 from exporter.passes.structure.finding import found_scopes
@@ -33,8 +41,8 @@ def graph_measure(graph: Graph, dims: Mapping[str, int]) -> Measure:
 
     scopes = found_scopes(flat)
 
-    def measure(batch: int | None) -> Timeline:
-        resized = {} if batch is None else dict.fromkeys(unbound.assumed, batch)
+    def measure(sizes: Resized) -> Timeline:
+        resized = {} if sizes.batch is None else dict.fromkeys(unbound.assumed, sizes.batch)
         costs = count_costs(graph, {**dims, **resized}, flat)
         timeline = _Schedule(costs, scopes).timeline
         timeline.batch = next((costs.sizes.dims.get(name) for name in unbound.assumed), None)
@@ -56,6 +64,19 @@ def _reads(node: Node) -> Iterable[Node]:
     return node.producers()
 
 
+def _just_in_time(ordered: list[Node]) -> list[Node]:
+    """Put off work on weights alone, such as dequantising, until its result is needed.
+
+    A file may list all of it first, but no runtime holds all those results beside the weights.
+    """
+    fixed: dict[Node, None] = {}
+    for node in ordered:
+        is_op = node.kind is NodeKind.OP
+        if node.kind.is_stored or (is_op and all(each in fixed for each in _reads(node))):
+            fixed[node] = None
+    return dependency_order([*(each for each in ordered if each not in fixed), *fixed], _reads)
+
+
 def _is_same(operand: Value, result: Value) -> bool:
     """Tell a value that is handed on, or that is written in place, as Caffe's are, by name."""
     is_handed_on = result.producer.category is Category.CONTROL or operand.name == result.name
@@ -68,7 +89,7 @@ class _Schedule:
         self._costs, self._scopes = costs, scopes
         self._held: dict[Value, Allocation] = {}
         self._unknown: list[Value] = []
-        ordered = dependency_order(costs.flat.nodes, _reads)
+        ordered = _just_in_time(dependency_order(costs.flat.nodes, _reads))
         for node in ordered:
             if node.kind is NodeKind.OUTPUT:
                 self._keep(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ _ITEM = re.compile(r"(\.block_|)(\d{1,9})")
 _MOST_SCOPES = 12
 _NEGLIGIBLE = 200
 """What is so many times smaller than the first of a list is left off it."""
+_OF_NO_SCOPE = (Part.GATHERED, Part.WORKSPACE)
 _OF_THE_MODEL = (Part.WEIGHTS, Part.BUFFERS, Part.GRADIENTS, Part.OPTIMIZER)
 
 
@@ -41,7 +43,7 @@ class Holders:
     """Names a run of blocks with the same weights by its range, as in `layers/0-31/mlp`."""
 
     def __init__(self, usage: Usage) -> None:
-        self._held = [each for each in usage.at_peak if each.part is not Part.GATHERED]
+        self._held = [each for each in usage.at_peak if each.part not in _OF_NO_SCOPE]
         self._ranges = _ranges(x for x in usage.timeline.allocations if x.part is Part.WEIGHTS)
         scopes = {each.origin.scope for each in self._held}
         self._merged = {scope: self._merge(scope) for scope in scopes}
@@ -49,17 +51,17 @@ class Holders:
     def scopes(self) -> list[Holder]:
         """Return the fullest first, opened as far as a short list allows."""
         rows = {Scope(): self._held}
-        closed = set(rows)
+        closed = [(0, Scope())]
         while closed:
-            scope = max(closed, key=lambda each: (sum(x.bytes for x in rows[each]), each))
-            closed.remove(scope)
+            _, scope = heapq.heappop(closed)
             inside = defaultdict(list)
             for each in rows[scope]:
                 inside[self._merged[each.origin.scope][: len(scope) + 1]].append(each)
             if not scope or len(rows) + len(inside) - 1 <= _MOST_SCOPES:
                 del rows[scope]
                 rows.update(inside)
-                closed.update(inside.keys() - {scope})
+                for inner in inside.keys() - {scope}:
+                    heapq.heappush(closed, (-sum(each.bytes for each in rows[inner]), inner))
         found = [Holder(scope, _by_part(members)) for scope, members in rows.items()]
         return _largest(found, lambda each: each.parts.total(), _MOST_SCOPES)
 

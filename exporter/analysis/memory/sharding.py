@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from exporter.ir import Scope
@@ -13,6 +13,7 @@ SHARDED = {
     "zero1": (Part.OPTIMIZER,),
     "zero2": (Part.OPTIMIZER, Part.GRADIENTS),
     "zero3": (Part.OPTIMIZER, Part.GRADIENTS, Part.WEIGHTS),
+    "tp": (Part.OPTIMIZER, Part.GRADIENTS, Part.WEIGHTS),
 }
 
 
@@ -25,8 +26,11 @@ class Sharding(NamedTuple):
 
 def shard(timeline: Timeline, sharding: Sharding) -> None:
     """Make a timeline that of one rank. Each numbered block is taken to be sharded as a unit."""
-    if sharding.ranks == 1:
+    if sharding.method == "tp":
+        _split_layers(timeline, sharding.ranks)
         return
+    if sharding.method.startswith("zero"):
+        _add_master_weights(timeline)
     parts, moments = SHARDED[sharding.method], timeline.moments
     phases = [each.phase for each in moments]
     backward, end = phases.count(Phase.FORWARD), len(phases) - phases.count(Phase.OPTIMIZER)
@@ -43,6 +47,48 @@ def shard(timeline: Timeline, sharding: Sharding) -> None:
         for name, size, start in gathered
         if size
     )
+
+
+def _add_master_weights(timeline: Timeline) -> None:
+    """DeepSpeed steps a float32 copy of weights in half precision, and its state is float32 too."""
+    if not any(each.phase is Phase.OPTIMIZER for each in timeline.moments):
+        return
+    for each in list(timeline.allocations):
+        if each.dtype in ("float16", "bfloat16") and each.origin.phase is Phase.OPTIMIZER:
+            each.bytes, each.dtype = 2 * each.bytes, "float32"
+        elif each.dtype in ("float16", "bfloat16") and each.part is Part.GRADIENTS:
+            origin = Moment(Phase.OPTIMIZER, each.origin.scope)
+            timeline.allocations.append(
+                Allocation(2 * each.bytes, Part.OPTIMIZER, origin, "float32", each.shape, each.name)
+            )
+
+
+def _split_layers(timeline: Timeline, ranks: int) -> None:
+    """Divide the matrices, the cache's heads, and what attention and MLPs hold inside.
+
+    Such a module has several matrices, one scope down. The last makes a tensor of the full width.
+    """
+    layers: dict[Scope, dict[Scope, None]] = defaultdict(dict)
+    for each in timeline.allocations:
+        if each.part is Part.WEIGHTS and len(each.shape or ()) > 1:
+            scope = each.origin.scope
+            layers[scope[:-1]][scope] = None
+    inside = {
+        scope
+        for parent, own in layers.items()
+        if len(own) > 1 and any(map(str.isdigit, parent))
+        for scope in (parent, *list(own)[:-1])
+    }
+    for each in timeline.allocations:
+        scope, shape, parts = each.origin.scope, each.shape or (), 1
+        if each.part is Part.KV_CACHE:  # With more ranks than heads, each has a copy of one.
+            heads = shape[1] if len(shape) == 4 else None
+            parts = min(ranks, heads) if isinstance(heads, int) else 1
+        elif each.part in SHARDED["tp"] or each.origin.phase is Phase.OPTIMIZER:
+            parts = ranks if len(shape) > 1 else 1
+        elif scope in inside or (scope[:-1] in inside and scope not in layers.get(scope[:-1], ())):
+            parts = ranks
+        each.bytes = -(-each.bytes // parts)
 
 
 def _whole(timeline: Timeline, part: Part, blocks: int) -> int:

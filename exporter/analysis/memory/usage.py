@@ -20,6 +20,7 @@ class Usage:
             shard(timeline, sharding)
         by_part = defaultdict(list)
         for each in timeline.allocations:
+            each.bytes += -each.bytes % timeline.alignment
             by_part[each.part].append(each)
         self.series = {part: timeline.totals(by_part[part]) for part in Part if part in by_part}
         """For each part that there is, its bytes at each moment."""

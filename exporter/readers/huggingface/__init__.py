@@ -1,4 +1,4 @@
-"""Hugging Face folders: the installed transformers builds the model from `config.json` alone."""
+"""Hugging Face folders: transformers, diffusers or peft builds the model from a config alone."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from exporter.readers.toolkit.files import ModelFile
 from exporter.readers.toolkit.json_members import has_member
 from exporter.readers.toolkit.reader import FileReader, lazy
 
+_CONFIGS = ("adapter_config.json", "config.json", "model_index.json")
+
 
 def config_file(file: ModelFile) -> ModelFile:
-    """Return a folder's config, or else the file itself."""
-    entries = (each for name, each in file.children().items() if name.lower() == "config.json")
-    return next(entries, file)
+    """Return a folder's config, an adapter's before a model's, or else the file itself."""
+    entries = {name.lower(): each for name, each in file.children().items()}
+    return next((entries[name] for name in _CONFIGS if name in entries), file)
 
 
 def recognises(file: ModelFile) -> bool:
-    """Tell a config that names a type of model, or a folder with one."""
-    return has_member(config_file(file), "model_type", '"')
+    """Tell a config of transformers, diffusers or peft, or a folder with one."""
+    return has_member(config_file(file), "(?:model_type|_diffusers_version|peft_type)", '"')
 
 
 READERS = (

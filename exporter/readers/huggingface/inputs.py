@@ -7,9 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from exporter.errors import ExportWarning, IncompleteGraphWarning, MissingInputsError
+from exporter.errors import ExportWarning, MissingInputsError
+from exporter.readers.huggingface.denoising import denoising_inputs
 from exporter.readers.toolkit.calls import InputSpec
-from exporter.reporting import Warn
+from exporter.readers.toolkit.objects import is_instance
+from exporter.readers.toolkit.reader import Request
 
 _TOKENS, _IMAGE_SIDE, _SAMPLES, _AUDIO_FRAMES = 128, 224, 16_000, 256
 _PARTS = (
@@ -33,14 +35,33 @@ class Sizes:
         self._given = given
         self.used: dict[str, int] = {}
 
+    def with_batch(self, batch: int) -> Sizes:
+        """Return the same sizes, but for the batch."""
+        return Sizes({**self._given, "batch": batch, _ALIASES["batch"]: batch})
+
     def get(self, name: str, default: int) -> int:
         """Return a size."""
         name = _ALIASES[name] if _ALIASES.get(name) in self._given else name
         return self.used.setdefault(name, self._given.get(name, default))
 
 
-def made_up_inputs(model: Any, sizes: Sizes, warn: Warn) -> dict[str, InputSpec]:
-    """Return the keyword arguments of one ordinary call."""
+def needs_inputs(model: Any, request: Request) -> bool:
+    """Tell whether the user has given no data, but at most settings such as `logits_to_keep`."""
+    first = next(iter(inspect.signature(model.forward).parameters), "")
+    data = {first, "input_ids", "inputs_embeds", *_MEDIA}
+    return request.inputs is None and data.isdisjoint(request.kwargs or ())
+
+
+def made_up_inputs(model: Any, sizes: Sizes, request: Request) -> tuple[dict[str, Any], bool]:
+    """Return the keyword arguments of one ordinary call, and whether they have all its media."""
+    if is_instance(model, "diffusers", "ModelMixin"):
+        inputs, is_whole = denoising_inputs(model, sizes.get), True
+    else:
+        inputs, is_whole = _of_transformers(model, sizes, request)
+    return inputs | dict(request.kwargs or {}), is_whole
+
+
+def _of_transformers(model: Any, sizes: Sizes, request: Request) -> tuple[dict[str, Any], bool]:
     config, takes = _Config(model.config), inspect.signature(model.forward).parameters
     dtype, name = str(model.dtype).removeprefix("torch."), type(model).__name__
     is_seq2seq = model.config.is_encoder_decoder and "decoder_input_ids" in takes
@@ -49,16 +70,23 @@ def made_up_inputs(model: Any, sizes: Sizes, warn: Warn) -> dict[str, InputSpec]
         is_seq2seq and media and model.main_input_name in media
     )
     is_optional = all(takes[each].default is not inspect.Parameter.empty for each in media)
-    if has_text and media and is_optional and config.has(*_PLACEHOLDER_TOKENS):
-        # Its code finds the places for media by the values of tokens, and there are none.
-        message = f"{name} is shown reading text only. Its other weights count, but not their ops."
-        warn(IncompleteGraphWarning(message))
-        media = []
-    batch, inputs = sizes.get("batch", 1), {}
+    has_places = has_text and bool(media) and is_optional and config.has(*_PLACEHOLDER_TOKENS)
+    batch = sizes.get("batch", 1)
+    inputs: dict[str, Any] = {}
     tokens = min(_TOKENS, config.number(_TOKENS, *_POSITIONS))
     if has_text:
         choices = [sizes.get("choices", 2)] if name.endswith("MultipleChoice") else []
         inputs["input_ids"] = InputSpec((batch, *choices, sizes.get("seq", tokens)), "int64")
+    if has_places:  # Its code finds the places for media by the values of tokens.
+        from exporter.readers.huggingface.images import with_image
+
+        image_sizes = Sizes(request.dims)
+        if "pixel_values" in media and (
+            both := with_image(model, inputs["input_ids"].shape, _image(config, image_sizes)[-3:])
+        ):
+            sizes.used |= image_sizes.used
+            return both, True
+        media = []
     for each in media[:1]:
         shape = _image(config, sizes) if each.startswith("pixel") else _sound(each, config, sizes)
         inputs[each] = InputSpec((batch, *shape), dtype)
@@ -73,8 +101,8 @@ def made_up_inputs(model: Any, sizes: Sizes, warn: Warn) -> dict[str, InputSpec]
     longest = max(sizes.used.get(each, 0) for each in ("seq", "sequence_length", "decoder_seq"))
     if longest > (most := config.number(longest, *_POSITIONS)) and _looks_up_positions(model, most):
         message = f"{name} has embeddings for {most} positions, so a real run on {longest} fails."
-        warn(ExportWarning(message))
-    return inputs
+        request.warn(ExportWarning(message))
+    return inputs, not has_places
 
 
 def _looks_up_positions(model: Any, count: int) -> bool:

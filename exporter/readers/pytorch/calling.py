@@ -34,6 +34,7 @@ from exporter.readers.pytorch.tracing.structures import (
     is_tensor,
     modules_in,
     named_by,
+    replace_leaves,
 )
 from exporter.readers.pytorch.tracing.torchscript import (
     Interpreter,
@@ -46,6 +47,7 @@ from exporter.readers.toolkit.reader import Request
 
 T = TypeVar("T")
 
+_MOST_IMAGES = 4096
 _MOST_YIELDS = 100
 """How many results we take from a generator, which may never end."""
 
@@ -158,14 +160,28 @@ class ModelCall:
         names = argument_names(self.target.signature, len(self._args))
         return dict(zip(names, self._args, strict=True)) | self._kwargs
 
+    def pass_by_name(self, arguments: dict[str, Any]) -> None:
+        """Put other arguments in the place of all."""
+        self._args, self._kwargs = [], arguments
+
     def inputs(self) -> list[tuple[Scope, torch.Tensor]]:
         """Return the tensors in the arguments as they are now, each with its path."""
         return list(find(self.arguments, is_tensor))
 
     def batch(self) -> int | None:
-        """Return the length of the first axis of the first input that has one."""
+        """Return the length of a list of images, or else of the first input's first axis."""
+        if images := self.images():
+            return len(images)
         tensors = (each for _, each in self.inputs() if is_plain(each) and each.dim())
         return next((len(each) for each in tensors if len(each)), None)
+
+    def images(self) -> list[Any] | None:
+        """Return the first argument if it is a list of images without a batch, as a detector's."""
+        first = next(iter(self.arguments.values()), None)
+        if not (type(first) is list and all(is_tensor(x) and x.dim() == 3 for x in first)):
+            return None
+        stems = (each.in_channels for each in self.modules() if isinstance(each, nn.Conv2d))
+        return first if {len(each) for each in first} == {next(stems, None)} else None
 
     def modules(self) -> list[nn.Module]:
         """Return all the modules that the model or its arguments hold."""
@@ -214,11 +230,15 @@ def isolated() -> Iterator[Snapshot]:
 
 @contextmanager
 def calling(
-    target: Target, request: Request, simulator: Simulator | None = None, batch: int | None = None
+    target: Target,
+    request: Request,
+    simulator: Simulator | None = None,
+    batch: int | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Iterator[ModelCall]:
     """Prepare a call on copies of the inputs. A simulator also gets tensors of its own.
 
-    Only a simulation can have another batch than that of the inputs.
+    Only a simulation can have another batch than that of the inputs, or floats of another dtype.
     """
     with ExitStack() as stack:
         snapshot = stack.enter_context(isolated())
@@ -227,7 +247,7 @@ def calling(
             return
         snapshot.before_draw()
         stack.enter_context(simulator.running(snapshot))
-        substitutes, index = Substitutes(simulator), ModuleIndex()
+        substitutes, index = Substitutes(simulator, dtype), ModuleIndex()
         with many_objects():
             for module in target.modules():
                 index.add(module, (class_name(module),))
@@ -252,6 +272,17 @@ def _substitute_inputs(call: ModelCall, substitutes: Substitutes, batch: int | N
     given = call.batch()
     if batch is not None and given is None:
         raise UsageError("No input has an axis to take for the batch. Leave out its size.")
+    if batch and call.images():
+        if batch > _MOST_IMAGES:
+            raise UsageError(f"A list of more than {_MOST_IMAGES:,} images is too long to follow.")
+        for each in call.arguments.values():  # The targets are a list too.
+            if type(each) is list and len(each) == given:
+                again = (each[at % len(each)] for at in range(batch))
+                each[:] = [
+                    replace_leaves(x, lambda y: y.clone() if is_tensor(y) else y) for x in again
+                ]
+        call.snapshot.keep(call.arguments)
+        batch = None
     batches = None if given is None or batch in (None, given) else (given, batch or 0)
     inputs = {id(each): substitutes.of_input(each, batches) for _, each in call.inputs()}
     substitutes.in_containers(call.snapshot.kept(), inputs)

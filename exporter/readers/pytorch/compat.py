@@ -29,6 +29,9 @@ require_version("torch", VERSION, "2.4")
 
 T = TypeVar("T")
 
+CUDA_FUSES_RMS_NORM = CUDNN_ATTENDS = torch.__version__ >= "2.9"
+EFFICIENT_ATTENTION_HAS_GROUPS = torch.__version__ >= "2.16"
+
 _RECORD = "record a model's ops"
 _GRADIENTS = "follow the backward pass"
 _SIMULATE = "run a model without its weights"
@@ -393,6 +396,9 @@ def composite_kernel(op: Any) -> Callable[..., Any] | None:
     if not _HAS_KERNEL(op.name(), key):
         return None
     return lambda *args, **kwargs: _RUN_KERNEL.of(op)(key, *args, **kwargs)
+
+
+HIGHER_ORDER = Private("train through control flow", "torch._ops.HigherOrderOperator")
 
 
 def eager_kernel(op: Any) -> Callable[..., Any] | None:

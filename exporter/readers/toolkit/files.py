@@ -68,10 +68,11 @@ class ModelFile:
         except Exception as error:
             raise self._unreadable(error) from error
         names = sorted(posixpath.basename(path.rstrip("/")) for path in paths)
-        return {
-            name: self._cleanup.enter_context(ModelFile(posixpath.join(self.location, name)))
-            for name in names
-        }
+        return {name: self.opened(posixpath.join(self.location, name)) for name in names}
+
+    def opened(self, location: str) -> ModelFile:
+        """Return another file, which is closed with this one."""
+        return self._cleanup.enter_context(ModelFile(location))
 
     def beside(self, name: str) -> ModelFile | None:
         """Return a file in the same directory or below it, if there is one of that name."""

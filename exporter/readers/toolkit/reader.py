@@ -10,6 +10,7 @@ from typing import Any
 
 from exporter.errors import ExportWarning
 from exporter.ir import Graph, Value
+from exporter.ir.gpus import Gpu
 from exporter.ir.memory_timeline import Measure
 from exporter.ir.weights import Weights
 from exporter.readers.toolkit.files import ModelFile
@@ -70,12 +71,19 @@ class MemoryOptions:
 
     training: bool = False
     optimizer: Any = None
+    """For training, `None` leaves the optimizer's step out."""
     loss: Callable[[Any], Any] | None = None
     autocast: str | None = None
     checkpointing: bool = False
-
-
-Step = MemoryOptions
+    gradient_accumulation: int = 1
+    device: str | None = None
+    """`cpu` or `cuda`, if the user has said which."""
+    gpu: Gpu | None = None
+    dtype: str | None = None
+    lora: Any = None
+    quantization: Any = None
+    generate: int | None = None
+    run: bool = False
 
 Rerunning = Callable[[Any, Request, Mapping[Site, Any]], AbstractContextManager[Rerun]]
 """Takes a model, and the NumPy dtype of each of its tensors that will be changed or wanted."""

@@ -9,7 +9,7 @@ from exporter.analysis.memory.fitting import Fit
 from exporter.analysis.memory.usage import Usage
 from exporter.ir.memory_timeline import Part
 from exporter.reports.memory.canvas import Area, Canvas, Line, Point, Text
-from exporter.reports.memory.report import PARTS, PHASES, headline, size
+from exporter.reports.memory.report import PARTS, headline, phase_name, size
 
 _WIDTH, _HEIGHT = 940, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 680, 64, 376
@@ -18,6 +18,7 @@ _INK, _FAINT, _GRID, _LIMIT = "#222222", "#666666", "#e2e2e2", "#c0182b"
 _COLOURS = {
     Part.WEIGHTS: "#3f6fa8",
     Part.BUFFERS: "#9ec3e6",
+    Part.WORKSPACE: "#c9c9c9",
     Part.OPTIMIZER: "#8d72b8",
     Part.INPUTS: "#8a8a8a",
     Part.GATHERED: "#a9805e",
@@ -62,7 +63,7 @@ def plot(usage: Usage, fit: Fit | None) -> Canvas:
         ends = (x(end), y(usage.totals[end - 1])), (x(end), _BOTTOM + 6)
         canvas.shapes.append(Line(*ends, _INK, is_dashed=True))
         canvas.shapes.append(
-            Text((x((start + end) / 2), _BOTTOM + 18), PHASES[phase], _INK, "middle")
+            Text((x((start + end) / 2), _BOTTOM + 18), phase_name(usage, phase), _INK, "middle")
         )
         start = end
     axis = "Ops that take memory, in the order in which they run"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from exporter.analysis.memory.fitting import Fit
+from exporter.analysis.memory.fitting import CONTEXT_BYTES, Fit
 from exporter.analysis.memory.largest_users import Alike, Holder, Holders
 from exporter.analysis.memory.usage import Usage
 from exporter.ir.memory_timeline import Part, Phase
@@ -14,6 +14,7 @@ from exporter.reports.wording import cell, percent, rounded
 PARTS = {
     Part.WEIGHTS: "Weights",
     Part.BUFFERS: "Buffers and constants",
+    Part.WORKSPACE: "cuBLAS's workspace",
     Part.OPTIMIZER: "Optimizer state",
     Part.INPUTS: "Inputs",
     Part.GATHERED: "Gathered from other ranks",
@@ -27,10 +28,17 @@ PHASES = {
     Phase.FORWARD: "forward pass",
     Phase.BACKWARD: "backward pass",
     Phase.OPTIMIZER: "optimizer step",
+    Phase.DECODING: "last step of decoding",
 }
 MOST_TENSORS = 8
 
-_METHODS = {"fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2", "zero3": "ZeRO-3"}
+_METHODS = {
+    "fsdp": "FSDP",
+    "zero1": "ZeRO-1",
+    "zero2": "ZeRO-2",
+    "zero3": "ZeRO-3",
+    "tp": "tensor parallelism",
+}
 _REMEDIES = {
     Part.WEIGHTS: "store them in fewer bits, or shard them over more ranks",
     Part.OPTIMIZER: "train fewer weights (LoRA), shard it, or use a leaner optimizer",
@@ -39,10 +47,6 @@ _REMEDIES = {
     Part.KV_CACHE: "use fewer or shorter sequences, or turn it off if you do not generate",
     Part.SAVED: "checkpoint the fullest scopes, or use a smaller batch",
 }
-_UNSEEN = (
-    "Not counted: an allocator's fragmentation, most kernels' workspaces, and the CUDA context. "
-    "Leave room for them."
-)
 
 
 def size(amount: int) -> str:
@@ -51,13 +55,17 @@ def size(amount: int) -> str:
 
 
 def headline(usage: Usage) -> str:
-    """Say how high the peak is, and of what."""
+    """Say how high the peak is, of what, and where."""
+    timeline = usage.timeline
     work = {
-        Phase.FORWARD: "inference",
-        Phase.BACKWARD: "training, without an optimizer",
+        Phase.BACKWARD: "training without an optimizer",
         Phase.OPTIMIZER: "a training step",
-    }[usage.moments[-1].phase]
-    bound = "at least " if usage.timeline.left_out else ""
+    }.get(usage.moments[-1].phase, "generating" if timeline.context else "inference")
+    if timeline.gpu:
+        work += f" on the {timeline.gpu.title} (CUDA)"
+    elif timeline.device:
+        work += " on the CPU" if timeline.device == "cpu" else f" on {timeline.device.upper()}"
+    bound = "at least " if timeline.left_out else "at most " if timeline.lightest else ""
     line = f"Peak memory of {work}: {bound}{size(usage.peak_bytes)}"
     if sharding := usage.sharding:
         line += f" on each of {sharding.ranks:,} ranks under {_METHODS[sharding.method]} (estimate)"
@@ -69,8 +77,9 @@ def make_blocks(usage: Usage, fit: Fit | None) -> list[Block]:
     holders = Holders(usage)
     scopes = [(0, _scope_row(each, usage)) for each in holders.scopes()]
     tensors = [(0, _tensor_row(each)) for each in holders.tensors(MOST_TENSORS)]
+    verdict = [*_verdict(usage, fit), *_largest_sizes(usage, fit)] if fit else []
     return [
-        [headline(usage), _when(usage), *(_verdict(usage, fit) if fit else ())],
+        [headline(usage), _when(usage), *verdict],
         _parts(usage),
         _cache(usage) + _remedy(usage),
         Table(["Fullest scopes", "Mostly", "At the peak", "Share"], 2, scopes),
@@ -79,46 +88,77 @@ def make_blocks(usage: Usage, fit: Fit | None) -> list[Block]:
     ]
 
 
+def phase_name(usage: Usage, phase: Phase) -> str:
+    """Return what a stretch of this step is called."""
+    return "prefill" if usage.timeline.context and phase is Phase.FORWARD else PHASES[phase]
+
+
 def notes(usage: Usage) -> list[str]:
     """Return a sentence for each thing that the figures take as given."""
     timeline, found = usage.timeline, []
     if timeline.dims:
         sizes = ", ".join(f"{name}={each}" for name, each in timeline.dims.items())
         found.append(f"Figures are for {sizes}.")
-    if timeline.device:
-        found.append(f"The kernels are those of PyTorch's {timeline.device.upper()} device.")
-    else:
+    if not timeline.device:
         found.append(
             "The figure is for running the nodes in order and freeing each value after its last "
             "use. A runtime may differ: it can fuse, reorder and reuse."
         )
     if usage.sharding:
-        found.append(
-            "Each rank has the whole batch given, and each numbered block is one shard unit."
+        unit = (
+            "" if usage.sharding.method == "tp" else ", and each numbered block is one shard unit"
         )
-    return list(map(printable, [*found, *timeline.notes, _UNSEEN]))
+        found.append(f"Each rank has the whole batch given{unit}.")
+    unseen = "an allocator's fragmentation, and most kernels' workspaces"
+    if timeline.device == "cuda":
+        unseen = "the CUDA context, the allocator's fragmentation, and cuDNN's workspaces"
+    return list(map(printable, [*found, *timeline.notes, f"Not in the peak: {unseen}."]))
 
 
 def _when(usage: Usage) -> str:
     phase, scope, op, source = usage.moments[usage.peak_index]
-    line = f"It comes in the {PHASES[phase]}"
+    line = f"It comes in the {phase_name(usage, phase)}"
     line += f", at {cell('/'.join((*scope, op)), 120)}" if op else ""
     return line + (f" ({_brief(source)})." if source else ".")
 
 
 def _verdict(usage: Usage, fit: Fit) -> list[str]:
     limit, gap = size(fit.limit), size(abs(fit.limit - usage.peak_bytes))
-    first = {
-        True: f"It fits in {limit}, with {gap} to spare.",
-        False: f"It does not fit in {limit}: it is {gap} over.",
-        None: f"Whether it fits in {limit} is unknown.",
+    room = f"the {fit.gpu.title}" if fit.gpu else limit
+    lines = {
+        True: [f"It fits in {room}, with {gap} to spare."],
+        False: [f"It does not fit in {room}: it is {gap} over."],
+        None: [f"Whether it fits in {room} is unknown."],
     }[fit.fits]
-    if fit.largest_batch is None:
-        return [first, f"The largest batch that fits is unknown: {cell(fit.obstacle, 300)}."]
-    if not fit.largest_batch:
-        return [first, "Not even a batch of 1 fits."]
-    given = usage.timeline.batch
-    return [first, f"The largest batch that fits is {fit.largest_batch:,} (this one is {given:,})."]
+    if fit.is_close and fit.fits is not None:
+        lines[0] += " That is close, and a real run may go either way."
+    if fit.gpu:
+        slack = size(fit.gpu.bytes - CONTEXT_BYTES - fit.limit)
+        lines.append(
+            f"Of its {size(fit.gpu.bytes)}, we leave {size(CONTEXT_BYTES)} for the CUDA context "
+            f"and {slack} for the allocator, so the peak may be {limit}."
+        )
+    return lines
+
+
+def _largest_sizes(usage: Usage, fit: Fit) -> list[str]:
+    timeline, batch, context = usage.timeline, fit.largest_batch, fit.longest_context
+    if batch is None:
+        return [f"The largest batch that fits is unknown: {cell(fit.obstacle, 300)}."]
+    lines = [f"The largest batch that fits is {batch:,} (this one is {timeline.batch:,})."]
+    if not batch:
+        lines = ["Not even a batch of 1 fits."]
+    if context:
+        bound = ", all that the model takes" if context == timeline.longest_context else ""
+        lines.append(
+            f"The longest context that fits is {context:,} tokens{bound} "
+            f"(this one is {timeline.context:,})."
+        )
+    elif timeline.context and context is None:
+        lines.append(f"The longest context that fits is unknown: {cell(fit.obstacle, 300)}.")
+    elif timeline.context:
+        lines.append("Not even a prompt of 1 token fits.")
+    return lines
 
 
 def _parts(usage: Usage) -> Table:
@@ -147,6 +187,8 @@ def _remedy(usage: Usage) -> list[str]:
     if not usage.peak_bytes:
         return []
     part = max(usage.series, key=lambda each: usage.series[each][usage.peak_index])
+    if part is Part.WORKSPACE:
+        return []
     remedy = _REMEDIES.get(part, "use a smaller batch, or make the largest tensors in pieces")
     if part is Part.TEMPORARIES and usage.moments[usage.peak_index].phase is Phase.OPTIMIZER:
         remedy = "use a fused optimizer"

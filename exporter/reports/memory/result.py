@@ -8,6 +8,7 @@ from typing import Any
 from exporter.analysis.memory.fitting import Fit
 from exporter.analysis.memory.largest_users import Alike, Holders
 from exporter.analysis.memory.usage import Usage
+from exporter.errors import UsageError
 from exporter.faults import guarded
 from exporter.files import file_type, write_atomically
 from exporter.ir.text import one_of
@@ -39,6 +40,18 @@ class Memory(Report):
     def largest_batch(self) -> int | None:
         """Return the largest batch within `fits`: 0 if there is none, and `None` if unknown."""
         return self._fit.largest_batch if self._fit else None
+
+    @property
+    def longest_context(self) -> int | None:
+        """With `generate`, return the most tokens within `fits`, prompt and new ones together."""
+        return self._fit.longest_context if self._fit else None
+
+    def __bool__(self) -> bool:
+        """Tell whether the step fits. Where that is open, raise rather than say yes."""
+        if self.fits is None:
+            why = "what the report says is unknown" if self._fit else "fits=, or a GPU as device="
+            raise UsageError(f"It is open whether the step fits. Give {why}.")
+        return self.fits
 
     @guarded
     def render(self, type: str) -> bytes:
@@ -74,6 +87,9 @@ class Memory(Report):
             "limit_bytes": self._fit and self._fit.limit,
             "fits": self.fits,
             "largest_batch": self.largest_batch,
+            "longest_context": self.longest_context,
+            "is_close": bool(self._fit and self._fit.is_close),
+            "gpu": usage.timeline.gpu and usage.timeline.gpu.title,
             "batch": usage.timeline.batch,
             "dims": dict(usage.timeline.dims),
             "device": usage.timeline.device,

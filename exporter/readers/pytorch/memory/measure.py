@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import traceback
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -13,11 +14,16 @@ import torch
 from torch import nn
 
 from exporter.errors import DataDependentWarning, ExportError, ModelRunError, UsageError
-from exporter.ir.memory_timeline import Measure, Phase, Timeline
+from exporter.ir.memory_timeline import Measure, Phase, Resized, Timeline
 from exporter.ir.text import list_some
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.calling import ModelCall, Target, calling, target_of, with_inputs
+from exporter.readers.pytorch.memory import recipes
+from exporter.readers.pytorch.memory.control_flow import plain_control_flow
+from exporter.readers.pytorch.memory.cuda.mode import add_workspaces, as_on_cuda
+from exporter.readers.pytorch.memory.generation import Generator
 from exporter.readers.pytorch.memory.optimizers import checked_optimizer
+from exporter.readers.pytorch.memory.quantization import UNKNOWN_BITS, Quantization, quantization_of
 from exporter.readers.pytorch.memory.step import StepRunner
 from exporter.readers.pytorch.memory.tracker import Tracker
 from exporter.readers.pytorch.memory.worst_case import WorstCase, worst_case
@@ -30,17 +36,16 @@ from exporter.readers.pytorch.tracing.modules import ModuleIndex, class_name
 from exporter.readers.pytorch.tracing.scopes import Call, CallStack, Place
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.toolkit.objects import is_instance
-from exporter.readers.toolkit.reader import Request, Step
+from exporter.readers.toolkit.reader import MemoryOptions, Request
 
 SMALL_STEP = 10**9
 """The bytes beside the weights that we take unasked, for a step that needs its values."""
 
-_CHECKPOINTING = ("activation_checkpointing_enable", "gradient_checkpointing_enable")
 _TO_RUN = "To run the step for real, and take its memory, pass run=True or --run."
-_TO_HAVE_VALUES = "To run it for real, pass real weights and inputs of the size wanted."
+_TO_HAVE_VALUES = "To run it for real, pass real weights and inputs, just as they will be run."
 
 
-def measure_memory(model: Any, request: Request, step: Step) -> Measure:
+def measure_memory(model: Any, request: Request, step: MemoryOptions) -> Measure:
     """Return what measures a step of a module, method or function."""
     for name in request.dims.keys() - {"batch"}:
         raise UsageError(
@@ -49,36 +54,61 @@ def measure_memory(model: Any, request: Request, step: Step) -> Measure:
         )
     if step.optimizer is not None:
         step = replace(step, optimizer=checked_optimizer(step.optimizer))
-    return _Measurer(target_of(model), request, step).measure
+    target, method = target_of(model), quantization_of(step.quantization)
+    measure = _Measurer(target, request, replace(step, quantization=method)).measure
+    if not (method and method.bits == UNKNOWN_BITS):
+        return measure
+
+    def between_bounds(sizes: Resized) -> Timeline:
+        timeline = measure(sizes)
+        if sizes == Resized():
+            least = replace(step, quantization=method._replace(bits=1))
+            timeline.lightest = _Measurer(target, request, least).measure(sizes)
+            timeline.notes.append(
+                f"We do not know how {method.name} stores weights, so 16 bits is only a bound. "
+                "Name one like it, such as int4, with quantization= or --quantization."
+            )
+        return timeline
+
+    return between_bounds
 
 
 class _Measurer:
     """Measures one step, at any batch."""
 
-    def __init__(self, target: Target, request: Request, step: Step) -> None:
+    def __init__(self, target: Target, request: Request, step: MemoryOptions) -> None:
         self._target, self._request, self._step = target, request, step
         self._roots = target.modules()
         modules = [each for root in self._roots for each in nn.Module.modules(root)]
         _refuse_shards(modules)
         stored = chain(*map(compat.own_parameters, modules), *map(compat.own_buffers, modules))
         tensors = [x for _, x in chain(stored, find([request.inputs, request.kwargs], is_tensor))]
-        self._has_values = not any(each.is_meta for each in tensors)
+        is_blank = any(each.is_meta for each in tensors)
         kinds = (device_of(each).type for each in tensors)
-        self._device = next((kind for kind in kinds if kind != "cpu"), "cpu")
+        self._host = next((kind for kind in kinds if kind != "cpu"), "cpu")
+        self._device = step.device or ("cuda" if is_blank and self._host == "cpu" else self._host)
+        if self._device == "cpu" != self._host:
+            raise UsageError(
+                f"The model is on {self._host}. For the CPU, move it there or to meta."
+            )
+        is_changed = step.dtype or step.lora or step.quantization or step.generate
+        self._has_values = not (is_blank or is_changed)
         self._remedy = _TO_RUN if self._has_values else _TO_HAVE_VALUES
         self._guesses: Guesses | None = None
         """Those that gave the heaviest step."""
         self._most_taken = 0
 
-    def measure(self, batch: int | None) -> Timeline:
-        """Return the timeline. Another batch than the one asked for is never really run."""
-        if batch is None:
+    def measure(self, sizes: Resized) -> Timeline:
+        """Return the timeline. Other sizes than those asked for are never really run."""
+        if sizes == Resized():
             return with_inputs(self._target, self._request, self._as_asked)
-        return with_inputs(self._target, self._request, lambda on: self._resized(on, batch))
+        return with_inputs(self._target, self._request, lambda on: self._resized(on, sizes))
 
-    def _resized(self, request: Request, batch: int) -> Timeline:
+    def _resized(self, request: Request, sizes: Resized) -> Timeline:
+        sizes = sizes._replace(batch=sizes.batch or request.dims.get("batch"))
+
         def run(simulator: Simulator) -> Timeline:
-            return self._run(request, batch, simulator)
+            return self._run(request, sizes, simulator)
 
         if self._guesses:
             return follow(run, self._guesses.again()).result
@@ -92,11 +122,11 @@ class _Measurer:
         batch = request.dims.get("batch")
 
         def run(simulator: Simulator, allowance: float = math.inf) -> Timeline:
-            return self._run(request, batch, simulator, allowance)
+            return self._run(request, Resized(batch), simulator, allowance)
 
-        if getattr(self._step, "run", False):
+        if self._step.run:
             if not self._has_values:
-                raise UsageError(f"A model on the meta device cannot be run. {_TO_HAVE_VALUES}")
+                raise UsageError(f"We cannot really run this step. {_TO_HAVE_VALUES}")
             return run(Simulator(None))
         if self._has_values and batch is None:
             try:
@@ -137,28 +167,36 @@ class _Measurer:
         return timeline
 
     def _run(
-        self, request: Request, batch: int | None, simulator: Simulator, allowance: float = math.inf
+        self, request: Request, sizes: Resized, simulator: Simulator, allowance: float = math.inf
     ) -> Timeline:
-        is_real = simulator.is_real
+        step, is_real, is_cuda = self._step, simulator.is_real, self._device == "cuda"
+        dtype = getattr(torch, step.dtype) if step.dtype else None
         with (
             torch.inference_mode(False),
             compat.unoptimised_scripts(),
-            calling(self._target, request, simulator, batch) as call,
+            calling(self._target, request, simulator, sizes.batch, dtype) as call,
         ):
+            quantised, notes = self._apply_recipe(call)
             index = ModuleIndex(call.snapshot.keep)
             stack = CallStack(self._target.module, index)
-            tracker = Tracker(stack, call.snapshot, self._device, simulator)
-            tracker.allowance = allowance
+            tracker = Tracker(stack, call.snapshot, simulator, self._host, self._device)
+            tracker.allowance, tracker.timeline.notes = allowance, notes
             for module in self._roots:
                 if not index.paths(module):
                     index.add(module, (class_name(module),))
                 self._set_mode(module, tracker.timeline)
             call.unwrap(None)
-            if self._step.checkpointing:
-                _checkpoint(call.modules())
-            with tracker.tracking():
+            forward = call.run
+            if step.generate:
+                forward = Generator(call, tracker, step.generate, sizes.context).run
+            with tracker.tracking(), plain_control_flow():
                 try:
-                    StepRunner(call, index, self._step, tracker).run()
+                    runner = StepRunner(call, index, step, tracker)
+                    for weight in quantised:
+                        method = step.quantization
+                        tracker.quantise(weight, method.stored_bytes(weight), method.unpacks)
+                    with as_on_cuda(tracker, step.gpu) if is_cuda else nullcontext():
+                        runner.run(forward)
                 except ExportError:
                     raise
                 except Exception as error:
@@ -167,17 +205,45 @@ class _Measurer:
                     raise self._error(error, call, tracker, stack) from error
                 finally:
                     self._most_taken = tracker.most_taken
-        notes = tracker.timeline.notes
-        if tracker.timeline.device == "cpu" and "_safe_softmax" in tracker.ops:
+        return self._finished(tracker, is_real)
+
+    def _finished(self, tracker: Tracker, is_real: bool) -> Timeline:
+        notes, is_cuda = tracker.timeline.notes, self._device == "cuda"
+        if is_cuda and (self._step.device or self._host == "cuda"):
+            add_workspaces(tracker, self._step.gpu)
+        elif is_cuda:
+            notes.append("Name the device, or its GPU, to count cuBLAS's workspace too.")
+        elif self._device == "cpu" and "_safe_softmax" in tracker.ops:
             notes.append(
                 "Attention is not fused here, as on any CPU when it has dropout. "
-                "A GPU would fuse it, and hold much less."
+                'A GPU would hold much less: pass device="cuda".'
             )
         if any(compat.is_a(each, "OptimizedModule") for each in self._roots):
             notes.append("Compiled code counts as the Python it was made from.")
         if is_real:
             notes.append("The step was really run, with the values of its tensors.")
         return tracker.timeline
+
+    def _apply_recipe(self, call: ModelCall) -> tuple[list[torch.Tensor], list[str]]:
+        """Change the model as asked. Return the weights to count as quantised, and notes."""
+        step, quantised, notes = self._step, [], []
+        method: Quantization | None = step.quantization
+        if (step.lora or method) and len(self._roots) != 1:
+            raise UsageError("LoRA and quantisation are for one model. Pass the module itself.")
+        if method:
+            quantised = list(method.weights(self._roots[0]).values())
+            if step.training and not step.lora and all(each.requires_grad for each in quantised):
+                raise UsageError(
+                    "Quantised weights cannot be trained. Add adapters with lora=16 or --lora 16, "
+                    "or set the quantization to none."
+                )
+            count = sum(each.requires_grad_(False).numel() for each in quantised)
+            notes.append(f"{count:,} weights are quantised by {method.name}, with their scales.")
+        if step.lora:
+            notes.append(recipes.add_adapters(self._roots[0], step.lora))
+        if step.checkpointing:
+            recipes.checkpoint(call.modules())
+        return quantised, notes
 
     def _set_mode(self, model: nn.Module, timeline: Timeline) -> None:
         """Leave a model that is training as it is, with any layers that the user has fixed.
@@ -230,16 +296,3 @@ def _refuse_shards(modules: list[nn.Module]) -> None:
                 f"{class_name(module)} is sharded already, and a step would wait for the other "
                 "ranks. Pass the model unsharded, on the meta device if it is large, with ranks=N."
             )
-
-
-def _checkpoint(modules: list[nn.Module]) -> None:
-    """Turn on the checkpointing that a model of transformers brings."""
-    for module in modules:
-        if getattr(module, "supports_gradient_checkpointing", False):
-            enable = next(getattr(module, x) for x in _CHECKPOINTING if hasattr(module, x))
-            enable({"use_reentrant": False})
-            return
-    raise UsageError(
-        "The model has no checkpointing of its own to turn on. Call its blocks through "
-        "torch.utils.checkpoint instead, and leave the option out."
-    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,19 +15,21 @@ from exporter.ir import NodeKind
 from exporter.ir.memory_timeline import FOREVER, Moment, Part, Phase, is_cache
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.calling import ModelCall
-from exporter.readers.pytorch.memory.optimizers import build_optimizer
+from exporter.readers.pytorch.memory.optimizers import build_optimizer, described
 from exporter.readers.pytorch.memory.tracker import Tracker
 from exporter.readers.pytorch.probes.losses import choose_losses
 from exporter.readers.pytorch.simulation.fake_tensors import FakeTensor, is_plain
 from exporter.readers.pytorch.tracing.modules import ModuleIndex
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
-from exporter.readers.toolkit.reader import Step
+from exporter.readers.toolkit.reader import MemoryOptions
 
 
 class StepRunner:
     """Runs one step while the tracker is on."""
 
-    def __init__(self, call: ModelCall, index: ModuleIndex, step: Step, tracker: Tracker) -> None:
+    def __init__(
+        self, call: ModelCall, index: ModuleIndex, step: MemoryOptions, tracker: Tracker
+    ) -> None:
         self._call, self._step, self._tracker = call, step, tracker
         self._notes = tracker.timeline.notes
         self._weights: dict[int, torch.Tensor] = {}
@@ -44,13 +47,13 @@ class StepRunner:
         for path, tensor in call.inputs():
             tracker.from_inputs.update(tracker.add(tensor, Part.INPUTS, Moment(), "/".join(path)))
 
-    def run(self) -> None:
+    def run(self, forward: Callable[[], Any]) -> None:
         """Call the model and, for training, the backward pass and the optimizer."""
         tracker, step = self._tracker, self._step
         with self._autocast(), torch.set_grad_enabled(step.training):
             tracker.begin(Phase.FORWARD)
-            result = self._call.run()
-            tracker.begin(Phase.FORWARD)
+            result = forward()
+            tracker.begin(tracker.phase)
             self._name_outputs(result)
             self._name_new_weights()
             if not step.training:
@@ -59,7 +62,7 @@ class StepRunner:
             del result
         tracker.begin(Phase.BACKWARD)
         saved = [each for each in tracker.held() if each.part in _MADE]
-        with torch.autocast(str(tracker.timeline.device), enabled=False):
+        with torch.autocast(tracker.host, enabled=False):
             with torch.autograd.set_multithreading_enabled(False):
                 loss.backward()
             tracker.begin(None)
@@ -71,7 +74,7 @@ class StepRunner:
     @contextmanager
     def _autocast(self) -> Iterator[None]:
         """Cast as asked, or as the caller does. The casts of weights end with the forward pass."""
-        device, name = str(self._tracker.timeline.device), self._step.autocast
+        device, name = self._tracker.host, self._step.autocast
         with ExitStack() as stack:
             stack.callback(torch.clear_autocast_cache)
             if name:
@@ -156,20 +159,28 @@ class StepRunner:
         if not any(each.grad is not None and each.grad.is_sparse for each in weights.values()):
             simulator.is_real = False
         trained = {key: self._with_gradient(each) for key, each in weights.items()}
+        if self._step.gradient_accumulation > 1:
+            self._accumulate()
         if self._step.optimizer is None:
-            self._notes.append(
-                'For an optimizer\'s state, pass --optimizer adam, or optimizer="adam".'
-            )
             return
         simulator.free_answers = _ANSWERS_PER_WEIGHT * len(weights)
-        optimizer = self._optimizer = build_optimizer(self._step.optimizer, trained)
-        self._notes.append(f"The optimizer is {_described(optimizer)}.")
+        optimizer = self._optimizer = build_optimizer(
+            self._step.optimizer, trained, tracker.timeline.device
+        )
+        self._notes.append(f"The optimizer is {described(optimizer)}.")
         optimizer.step()
         self._add_state(optimizer)
         tracker.begin(Phase.OPTIMIZER)
         optimizer.step()
         tracker.begin(None)
         self._add_state(optimizer)
+
+    def _accumulate(self) -> None:
+        """From the second batch on, the gradients are there, and new ones are added to them."""
+        allocations = self._tracker.timeline.allocations
+        for each in [x for x in allocations if x.part is Part.GRADIENTS]:
+            allocations.append(replace(each, part=Part.TEMPORARIES, end=each.start + 1))
+            each.start = 0
 
     def _with_gradient(self, weight: torch.Tensor) -> torch.Tensor:
         """Mark a weight's gradient, and return a copy that an optimizer may change."""
@@ -218,9 +229,3 @@ def _fake(weight: torch.Tensor) -> FakeTensor:
     with compat.without_dispatch_modes():
         meta = torch.empty(weight.shape, dtype=weight.dtype, device="meta")
     return FakeTensor(meta, weight.device)
-
-
-def _described(optimizer: torch.optim.Optimizer) -> str:
-    switches = ("momentum", "amsgrad", "foreach", "fused")
-    on = [name for name in switches if any(group.get(name) for group in optimizer.param_groups)]
-    return type(optimizer).__name__ + (f" with {' and '.join(on)}" if on else "")

@@ -6,10 +6,10 @@ import bisect
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -17,14 +17,16 @@ from exporter.errors import UsageError
 from exporter.ir.memory_timeline import Allocation, Moment, Part, Phase, Timeline
 from exporter.readers.aten import packed
 from exporter.readers.pytorch import compat
-from exporter.readers.pytorch.memory.kernels import scratch_bytes
+from exporter.readers.pytorch.memory.scratch import scratch_bytes
 from exporter.readers.pytorch.simulation.fake_tensors import device_of, is_plain
-from exporter.readers.pytorch.simulation.kernels import Kernel, KernelCall
+from exporter.readers.pytorch.simulation.kernels import KernelCall
 from exporter.readers.pytorch.simulation.simulator import Simulator
 from exporter.readers.pytorch.tensors import spell_type, storage_of, type_of
 from exporter.readers.pytorch.tracing.invocations import tensors_in
 from exporter.readers.pytorch.tracing.scopes import CallStack
 from exporter.readers.pytorch.tracing.snapshots import Snapshot
+
+T = TypeVar("T")
 
 _MADE = (Part.TEMPORARIES, Part.SAVED)
 _PACKED = "Some weights are left out: PyTorch has packed them."
@@ -39,9 +41,13 @@ class Tracker:
     """Fills a timeline. It holds no tensor, so each lives as long as the program holds it."""
 
     def __init__(
-        self, stack: CallStack, snapshot: Snapshot, device: str, simulator: Simulator
+        self, stack: CallStack, snapshot: Snapshot, simulator: Simulator, host: str, device: str
     ) -> None:
         self.timeline, self.simulator = Timeline(device=device), simulator
+        self.host = host
+        """The type of device that the tensors are on, which stands for the timeline's."""
+        self.quantised: dict[Allocation, bool] = {}
+        """The weights that are stored in fewer bits, and whether each is unpacked for each use."""
         self.allowance: float = math.inf
         """How much a real run may take beside the weights."""
         self.most_taken = 0
@@ -99,16 +105,21 @@ class Tracker:
         added = []
         for storage in storages_of(tensor):
             known, size = self._live.get(id(storage)), storage.nbytes()
-            if known and known[0].bytes == size:
+            if known and (known[0].bytes == size or known[0] in self.quantised):
                 continue
             if known:
                 known[0].end = start
             allocation = Allocation(size, part, origin, *type_of(tensor), name, start)
             self._follow(storage, allocation, size if self.phase and part in _MADE else 0)
-            if size and device_of(tensor).type == self.timeline.device:
+            if size and device_of(tensor).type == self.host:
                 self.timeline.allocations.append(allocation)
             added.append(allocation)
         return added
+
+    def quantise(self, weight: torch.Tensor, size: int, is_unpacked: bool) -> None:
+        """Count a weight as stored in so many bytes."""
+        for allocation in self.find(weight):
+            allocation.bytes, self.quantised[allocation] = size, is_unpacked
 
     def ignore(self, tensor: torch.Tensor, like: Allocation | None) -> None:
         """Know a fake tensor by the name of what it stands for, whose memory is counted already."""
@@ -130,18 +141,38 @@ class Tracker:
         self.most_taken = max(self.most_taken, self._taken)
         live[key] = (allocation, weakref.ref(storage, freed))
 
+    def as_one(
+        self, op: str, operands: Sequence[torch.Tensor], run: Callable[[], T], scratch: int = 0
+    ) -> T:
+        """Count all that a function runs as one kernel, which takes so many bytes for itself."""
+        with self.unseen():
+            result = run()
+        if self.phase:
+            self.last = self._moment(self.phase, op, sys._getframe(1))
+            self._record(op, (), self._read(op, operands), result, scratch)
+        return result
+
+    @contextmanager
+    def unseen(self) -> Iterator[None]:
+        """Let ops run without taking memory."""
+        phase, self.phase = self.phase, None
+        try:
+            yield
+        finally:
+            self.phase = phase
+
     def _watch(self, call: KernelCall, frame: FrameType, run: Callable[[], Any]) -> Any:
         if not self.phase:
             return run()
         kernel = call.kernel
         # This also lets go of the frames that have ended, and their tensors.
         self.last = self._moment(self.phase, kernel.name, frame)
-        read = self._read(kernel, call.operands)
+        read = self._read(kernel.name, call.operands)
         if self.simulator.is_real and self.allowance < math.inf:
             self._check_allowance(call)
         result = run()
         if kernel.changes_layout or not kernel.is_view:
-            self._record(kernel, call.args, read, result)
+            self._record(kernel.name, call.args, read, result)
         return result
 
     def _check_allowance(self, call: KernelCall) -> None:
@@ -171,17 +202,17 @@ class Tracker:
                 return Moment(phase, self._makers[at].scope, op, self._makers[at].source)
         return moment
 
-    def _read(self, kernel: Kernel, operands: list[torch.Tensor]) -> list[Allocation]:
+    def _read(self, op: str, operands: Sequence[torch.Tensor]) -> list[Allocation]:
         read = []
         for tensor in operands:
             if not (found := self.find(tensor)):
-                found = self._add_unknown(tensor, is_new=kernel.name == "lift_fresh")
+                found = self._add_unknown(tensor, is_new=op == "lift_fresh")
             read += found
         return read
 
     def _add_unknown(self, tensor: torch.Tensor, is_new: bool) -> list[Allocation]:
         """Follow a tensor that no kernel made: one from Python's data, or a global."""
-        if is_new or self.phase is not Phase.FORWARD:
+        if is_new or self.phase not in (Phase.FORWARD, Phase.DECODING):
             return self.add(tensor, Part.TEMPORARIES, self.last, start=len(self.timeline.moments))
         if tensor.grad_fn and torch.is_grad_enabled() and storages_of(tensor):
             raise UsageError(
@@ -211,32 +242,41 @@ class Tracker:
                     self.timeline.allocations.append(weight)
 
     def _record(
-        self, kernel: Kernel, args: tuple[Any, ...], read: list[Allocation], result: Any
+        self, op: str, args: tuple[Any, ...], read: list[Allocation], result: Any, scratch: int = 0
     ) -> None:
         moment, moments = self.last, self.timeline.moments
         is_recomputed = torch.is_grad_enabled() and compat.running_sequence_number() is not None
         part = Part.SAVED if is_recomputed else Part.TEMPORARIES
         now, results = len(moments), tensors_in(result)
         made = [new for each in results for new in self.add(each, part, moment, start=now)]
-        self.ops.add(kernel.name)
-        for argument in (
-            args if kernel.name.startswith(("quantized", "prepacked", "sparse::")) else ()
-        ):
-            self._add_packed(argument)
+        self.ops.add(op)
+        if op.startswith(("quantized", "prepacked", "sparse::")):
+            for argument in args:
+                self._add_packed(argument)
         if not self.from_inputs.isdisjoint(read):
             self.from_inputs.update(each for tensor in results for each in self.find(tensor))
-        if not made:
+        if args:
+            scratch += scratch_bytes(self.timeline.device, op, args, results)
+        if not (made or scratch):
             return
         moments.append(moment)
-        if self.timeline.device == "cpu" and (size := scratch_bytes(kernel.name, args, results)):
-            scratch = Allocation(size, Part.TEMPORARIES, moment, start=now, end=now + 1)
-            self.timeline.allocations.append(scratch)
-        if moment.phase is Phase.BACKWARD and not is_recomputed and read:
-            is_sum = kernel.name == "add" or (
-                kernel.name in _SCATTERS and read[0].origin.op.endswith("zeros")
-            )
+        if self.quantised and made:
+            scratch += self._unpacked_bytes(op, args, made)
+        if scratch:
+            own = Allocation(scratch, Part.TEMPORARIES, moment, start=now, end=now + 1)
+            self.timeline.allocations.append(own)
+        if moment.phase is Phase.BACKWARD and not is_recomputed and read and made:
+            is_sum = op == "add" or (op in _SCATTERS and read[0].origin.op.endswith("zeros"))
             if is_sum and read[0].bytes == made[0].bytes and not compat.is_view(args[0]):
                 self._sums.append((read[0], made[0]))
+
+    def _unpacked_bytes(self, op: str, args: tuple[Any, ...], made: list[Allocation]) -> int:
+        """Return the size of the quantised weights that a kernel unpacks. None is ever cast."""
+        pairs = [(x, y) for x in tensors_in(args) for y in self.find(x) if y in self.quantised]
+        if pairs and op == "_to_copy":
+            made[0].bytes, self.quantised[made[0]] = 0, self.quantised[pairs[0][1]]
+            return 0
+        return sum(tensor.nbytes for tensor, weight in pairs if self.quantised[weight])
 
 
 def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:

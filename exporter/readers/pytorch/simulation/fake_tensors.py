@@ -16,6 +16,7 @@ from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.simulation.history import History, replayed
 
 META, CPU = torch.device("meta"), torch.device("cpu")
+_DATA: Any = torch.Tensor.data
 
 thread = threading.local()
 """Its `simulator` is the one that is running on this thread, if any."""
@@ -46,6 +47,17 @@ class FakeTensor(torch.Tensor):
             return simulator.__torch_dispatch__(func, types, args, kwargs)
         args, values = mapped((args, list((kwargs or {}).values())), cls.real_tensor, cls)
         return func(*args, **dict(zip(kwargs or {}, values, strict=True)))
+
+    @property
+    def data(self) -> torch.Tensor:
+        """Return it without its history. Setting it also sets the meta tensor."""
+        return _DATA.__get__(self)  # type: ignore[no-any-return]
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        with compat.without_dispatch_modes():
+            self.meta, self.values_ = meta_like(other), None
+            _DATA.__set__(self, FakeTensor(self.meta, self.device))
 
     def real_tensor(self) -> torch.Tensor:
         """Return what a real call would have had here. If it had no values, a meta tensor."""

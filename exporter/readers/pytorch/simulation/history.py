@@ -73,8 +73,12 @@ class History:
         storage = tensor.untyped_storage()
         blocks = _meta_blocks if tensor.is_meta else self.real_blocks
         if (block := blocks.get(storage)) is None:
-            source = None if tensor.is_meta else storage
-            block = blocks[storage] = Block(storage.nbytes(), tensor.device, source)
+            block = blocks[storage] = Block(storage.nbytes(), tensor.device)
+            if not tensor.is_meta:
+                try:
+                    block.source, _ = storage, storage.data_ptr()
+                except RuntimeError:  # Its `data` has been set to a fake tensor.
+                    block.is_stale = True
         return block
 
     def region_of(self, tensor: torch.Tensor) -> Region:

@@ -224,8 +224,7 @@ class Simulator:
         if type(tensor) is not FakeTensor:
             self.history.block_of(tensor).is_stale = True
         elif layout_of(tensor) != layout_of(tensor.meta):
-            with compat.without_dispatch_modes():
-                tensor.data = compat.wrapper_tensor(FakeTensor, tensor.meta, tensor.device)
+            tensor.data = tensor
 
     def _chosen(self, call: KernelCall, result: Any) -> Any:
         """Give an argmax or a top-k its indices if we may: routing and decoding need them."""

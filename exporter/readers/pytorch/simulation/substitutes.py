@@ -31,8 +31,8 @@ from exporter.readers.toolkit.patching import intercept
 class Substitutes:
     """Makes each substitute once, so tied weights stay tied. Use it while the simulator is on."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        self._simulator = simulator
+    def __init__(self, simulator: Simulator, dtype: torch.dtype | None = None) -> None:
+        self._simulator, self._dtype = simulator, dtype
         self._made: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._tables: dict[int, dict[Any, Any]] = {}
         self._storages: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
@@ -135,8 +135,11 @@ class Substitutes:
             is_shared = is_weight and not tensor.is_inference()
             return _like(tensor, tensor.detach() if is_shared else tensor.detach().clone())
         if is_weight or tensor.is_meta or not is_small(tensor):
-            return _like(tensor, self.fake(tensor))
-        return _like(tensor, tensor.detach().clone())
+            return _like(tensor, self._cast(self.fake(tensor)))
+        return _like(tensor, self._cast(tensor.detach().clone()))
+
+    def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self._dtype) if self._dtype and tensor.is_floating_point() else tensor
 
     def of_input(self, tensor: torch.Tensor, batches: tuple[int, int] | None) -> torch.Tensor:
         """Return the substitute for an input, whose first axis may go from one batch to another."""
@@ -148,7 +151,7 @@ class Substitutes:
         if not (own.is_floating_point() or self._simulator.has_values(own)) and is_small(own):
             # Ones are valid as token ids, lengths and masks alike.
             own = torch.ones(own.shape, dtype=own.dtype, device=device_of(own))
-        return _like(tensor, own.clone())
+        return _like(tensor, self._cast(own.clone()))
 
     def fake(self, tensor: torch.Tensor) -> FakeTensor:
         """Return a fake tensor, which shares memory with others wherever the tensor does."""

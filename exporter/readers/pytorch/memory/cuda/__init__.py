@@ -1,0 +1,1 @@
+"""What PyTorch does otherwise on CUDA, put in for one thread and with no GPU."""
