@@ -23,8 +23,6 @@ Operand: TypeAlias = int | str
 Setting: TypeAlias = T | Callable[["Op"], Any]
 """A value that is the same for all nodes of a type, or a function that finds it for one node."""
 
-MISFITS = (ArithmeticError, LookupError, ValueError)
-
 UNKNOWN = Tensor(None, None)
 _REQUIRED: Any = object()
 

@@ -51,10 +51,12 @@ def fit(usage: Usage, limit: int | Gpu, peak_at: Callable[[Resized], int]) -> Fi
         return found._replace(fits=None, obstacle="the peak is that of the heaviest case")
     if not timeline.batch:
         return found._replace(obstacle="the model's inputs have no batch that can vary")
-    if sum(each.bytes for each in usage.at_peak if each.part in _FIXED) > limit:
+    if (fixed := sum(each.bytes for each in usage.at_peak if each.part in _FIXED)) > limit:
         return found._replace(largest_batch=0, longest_context=timeline.context and 0)
     try:
-        batch = _largest({timeline.batch: peak}, limit, lambda size: peak_at(Resized(batch=size)))
+        batch = _largest(
+            {0: fixed, timeline.batch: peak}, limit, lambda size: peak_at(Resized(batch=size))
+        )
         if batch == _LARGEST:
             return found._replace(obstacle="the peak does not grow with it")
         found = found._replace(largest_batch=batch)

@@ -148,7 +148,7 @@ def _sound(name: str, config: _Config, sizes: Sizes) -> tuple[int, ...]:
     if config.has("spec_size"):  # As in CLAP: ten seconds, laid out as an image.
         return 1, sizes.get("frames", 1001), config.number(64, "num_mel_bins")
     if name == "input_values":  # Only a codec's signal has an axis of channels.
-        channels = config.numbers("audio_channels") or [1] * config.has("n_codebooks")
+        channels = config.numbers("audio_channels") or ([1] if config.has("n_codebooks") else [])
         return (*channels, sizes.get("samples", _SAMPLES))
     if config.has("num_mel_bins") and config.has("max_source_positions"):  # As in Whisper.
         frames = 2 * config.number(0, "max_source_positions")

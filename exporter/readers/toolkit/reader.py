@@ -85,6 +85,7 @@ class MemoryOptions:
     generate: int | None = None
     run: bool = False
 
+
 Rerunning = Callable[[Any, Request, Mapping[Site, Any]], AbstractContextManager[Rerun]]
 """Takes a model, and the NumPy dtype of each of its tensors that will be changed or wanted."""
 

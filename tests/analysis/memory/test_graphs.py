@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import exporter
-from exporter.analysis.memory.fitting import _largest_batch
+from exporter.analysis.memory.fitting import _largest
 from exporter.errors import ExportWarning, UsageError
 from tests.support.needs import require
 
@@ -79,7 +79,7 @@ def test_the_search_takes_few_runs(start, limit):
         return max(1000, 600 + 9 * batch, 100 + 13 * batch)
 
     peaks = {start: peak(start)}
-    found = _largest_batch(peaks, limit, peak)
+    found = _largest(peaks, limit, peak)
     assert peak(found + 1) > limit
     assert found == 0 or peak(found) <= limit
     assert len(peaks) <= 10

@@ -10,7 +10,7 @@ from examples.resnet import resnet
 from exporter import errors
 from exporter.cli import main
 from exporter.readers.huggingface.inputs import Sizes, made_up_inputs
-from exporter.readers.huggingface.reader import build_model
+from exporter.readers.huggingface.building import build_model
 from exporter.readers.toolkit import ModelFile, Request
 from tests.support.costs import figures
 from tests.support.needs import hub_file, require
@@ -103,8 +103,8 @@ def test_media_are_laid_out_as_the_models_processor_does(kind, settings, inputs,
         pytest.skip("This version lacks the model, or cannot build it without weights.")
     transformers.AutoConfig.for_model(kind, **settings).save_pretrained(tmp_path)
     with ModelFile(tmp_path) as file:
-        model = build_model(file, Request(warn=pytest.fail))
-    made = made_up_inputs(model, Sizes({}), pytest.fail)
+        model = build_model(file, Request(warn=pytest.fail)).model
+    made = made_up_inputs(model, Sizes({}), Request(warn=pytest.fail))[0]
     assert {name: made[name].shape for name in inputs} == inputs
 
 
@@ -210,7 +210,7 @@ def test_settings_that_lead_to_code_do_not_reach_transformers(tmp_path):
     settings = {"attribute_map": {"x": "auto_map"}, "x": {"AutoModel": "own.Model"}}
     folder(tmp_path, model_args={"checkpoint_path": "own.pt", "depth": 2}, **settings)
     with ModelFile(tmp_path) as file:
-        config = build_model(file, Request(warn=pytest.fail)).config
+        config = build_model(file, Request(warn=pytest.fail)).model.config
     assert (config.model_args, getattr(config, "auto_map", None)) == ({"depth": 2}, None)
 
 

@@ -233,7 +233,7 @@ class Tracker:
                 opened = packed.unpack(each, compat.packed_state, torch.Tensor.tolist)
                 if not opened and _PACKED not in self.timeline.left_out:
                     self.timeline.left_out.append(_PACKED)
-                for name, tensor in opened.weights.items() if opened else ():
+                for name, tensor in (opened.weights if opened else {}).items():
                     size, origin = (
                         tensor.numel() * tensor.element_size(),
                         Moment(scope=self.last.scope),

@@ -16,7 +16,6 @@ import torch
 from exporter.ir import Category, Node, Shape, Work
 from exporter.ir.work import evaluate_formula
 from exporter.ops import Op
-from exporter.ops.op import MISFITS
 from exporter.readers.aten.ops.table import TABLE
 
 _Sizes = tuple[int, ...]
@@ -39,7 +38,7 @@ def backward_work(op: str, derivative: Derivative) -> Work | None:
     rule = _attention if name.startswith("ScaledDotProduct") else _RULES.get(name)
     try:
         return Work(str(rule(derivative))) if rule and name != op else None
-    except (*MISFITS, KeyError):
+    except (ValueError, KeyError):  # A size is unknown, or autograd has not saved a tensor.
         return None
 
 

@@ -21,6 +21,8 @@ def run_on_meta(name: str, func: Any, args: _Arguments, kwargs: dict[str, Any]) 
         return args[0].new_empty(args[0].shape)
     if name == "_native_multi_head_attention":
         return _attended(args[0], args[4], *args[10:12])
+    if name.startswith("_foreach_") and name.endswith("_"):  # Its meta function is slow.
+        return None
     result = func(*args, **kwargs)
     if name == "convolution" and is_channels_last(*args[:2]):
         return _with_channels_last(result)
@@ -58,7 +60,7 @@ def is_channels_last(*tensors: Tensor) -> bool:
 def padded_row(length: int) -> int:
     """Return the length to which oneDNN pads a row of an LSTM."""
     rounded = length + -length % 16
-    return rounded + 16 * (rounded % 256 == 0)
+    return rounded if rounded % 256 else rounded + 16
 
 
 def lstm_gates(args: _Arguments) -> int:

@@ -12,7 +12,6 @@ from exporter.ir import Node, Shape, Work
 from exporter.ir.work import MULTIPLYING, evaluate_formula
 from exporter.ops import Op
 from exporter.ops.kind import uncounted
-from exporter.ops.op import MISFITS
 from exporter.readers.aten.ops.table import TABLE
 from exporter.readers.pytorch.compat import physical
 from exporter.readers.pytorch.tensors import is_sparse, stored_values, type_of
@@ -47,7 +46,7 @@ def measure(node: Node, call: Invocation, result: Any) -> None:
             count = count * physical(results[0]).numel() // max(results[0].numel(), 1)
         factors = operands[node.op.strip("_") in _ADDS_INPUT :]
         node.work = _without_zeros(count, [each for each in factors if is_sparse(each)], node)
-    except (*MISFITS, RuntimeError):  # A tensor on the meta device has no lengths to tell.
+    except (ValueError, RuntimeError):  # A tensor on the meta device has no lengths to tell.
         node.work = uncounted(f"this form of {node.op} has no formula")
 
 

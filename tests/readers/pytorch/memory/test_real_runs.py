@@ -82,7 +82,7 @@ def test_a_decoder_and_its_meta_twin(build, autocast):
     meta = {name: each.to("meta") for name, each in batch.items()}
     for optimizer in (None, torch.optim.Adam):
         settings = {"training": bool(optimizer), "optimizer": optimizer, "autocast": autocast}
-        without_weights = exporter.memory(on_meta(model), meta, **settings)
+        without_weights = exporter.memory(on_meta(model), meta, device="cpu", **settings)
         real = check(model, (), batch, optimizer, autocast=autocast)
         assert without_weights.to_dict() == real.to_dict()
 

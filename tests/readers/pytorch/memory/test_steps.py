@@ -33,7 +33,8 @@ def saved_by_autograd(model, batch):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "copies"), [(None, 0), ("sgd", 0), ("momentum", 1), ("Adam", 2), ("adamw", 2)]
+    ("optimizer", "copies"),
+    [(None, 2), ("none", 0), ("sgd", 0), ("momentum", 1), ("Adam", 2), ("adamw", 2)],
 )
 def test_only_trainable_weights_have_gradients_and_state(optimizer, copies):
     model = nn.Sequential(*(nn.Linear(100, 100, bias=False) for _ in range(3)))
@@ -188,6 +189,7 @@ def test_a_folder_trains_with_labels_like_the_live_model(tmp_path):
     peaks = []
     for checkpointing in (False, True):
         settings = {"training": True, "optimizer": "adam", "checkpointing": checkpointing}
+        settings["device"] = "cpu"
         live = exporter.memory(model, tokens(labels=True), **settings)
         peaks.append(exporter.memory(tmp_path, dims={"batch": 4, "seq": 64}, **settings).peak_bytes)
         assert peaks[-1] == pytest.approx(live.peak_bytes, rel=0.002)
@@ -202,7 +204,8 @@ def test_a_model_under_inference_mode_or_with_layouts_changed_in_place():
     def forward(self, x):
         return self.a(x).unsqueeze_(0).transpose_(1, 2) @ x
 
-    result = exporter.memory(model_of(forward, a=nn.Linear(8, 8).to("meta")), torch.ones(100, 8))
+    model = model_of(forward, a=nn.Linear(8, 8).to("meta"))
+    result = exporter.memory(model, torch.ones(100, 8), device="cpu")
     assert result.peak_bytes == 4 * (72 + 800 + 800 + 64)
 
 
