@@ -9,8 +9,8 @@ import exporter
 from examples.resnet import resnet
 from exporter import errors
 from exporter.cli import main
-from exporter.readers.huggingface.inputs import Sizes, made_up_inputs
 from exporter.readers.huggingface.building import build_model
+from exporter.readers.huggingface.inputs import Sizes, made_up_inputs
 from exporter.readers.toolkit import ModelFile, Request
 from tests.support.costs import figures
 from tests.support.needs import hub_file, require

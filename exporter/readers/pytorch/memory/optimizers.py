@@ -17,8 +17,12 @@ from exporter.readers.toolkit.calls import required_arguments
 
 _ANY_RATE = 1e-3
 _FEW_BITS = re.compile(r"(?:Paged)?(?P<rule>[a-z]+?)(?:(?P<bits>[48])bit|32bit|Fp(?P<fp>8))?", re.I)
-_STATES = {"adam": 2, "adamw": 2, "lamb": 2, "ademamix": 3}
-"""How many tensors of state these keep for each weight. The other rules keep one."""
+_STATES = {
+    **dict.fromkeys(("lion", "sgd", "rmsprop", "adagrad", "lars"), 1),
+    **dict.fromkeys(("adam", "adamw", "lamb"), 2),
+    "ademamix": 3,
+}
+"""How many tensors of state each rule keeps for a weight."""
 _SMALLEST_QUANTISED = 4096
 
 
@@ -36,7 +40,7 @@ class FusedOptimizer(optim.Optimizer):
                 bits = self.bits if weight.numel() >= _SMALLEST_QUANTISED else 32
                 size = weight.numel() * bits // 8
                 size += 4 * -(-weight.numel() // (32 * bits)) if bits < 32 else 0
-                for number in range(_STATES.get(self.rule.lower(), 1)):
+                for number in range(_STATES[self.rule.lower()]):
                     self.state[weight][f"state{number}"] = weight.new_empty(size, dtype=torch.uint8)
 
 
@@ -103,9 +107,9 @@ def build_optimizer(
         settings = {name: each for name, each in given.defaults.items() if name in accepted}
         given = type(given)
     optimizer = given(groups, **settings)
-    if type(optimizer).__module__.startswith(("bitsandbytes.", "torchao.")) and (
-        named := _FEW_BITS.fullmatch(type(optimizer).__name__)
-    ):
+    is_theirs = type(optimizer).__module__.startswith(("bitsandbytes.", "torchao."))
+    named = _FEW_BITS.fullmatch(type(optimizer).__name__)
+    if is_theirs and named and named["rule"].lower() in _STATES:
         kept = getattr(getattr(optimizer, "args", None), "optim_bits", 32)
         groups = [{"params": group["params"]} for group in optimizer.param_groups]
         return FusedOptimizer(groups, named["rule"], int(named["bits"] or named["fp"] or kept))

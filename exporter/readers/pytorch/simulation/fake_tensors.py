@@ -51,7 +51,7 @@ class FakeTensor(torch.Tensor):
     @property
     def data(self) -> torch.Tensor:
         """Return it without its history. Setting it also sets the meta tensor."""
-        return _DATA.__get__(self)  # type: ignore[no-any-return]
+        return _DATA.__get__(self)
 
     @data.setter
     def data(self, other: torch.Tensor) -> None:
