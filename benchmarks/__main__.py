@@ -14,6 +14,7 @@ BENCHMARKS = (
     "memory",
     "files",
     "scale",
+    "structure",
     "browser",
     "cuts",
     "diff",

@@ -3,8 +3,9 @@
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 DENSE_REACH = 8
 """In a dense block, each op reads this many of the values before it."""
@@ -48,4 +49,36 @@ def save_onnx(path: Path, topology: str, size: int, scoped: bool = False) -> Pat
             op_type=op, name=f"{scope}{op}_{index}", input=inputs, output=[f"v{index}"]
         )
     onnx.save(model, path)
+    return path
+
+
+def save_transformer(path: Path, layers: int) -> Path:
+    """Save a transformer without names, with 40 nodes in each layer."""
+    graph = helper.make_graph([], "transformer", [], [])
+
+    def op(type: str, *inputs: str) -> str:
+        name = f"v{len(graph.node)}"
+        graph.node.add(op_type=type, input=inputs, output=[name])
+        return name
+
+    def weight(*shape: int) -> str:
+        name = f"w{len(graph.initializer)}"
+        graph.initializer.append(numpy_helper.from_array(np.ones(shape, "float32"), name))
+        return name
+
+    def linear(x: str) -> str:
+        return op("Add", op("MatMul", x, weight(4, 4)), weight(4))
+
+    def add_and_norm(x: str, branch: str) -> str:
+        return op("LayerNormalization", op("Add", branch, x), weight(4), weight(4))
+
+    x = "x"
+    for _ in range(layers):
+        query, key, value = (op("Transpose", linear(x)) for _ in range(3))
+        x = add_and_norm(x, linear(op("MatMul", op("Softmax", op("MatMul", query, key)), value)))
+        hidden = linear(x)
+        x = add_and_norm(x, linear(op("Mul", hidden, op("Sigmoid", hidden))))
+    graph.input.append(helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [4, 4, 4]))
+    graph.output.append(helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, None))
+    onnx.save(helper.make_model(graph), path)
     return path

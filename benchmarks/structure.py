@@ -1,12 +1,48 @@
 """How much of a model's structure is recovered without its names, and what that costs."""
 
+import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
 
+import exporter
+from benchmarks.measure import Result, against, best_times
+from benchmarks.models import save_transformer
 from exporter.ir import Graph, Node, NodeKind, Scope
+from exporter.ir.gc_pause import many_objects
 from exporter.ir.work import MULTIPLYING
 from exporter.passes.duplicate import duplicate
 from exporter.passes.inline import inline
 from exporter.passes.structure.finding import find_structure
+
+
+def results(folder: Path) -> Iterator[Result]:
+    """Strip each architecture of its names, and time the pass on a file that never had any."""
+    from benchmarks.architectures import ARCHITECTURES
+
+    missed: Counter[str] = Counter()
+    blocks = 0
+    for name, build in ARCHITECTURES.items():
+        model, inputs = build()
+        scopes, count = missed_blocks(exporter.read(model, kwargs=inputs))
+        missed[name], blocks = len(scopes), blocks + count
+    misses = ", ".join(f"{count} in {name}" for name, count in (+missed).items())
+    detail = f"{blocks} blocks in {len(ARCHITECTURES)} models. Missed: {misses or 'none'}"
+    share = 1 - missed.total() / blocks
+    yield Result("Repeated blocks with exactly the right products", share, detail, least=0.9)
+
+    path = save_transformer(folder / "transformer.onnx", layers=2500)
+    flat = exporter.read(path)
+
+    def find() -> None:
+        with many_objects():
+            find_structure(flat)
+
+    ours, whole = best_times(
+        find, lambda: exporter.export_to_tensorboard(path, folder), clock=time.process_time
+    )
+    work = f"The pass, against the rest of an export of {len(flat.nodes):,} nodes"
+    yield Result(work, ours / (whole - ours), against(ours, whole - ours), most=0.3)
 
 
 def strip_names(graph: Graph) -> tuple[Graph, dict[Node, Node]]:

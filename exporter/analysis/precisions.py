@@ -29,7 +29,11 @@ class Precisions:
 
     def __init__(self, costs: Costs, even_if_usual: bool = False) -> None:
         self._costs = costs
-        products = (node for node in costs.flat.nodes if node.category in MULTIPLYING)
+        products = [node for node in costs.flat.nodes if node.category in MULTIPLYING]
+        dtypes = {value.dtype for node in costs.flat.nodes for value in node.outputs}
+        dtypes.update(node.work.precision for node in products if node.work)
+        if dtypes <= {_USUAL, None, "int64", "bool"} and not even_if_usual:
+            products.clear()
         self.of = {node: word for node in products if (word := self._word(node))}
         if not even_if_usual and set(self.of.values()) <= {_USUAL}:
             self.of = {}

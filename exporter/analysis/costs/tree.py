@@ -204,12 +204,13 @@ class Rows:
 def _is_numbered(run: Run) -> bool:
     """Tell blocks that differ only in a number. `query`, `key` and `value` keep their rows."""
     names = {tuple(_NUMBERS.sub("", box.name) for box in block) for block in run}
-    return len(names) == 1 and (any(box.children for box in run[0]) or len(run) > 3)
+    is_nest = any(each.children for box in run[0] for each in box.children)
+    return len(names) == 1 and (is_nest or len(run) > 2)
 
 
 def _run_row(run: Run, twins: dict[Box, list[Box]]) -> Row:
     first = run[0][0]
-    name = run_name([first.name or (first.node.op if first.node else ""), run[-1][-1].name or ""])
+    name = run_name(run)
     if len(run[0]) == 1:
         return Row(name, [each for (box,) in run for each in twins[box]], not first.node, len(run))
     copies = (each for block in run for each in zip(*map(twins.__getitem__, block), strict=True))

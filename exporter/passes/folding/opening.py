@@ -12,7 +12,7 @@ from exporter.passes.folding.skeleton import Skeleton
 from exporter.passes.side_work import LAYERS
 from exporter.passes.structure.boxing import LAYER, SIDE_WORK
 
-_SMALL_PAGE, _PAGE, _LARGE_PAGE = (48, 24), (56, 32), (80, 44)
+_SMALL_PAGE, _PAGE, _LARGE_PAGE = (48, 24), (56, 32), (80, 42)
 """Boxes and rows: for a model that opens whole, for most, and for what holds a major share."""
 _FRAME_ROWS = 0.5
 """The room that an open scope's frame and title take."""

@@ -51,8 +51,7 @@ def collapse_repeats(
         for found in forms.runs(origin) if origin else []:
             blocks = [[boxes[each] for each in block if each in boxes] for block in found]
             for run in finder.runs(blocks, kept, is_loop or scope in looped):
-                name = run_name([run[0][0].name, run[-1][-1].name])
-                runs[Box(name, children=list(chain(*run)))] = run
+                runs[Box(run_name(run), children=list(chain(*run)))] = run
         enclose(scope, list(runs))
         for box, run in runs.items():
             nodes = [_positions(block) for block in run]

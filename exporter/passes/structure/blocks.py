@@ -16,8 +16,10 @@ ATTENTION, MLP, TRANSFORMER = "attention", "MLP", "transformer"
 
 _REACH = (1 << 1024) - 1
 """A path may part from another and meet it again within this many layers, one for each bit."""
-_EXCITATION = "squeeze and excitation"
+_EXCITATION, _BRANCHES, _PATHS = "squeeze and excitation", "branches", "parallel paths"
 _NAMES = {ATTENTION: "attention", MLP: "mlp", _EXCITATION: "squeeze_excite"}
+_PLAIN = ("separable", "inverted bottleneck", "layers")
+"""The blocks without a skip connection, with which a stage begins."""
 _FEW = 8
 _CONV = Category.CONVOLUTION
 
@@ -95,20 +97,33 @@ class _Joins:
         if follows_block or fork < self._long_skip or self._changes_size(fork, members):
             self._long_skip = join.first
             return
+        if has_skip and self._is_preactivation(start - 1, join):
+            start -= 1
+        self.row[start:] = [self._block(self.row[start:], fork, has_skip)]
+
+    def _is_preactivation(self, at: int, join: Group) -> bool:
+        """Tell a normalisation between two blocks that only the second's branches read."""
+        if at < 1 or self.row[at - 1] not in self.closed or self.row[at].name not in NORMS:
+            return False
+        return self.row[at].last not in join.reads
+
+    def _block(self, members: list[Group], fork: int, has_skip: bool) -> Group:
         block = gather("", "", members)
         block.role = self._role(fork, block, has_skip)
         block.name = _NAMES.get(block.role, "block")
         block.members = _repeated([x for each in members for x in self._parts(each, block, fork)])
+        if block.role == _BRANCHES:
+            block.members = _branches(block.members, fork)
         self._forks[block] = fork
         if has_skip and block.role != _EXCITATION:
             self.closed.add(block)
-        self.row[start:] = [block]
+        return block
 
     def _parts(self, inner: Group, block: Group, fork: int) -> list[Group]:
         """Open a block that turns out to be only the beginning, or the core, of a larger one."""
         if inner not in self._forks or inner.role == _EXCITATION:
             return [inner]
-        is_core = inner not in self.closed and inner.role in (block.role, "paths")
+        is_core = inner not in self.closed and inner.role in (block.role, _PATHS)
         is_beginning = self._forks[inner] == fork and inner not in self.closed
         return inner.members if is_core or is_beginning else [inner]
 
@@ -152,12 +167,25 @@ class _Joins:
                 return MLP
             return "inverted residual" if _is_inverted(block.products) else "residual"
         if join.lead and join.lead.category is Category.MOVEMENT:
-            return "branches"
+            return _BRANCHES
         first = inner[0].lead or (inner[0].ops[0] if inner[0].ops else None)
         is_pooled = first and first.category in (Category.POOLING, Category.REDUCTION)
         if is_pooled and fork in join.reads and len(block.products) == 2:
             return _EXCITATION
-        return "paths"
+        return _PATHS
+
+
+def _branches(members: list[Group], fork: int) -> list[Group]:
+    """Gather each chain of layers that leaves the fork, if several do."""
+    chains: list[list[Group]] = []
+    for each in members[:-1]:
+        if chains and chains[-1][0].reads == [fork] and each.reads == [chains[-1][-1].last]:
+            chains[-1].append(each)
+        else:
+            chains.append([each])
+    if sum(chain[0].reads == [fork] for chain in chains) < 2:
+        return members
+    return [*(gather("branch", "branch", x) if x[1:] else x[0] for x in chains), members[-1]]
 
 
 def _activates(node: Node) -> bool:
@@ -203,6 +231,8 @@ def _design(group: Group) -> Hashable:
         return tuple(map(_kernel, group.products)) or group.name
     if group.role == _EXCITATION:
         return group.role
+    if group.role == MLP:  # One that mixes tokens is not one that mixes channels.
+        return MLP, *(value.shape for value in group.products[-1].outputs)
     convolutions = sum(node.category is _CONV for node in group.products)
     return group.role, group.resolution, convolutions if group.members else len(group.products)
 
@@ -258,8 +288,11 @@ def _repeated(row: list[Group]) -> list[Group]:
             return False
         if roles[-1] == ATTENTION and MLP in roles:  # A transformer's block ends with its MLP.
             return False
-        kinds = [x for x in members if x.is_block and x.role not in (ATTENTION, _EXCITATION)]
-        if sum(each.has(_CONV) for each in kinds) > 1:  # That would be a stage.
+        inner = [x for x in members if x.is_block and x.has(_CONV) and x.role != _EXCITATION]
+        is_stage = len(set(map(_design, inner))) < len(inner) or any(
+            x.role in _PLAIN for x in inner
+        )
+        if inner[1:] and is_stage:
             return False
         after = row[start + period : start + 2 * period]
         is_fed = any(each.members or members[-1].last in each.reads for each in after)

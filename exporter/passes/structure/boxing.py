@@ -43,7 +43,7 @@ class Boxing:
                 member.parent = group
             groups += group.members
         unused = self._place_side_work(ordered, fixed)
-        made = self._boxes_for(row, self._side_boxes(unused))
+        made = self._boxes_for(row, self._side_boxes(unused, is_needed=False))
         return [box for box in made if box in self._new]
 
     def _place_side_work(self, ordered: list[Box], fixed: Container[Box]) -> list[Box]:
@@ -99,7 +99,8 @@ class Boxing:
 
     def _block(self, group: Group) -> list[Box]:
         name = group.name
-        if name == "block":  # These are numbered through all the stages.
+        is_outermost = group.parent is None or group.parent.role in ("stage", "blocks")
+        if name == "block" and is_outermost:  # These are numbered through all the stages.
             self._blocks += 1
             name = f"block_{self._blocks}"
         return [self._box(FOUND + name, group.role, self._boxes_for(group.members, []))]
@@ -128,7 +129,7 @@ class Boxing:
         is_generated = _GENERATED.match(box.name) or len(box.name) > _LABEL
         return not is_generated and (word.startswith(kind) or not word.startswith(op))
 
-    def _side_boxes(self, members: list[Box]) -> list[Box]:
+    def _side_boxes(self, members: list[Box], is_needed: bool = True) -> list[Box]:
         members = members[::-1]
         nodes = [box.node for box in members if box.node and box.kind is not _CONSTANT]
         if len(nodes) < WORTH_A_BOX:
@@ -137,6 +138,8 @@ class Boxing:
         origins = {flow.from_inputs[node].name for node in nodes if node in flow.from_inputs}
         if any(node in flow.main or node in flow.stem for node in nodes):
             name = "reshape"
+        elif origins and not is_needed:
+            name = "side_work"
         elif origins:
             name = f"prepare_{'inputs' if len(origins) > 1 else min(origins)}"
         elif any(node.category is Category.SHAPE for node in nodes):

@@ -19,6 +19,7 @@ STEP = "step"
 CALL = re.compile(r"_call\d+$")
 """What ends the name of a module's later calls."""
 
+_NUMBERED = re.compile(r"(.*?)(\d+)", re.DOTALL)
 _OP, _CONSTANT = NodeKind.OP, NodeKind.CONSTANT
 _LONGEST_PERIOD = 64
 _PERIODS_TRIED = 8
@@ -52,17 +53,24 @@ def find_runs(
         start += covered or 1
 
 
-def run_name(names: Sequence[str]) -> str:
-    """Name a run after its blocks, as `layer.0-11`. Unless they are numbered, take the first."""
-    first, last = (re.fullmatch(r"(.*?)(\d+)", name, re.DOTALL) for name in (names[0], names[-1]))
-    if first and last and first[1] == last[1] and first[2] != last[2]:
-        return f"{names[0]}-{last[2]}"
-    return names[0] if CALL.sub("", names[-1]) in ("", names[0]) else f"{names[0]} … {names[-1]}"
+def run_name(run: Run) -> str:
+    """Name a run after its scopes, as `layer.0-11`. One of mere ops is named after the first."""
+    boxes = [box for block in run for box in block]
+    names = [box.name for box in boxes if box.children]
+    if not names:
+        return boxes[0].name or boxes[0].leaves()[0].op if len(run[0]) == 1 else "block"
+    if first := _NUMBERED.fullmatch(names[0]):
+        numbers = (_NUMBERED.fullmatch(name) for name in reversed(names))
+        last = next(each[2] for each in numbers if each and each[1] == first[1])
+        if last != first[2]:
+            return f"{names[0]}-{last}"
+    return names[0] if CALL.sub("", names[-1]) == names[0] else f"{names[0]} … {names[-1]}"
 
 
 class Forms:
-    """Numbers boxes, so that equal ones have one number. Side work and names make no difference.
+    """Numbers boxes, so that equal ones have one number.
 
+    Names, side work and quantisers make no difference.
     A marked node is like no other. In the steps of a loop, sizes and settings may change.
     """
 
@@ -79,7 +87,7 @@ class Forms:
             if node := box.node:
                 if node.mark:
                     form = node
-                elif node in self._main and node.kind is _OP:
+                elif node in self._main and node.kind is _OP and not is_quantiser(node):
                     form = _signature(node) if is_exact else node.op
             else:
                 is_exact = is_exact and box.role != STEP
@@ -107,8 +115,6 @@ class Forms:
 
 
 def _signature(node: Node) -> Hashable:
-    if is_quantiser(node):  # Each has a scale of its own.
-        return node.op
     # Not the settings themselves, because 1 == 1.0 == True.
     settings = [repr(item) for item in node.attrs.items() if not item[0].startswith("_")]
     first = node.inputs[0] if node.inputs else None

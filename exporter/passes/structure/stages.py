@@ -11,8 +11,8 @@ from exporter.passes.structure.groups import Group, gather
 ARITHMETIC = "arithmetic"
 
 _LONG_ARITHMETIC = 6
-_SMALL_END = 4
-"""The most products in a stem or a head."""
+_LARGEST_STEM, _LARGEST_HEAD = 10, 4
+"""In products."""
 _FEW = 14
 
 
@@ -47,8 +47,8 @@ def find_stages(row: list[Group]) -> list[Group]:
     convolutions = [at for at in layers if row[at].has(Category.CONVOLUTION)]
     start, end = 0, (convolutions or layers)[-1] + 1
     if blocks:
-        start = blocks[0] if layers.index(blocks[0]) <= _SMALL_END else 0
-        is_small = len(layers) - layers.index(blocks[-1]) - 1 <= _SMALL_END
+        start = blocks[0] if layers.index(blocks[0]) <= _LARGEST_STEM else 0
+        is_small = len(layers) - layers.index(blocks[-1]) - 1 <= _LARGEST_HEAD
         end = blocks[-1] + 1 if is_small else max(end, blocks[-1] + 1)
     stem, head = row[:start], row[end:]
     has_table = any(each.name == "embedding" for each in stem)

@@ -40,6 +40,7 @@ def find_loop(scope: Box) -> Box | None:
         return Box(f"{FOUND}loop", children=row[bounds[0] : bounds[-1]], role="loop")
     boxes = [Box(f"{FOUND}step_{n}", children=x, role=STEP) for n, x in enumerate(steps, 1)]
     constants = {box for box in scope.children if box.kind is NodeKind.CONSTANT and not box.reads}
+    constants.difference_update(read for box in row[: bounds[0]] for read in box.reads)
     for box in boxes:
         used = [read for child in box.children for read in child.reads if read in constants]
         box.children += dict.fromkeys(used)

@@ -113,6 +113,9 @@ def add_layer(
 ) -> Node:
     """Add a layer and its weights. With `flat`, their shapes are left to the layer's rule."""
     scope, name = split_path(path)
+    if scope and scope[0].startswith("relu_") and name.startswith("Relu6:"):
+        # The converter from TensorFlow spells out a ReLU6, with this in front of its whole path.
+        scope, name = (scope[0].removeprefix("relu_"), *scope[1:]), f"relu_{name}"
     scope, attrs, weights = (*outer, *scope), {}, {}
     for key, item in flattened(content):
         if not hasattr(item, "DESCRIPTOR"):
@@ -130,6 +133,7 @@ def add_layer(
         offset = builder.parameter("offset", "float64", (len(attrs.pop("offset")),), scope)
         weights["offset"] = offset
     node = builder.node(kind, name, scope, [*operands, *weights.values()], attrs=attrs)
+    node.original_name = path if node.name != split_path(path)[1] else None
     node.input_names = (*["input"] * len(operands), *weights)
     return node
 
