@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import Cost, total
@@ -44,6 +44,8 @@ class Row:
     ops: list[Node] = field(default_factory=list)
     """Those of its first block, without what only quantises."""
     children: list[Row] = field(default_factory=list)
+    others: list[Box] = field(default_factory=list)
+    """For a run of ops, those after the first, in the first of the equal blocks around it."""
 
     @property
     def op(self) -> str:
@@ -110,7 +112,9 @@ class Rows:
             return False
         if self._is_brief:
             is_free = not (row.cost.macs or row.cost.parameters or row.cost.unknown_macs)
-            if is_free or row.role in (LAYER, SIDE_WORK, ARITHMETIC):
+            major = [node for node in row.ops if not self._is_minor(node)]
+            is_layer = len(major) == 1 and any(x.node is major[0] for x in row.boxes[0].children)
+            if is_free or is_layer or row.role in (LAYER, SIDE_WORK, ARITHMETIC):
                 return False
         if any(
             box.children and box.role not in (LAYER, SIDE_WORK) for box in row.boxes[0].children
@@ -143,19 +147,20 @@ class Rows:
                 minor = None
             elif minor:
                 minor.boxes += twins[box]
-                minor.name = f"({len(minor.boxes) // len(twins[box]):,} ops)"
+                minor.others.append(box)
+                minor.name = f"({len(minor.others) + 1:,} ops)"
             elif box.node and not self._is_brief:
                 rows.append(minor := Row(box.name or box.node.op, twins[box], False))
         if self.most and len(rows) > self.most:
             rest = [box for row in rows[self.most :] for box in row.boxes]
-            rows[self.most :] = [Row(f"({len(rest):,} more)", rest, False)]
+            rows[self.most :] = [Row(f"({len(rest):,} more)", rest, False, others=rest[1:])]
         return rows
 
     def _has_row(self, box: Box) -> bool:
         if box.node:
             return stored_kind(box.node) in _OWN_ROW
         nodes = (node for node in box.leaves() if stored_kind(node) in _OWN_ROW)
-        if self._is_brief and box.role != ARITHMETIC:
+        if self._is_brief and not (box.role == ARITHMETIC and box.name.endswith("process")):
             return any(node.kind is not _OP or not self._is_minor(node) for node in nodes)
         return any(nodes)
 
@@ -182,12 +187,13 @@ class Rows:
         for row in rows:
             first = row.boxes[0].leaves()
             row.nodes = first + [node for box in row.boxes[1:] for node in box.leaves()]
-            own = first if row.is_scope or row.repeats > 1 else row.nodes
+            own = first + [node for box in row.others for node in box.leaves()]
             homes.update(dict.fromkeys(own, row))
             ops = [node for node in own if node.kind is _OP]
             row.ops = [node for node in ops if not is_quantiser(node)] or ops
         leaving: dict[Row, dict[Value, None]] = defaultdict(dict)
-        for node in self.costs.flat.nodes:
+        positions = dict(zip(self.costs.flat.nodes, count()))
+        for node in positions:
             for value in node.inputs:
                 home = homes.get(value.producer) if value else None
                 if home and value and homes.get(node) is not home and value.producer.kind is _OP:
@@ -196,8 +202,9 @@ class Rows:
         for row in rows:
             row.cost = total(map(self.costs.of.__getitem__, row.nodes))
             values = [value for value in leaving[row] if value.producer in main] or [*leaving[row]]
+            values.sort(key=lambda value: (positions[value.producer], value.port))
             if not values and (row.ops or not row.is_scope):
-                values = (row.ops or row.nodes)[-1].outputs[:1]
+                values = max(row.ops or row.nodes, key=positions.__getitem__).outputs[:1]
             row.outputs = list(map(self.costs.sizes.shape, values))
 
 

@@ -49,7 +49,7 @@ class Boxing:
     def _place_side_work(self, ordered: list[Box], fixed: Container[Box]) -> list[Box]:
         """Put each piece into the layer that needs it, or before the first of several that do.
 
-        A weight goes to its first reader. Return the ops that no layer needs.
+        A weight goes to its first reader. Return what no layer needs.
         """
         layers, fed, main = self._layers, self._flow.from_inputs, self._flow.main
         homes, floors, readers = layers.homes, layers.floors, layers.readers
@@ -63,7 +63,7 @@ class Boxing:
             floor, node = floors[box], box.node
             needs = [places[r] for r in readers[box] if r in places and places[r][0] >= floor]
             if not needs:
-                if node and node.kind is _OP and places.keys().isdisjoint(readers[box]):
+                if node and places.keys().isdisjoint(readers[box]):
                     unused.append(box)
                 continue
             first, level, group, last = needs[0]

@@ -114,10 +114,13 @@ def _arrange(scope: Box, is_root: bool, flow: Flow, main: Container[Node]) -> li
     shown = scope.shown()
     nodes = [box.node for box in shown if box.node]
     weights = [box for box in scope.children if box.node and _is_weight(box.node, flow)]
-    products = sum(node.category in MULTIPLYING for node in nodes)
-    is_module = not is_root and (products < 2 or module_class(scope))
-    owns_weights = is_module and len(weights) <= _FEW_WEIGHTS
-    lacks_scopes = (products > 1 and bool(weights) and not owns_weights) or _is_wide(scope, is_root)
+    products = [node for node in nodes if node.category in MULTIPLYING]
+    # A converter leaves a product, with its weights, among the modules that it has not touched.
+    is_stray = len(nodes) < len(shown) and any(map(_has_no_module, products))
+    is_layer = not is_root and not is_stray and (len(products) < 2 or module_class(scope))
+    owns_weights = is_layer and len(weights) <= _FEW_WEIGHTS
+    has_loose_layers = bool(weights) and not owns_weights and (len(products) > 1 or is_stray)
+    lacks_scopes = has_loose_layers or _is_wide(scope, is_root)
     if not lacks_scopes and (len(shown) <= _BUSY or not nodes):
         return made
     if not flow.main and all(node in main for node in nodes):
@@ -137,6 +140,10 @@ def _arrange(scope: Box, is_root: bool, flow: Flow, main: Container[Node]) -> li
         fixed.update(weights if owns_weights else ())
         enclose(scope, Boxing(scope, layers, flow).boxes(row, ordered, fixed))
     return made
+
+
+def _has_no_module(node: Node) -> bool:
+    return node.scope_classes is None and "module" not in node.attrs
 
 
 def _is_weight(node: Node, flow: Flow) -> bool:

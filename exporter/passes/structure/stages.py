@@ -10,7 +10,8 @@ from exporter.passes.structure.groups import Group, gather
 
 ARITHMETIC = "arithmetic"
 
-_LONG_ARITHMETIC = 6
+_LONG_AT_AN_END, _LONG_BETWEEN = 6, 10
+"""How many ops make a long run: at either end of a scope, and between its layers."""
 _LARGEST_STEM, _LARGEST_HEAD = 10, 4
 """In products."""
 _FEW = 14
@@ -21,7 +22,8 @@ def box_arithmetic(row: list[Group], is_whole_model: bool) -> list[Group]:
     runs = [(is_minor, list(run)) for is_minor, run in groupby(row, _is_arithmetic)]
     found: list[Group] = []
     for at, (is_minor, run) in enumerate(runs):
-        if is_minor and runs[1:] and len(run) >= _LONG_ARITHMETIC:
+        least = _LONG_BETWEEN if 0 < at < len(runs) - 1 else _LONG_AT_AN_END
+        if is_minor and runs[1:] and len(run) >= least:
             name = "postprocess" if at == len(runs) - 1 else ARITHMETIC
             found.append(
                 gather("preprocess" if is_whole_model and not at else name, ARITHMETIC, run)
@@ -46,6 +48,8 @@ def find_stages(row: list[Group]) -> list[Group]:
         return row
     convolutions = [at for at in layers if row[at].has(Category.CONVOLUTION)]
     start, end = 0, (convolutions or layers)[-1] + 1
+    if not blocks and end == layers[-1] + 1 and row[-1].role != ARITHMETIC:
+        end = len(row)  # There is no head.
     if blocks:
         start = blocks[0] if layers.index(blocks[0]) <= _LARGEST_STEM else 0
         is_small = len(layers) - layers.index(blocks[-1]) - 1 <= _LARGEST_HEAD

@@ -93,14 +93,12 @@ def scope_by_neighbours(graph: Graph, loose: list[Node], placed: set[Node]) -> N
     for node in loose:
         if node in downstream:
             node.scope = common_scope([downstream[node], upstream.get(node, downstream[node])])
-    beside: dict[Node, Scope] = {}
-    for node in placed:
-        if node.category is Category.ELEMENTWISE and len(node.inputs) == 2:
-            products = [each for each in node.producers() if each.category in MULTIPLYING]
-            if len(products) == 1 and any(each not in upstream for each in node.producers()):
-                beside[products[0]] = max(node.scope[:-1], beside.get(products[0], ()))
-    for node in loose:
-        node.scope = max(node.scope, beside.get(node, ()), key=len)
+    unplaced = set(loose)
+    for node in graph.nodes:
+        is_bias = node in placed and node.category is Category.ELEMENTWISE
+        if is_bias and "norm" in (node.original_name or node.path).lower():
+            for each in unplaced.intersection(node.producers()):
+                each.scope = node.scope[:-1] if each.category in MULTIPLYING else each.scope
 
 
 def place_with_readers(graph: Graph, stored: Iterable[Node] | None = None) -> None:

@@ -138,6 +138,14 @@ def test_residual_blocks_are_in_stages_between_a_stem_and_a_head():
     assert rows(graph)[".stem"][1] == str(8 * 8 * 3 * 3 + 8)
 
 
+def test_weights_that_nothing_reads_take_one_box():
+    graph = resnet()
+    builder = GraphBuilder()
+    graph.nodes += (builder.parameter("", "float32", (2,)).producer for _ in range(30))
+    assert len(boxes(graph)[".weights"].children) == 30
+    assert ".stage_1" in boxes(graph)
+
+
 def test_a_skip_across_resolutions_makes_no_block():
     net = Net((1, 8, 32, 32))
     x, skips = net.x, []
