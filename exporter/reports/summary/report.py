@@ -81,7 +81,10 @@ def _scopes(costs: Costs, rows: list[Row], whole: Cost) -> Table:
     for measure in columns:
         header += (_COLUMNS[measure], "%") if measure in _SHARED else (_COLUMNS[measure],)
     lines = []
-    for level, row in (*walk(rows), (0, Row("Total", [], False, 1, [], whole, results))):
+    for level, row in (
+        *walk(rows),
+        (0, Row("Total", [], False, 1, costs.flat.nodes, whole, results)),
+    ):
         times = f" \N{MULTIPLICATION SIGN}{row.repeats:,}" if row.repeats > 1 else ""
         cells = [cell(row.name) + times, cell(_class(row)), cell(_shapes(row.outputs))]
         if precisions.of:
