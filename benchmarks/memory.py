@@ -18,7 +18,7 @@ with (place := {}):
     ids = torch.zeros(1, 2048, dtype=torch.long)
     batch = dict(input_ids=ids, labels=ids)
 """
-_OURS = 'exporter.memory(model, batch, training=True, optimizer="adam").peak_bytes'
+_OURS = 'exporter.memory(model, batch, training=True, optimizer="adam", device="cpu").peak_bytes'
 # One step, although only a second would have the optimizer's state all along.
 _THEIRS = """
 with place:

@@ -17,7 +17,7 @@ FOREVER = 1 << 62
 """The end of an allocation that outlives the step."""
 
 _CACHE = re.compile(
-    r"past_key_values?|^cache/.*(keys|values)$|(^|[/.])(present|past)[._]\d|present_(key|value)"
+    r"past_key_values?|^cache(_params)?/.*(keys|values|_states)(/\d+)?$|(^|[/.])(present|past)[._]\d|present_(key|value)"
     r"|(^|[/._])((kv|k|v|keys?|values?)_?cache|cached?_(kv|k|v|keys?|values?))s?($|[/._\d])",
     re.IGNORECASE,
 )

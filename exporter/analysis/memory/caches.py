@@ -10,7 +10,8 @@ from exporter.ir.memory_timeline import Allocation, Part, Timeline, is_cache
 _NAMED_PARTS = (Part.BUFFERS, Part.INPUTS, Part.OUTPUTS, Part.TEMPORARIES)
 _HEADS_FIRST = re.compile(r"past|present|^cache/")
 """The names that transformers gives to tensors of batch, heads, tokens and features."""
-_OF_ENCODER = re.compile(r"cross|encoder|past_key_values/\d+/[23]$")
+_FIXED = re.compile(r"cross|encoder|past_key_values/\d+/[23]$|_states")
+"""An encoder's keys, and the states of recurrent layers, do not grow."""
 
 
 class Cache(NamedTuple):
@@ -41,7 +42,7 @@ def mark_cache(timeline: Timeline) -> Cache | None:
             allocation.part = Part.KV_CACHE
     if not (left := left or given):  # One that was given has a successor, or was written to.
         return None
-    growing = [each for each in left if each.shape and not _OF_ENCODER.search(each.name)]
+    growing = [each for each in left if each.shape and not _FIXED.search(each.name)]
     shares = [_per_token(each) for each in growing if len(each.shape or ()) > 1]
     held, windows = sum(each.bytes for each in left), [x.window for x in growing if x.window]
     if not (shares and all(shares)):

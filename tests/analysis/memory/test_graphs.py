@@ -122,3 +122,11 @@ def test_the_plot_and_the_notebook_keep_names_as_text(tmp_path):
 def test_wrong_arguments(settings, message):
     with pytest.raises(UsageError, match=message):
         exporter.memory(model(["Relu x y"]), **settings)
+
+
+def test_work_on_weights_alone_waits_until_it_is_needed():
+    """As a quantiser lists them: all the weights are prepared before the first layer."""
+    early = [f"Neg w w{at}" for at in range(4)]
+    layers = ["MatMul x w0 a", "MatMul a w1 b", "MatMul b w2 c", "MatMul c w3 y"]
+    parts = exporter.memory(model(early + layers)).to_dict()["parts_at_most"]
+    assert parts["temporaries"] == parts["weights"] + 2 * ROW

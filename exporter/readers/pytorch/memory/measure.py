@@ -23,7 +23,12 @@ from exporter.readers.pytorch.memory.control_flow import plain_control_flow
 from exporter.readers.pytorch.memory.cuda.mode import add_workspaces, as_on_cuda
 from exporter.readers.pytorch.memory.generation import Generator
 from exporter.readers.pytorch.memory.optimizers import checked_optimizer
-from exporter.readers.pytorch.memory.quantization import UNKNOWN_BITS, Quantization, quantization_of
+from exporter.readers.pytorch.memory.quantization import (
+    UNKNOWN_BITS,
+    Quantization,
+    experts_of,
+    quantization_of,
+)
 from exporter.readers.pytorch.memory.step import StepRunner
 from exporter.readers.pytorch.memory.tracker import Tracker
 from exporter.readers.pytorch.memory.worst_case import WorstCase, worst_case
@@ -239,6 +244,8 @@ class _Measurer:
                 )
             count = sum(each.requires_grad_(False).numel() for each in quantised)
             notes.append(f"{count:,} weights are quantised by {method.name}, with their scales.")
+            if method.unpacks and not method.is_stored and experts_of(self._roots[0]):
+                notes.append("The experts are not: bitsandbytes replaces only linear layers.")
         if step.lora:
             notes.append(recipes.add_adapters(self._roots[0], step.lora))
         if step.checkpointing:

@@ -14,6 +14,9 @@ from exporter.errors import UsageError
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.memory.recipes import linear_layers
 
+UNKNOWN_BITS = 16
+"""What a weight counts as under a method that we do not know: an upper bound."""
+
 _BY_NAME: dict[str, dict[str, Any]] = {
     "int8": {"quant_method": "bitsandbytes", "load_in_8bit": True},
     "nf4": {"quant_method": "bitsandbytes", "bnb_4bit_quant_type": "nf4"},
@@ -47,17 +50,22 @@ class Quantization(NamedTuple):
     def weights(self, model: nn.Module) -> dict[str, torch.Tensor]:
         """Return those that it quantises, by name."""
         found = {f"{name}.weight": each.weight for name, each in linear_layers(model).items()}
-        experts = {
-            f"{path}.{name}": each
-            for path, module in nn.Module.named_modules(model)
-            for name, each in compat.own_parameters(module)
-            if "expert" in path and each.dim() == 3
-        }
+        experts = experts_of(model)
         if self.name == "mxfp4" and experts:
             found = {}
         if self.is_stored or not self.unpacks:  # bitsandbytes replaces only linear layers.
             found |= experts
         return {k: v for k, v in found.items() if not any(_names(x, k) for x in self.skipped)}
+
+
+def experts_of(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Return the weights in which a mixture of experts stacks its matrices, by name."""
+    return {
+        f"{path}.{name}": each
+        for path, module in nn.Module.named_modules(model)
+        for name, each in compat.own_parameters(module)
+        if "expert" in path and each.dim() == 3
+    }
 
 
 def _names(pattern: str, weight: str) -> bool:
@@ -108,6 +116,3 @@ def _method(settings: Mapping[str, Any]) -> Quantization:
         size = max(int(groups[0].get("group_size") or 0), 0)
         return Quantization(method, float(groups[0]["num_bits"]), size, 8 if size == 16 else 16)
     return Quantization(method, UNKNOWN_BITS)
-
-
-UNKNOWN_BITS = 16

@@ -204,3 +204,13 @@ def test_the_exit_status_is_the_verdict(tmp_path):
     for batch, status in (1, 0), (100_000, 1):
         with pytest.raises(SystemExit, match=str(status)):
             main(["memory", str(tmp_path), "--device", "t4", "--dim", f"batch={batch}"])
+
+
+def test_a_step_that_is_really_run_keeps_cudas_rules():
+    model = model_of(lambda self, x: F.dropout(self.layer(x)[x[:, 0] > 0]), layer=nn.Linear(4, 256))
+    x = torch.tensor([1.0, -1.0]).repeat(512)[:, None].repeat(1, 4)
+    result = exporter.memory(model, x, training=True, device="cuda", run=True)
+    assert "really run" in str(result)
+    assert result.to_dict()["parts_at_most"]["saved"] == 512 * 256 + 1024
+    with pytest.raises(UsageError, match="real weights"):
+        exporter.memory(model.to("meta"), x, run=True)
