@@ -4,7 +4,7 @@ from exporter.ir import dims
 from exporter.ir.attrs import Attr, DTypeAttr, FunctionAttr, ShapeAttr
 from exporter.ir.builder import GraphBuilder
 from exporter.ir.dims import Dim
-from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Scope, Value
+from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Profile, Scope, Value
 from exporter.ir.statistics import Statistics
 from exporter.ir.tensors import Shape, Tensor
 from exporter.ir.validation import validate
@@ -27,6 +27,7 @@ __all__ = [
     "Measurement",
     "Node",
     "NodeKind",
+    "Profile",
     "Scope",
     "Shape",
     "ShapeAttr",

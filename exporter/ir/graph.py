@@ -125,6 +125,31 @@ class Measurement:
 
     microseconds: float
     output_bytes: int
+    backward_microseconds: float = 0
+    """How much of that time went to its backward pass."""
+    kernel: str | None = None
+    """The runtime's name for what ran it, where that is another op or a fusion of several."""
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """The run that a graph's measurements come from."""
+
+    method: str = ""
+    """`ops` for one op at a time, `trace`, or the name of the runtime that timed its kernels."""
+    device: str = "CPU:0"
+    steps: int = 1
+    """How many runs the times are the mean or the median of."""
+    calls: float = 1
+    """How often one of those calls the model."""
+    plain_microseconds: float | None = None
+    """A whole run by the clock, with all that happens between the ops."""
+    elsewhere: tuple[tuple[str, float], ...] = ()
+    """Microseconds that belong to the total but to no node, by what they went to."""
+    uncounted: tuple[tuple[str, float], ...] = ()
+    """Likewise, those that do not belong to the total."""
+    mismatch: str | None = None
+    """How the run's sizes or dtypes differ from the graph's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +194,9 @@ class Graph:
     """The sizes that it was read with, by name."""
     is_redacted: bool = False
     """Whether attributes have lost their weights or their paths, as those in a log have."""
+    profile: Profile | None = None
+    overlay: dict[str, float | str] = field(default_factory=dict)
+    """The user's own figures, by the name of a node or a scope. They are not stored."""
 
     @property
     def inputs(self) -> list[Node]:

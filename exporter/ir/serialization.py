@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from exporter import limits
 from exporter.errors import UnsupportedModelError
 from exporter.ir.attr_json import attr_from_json, attrs_json, shape_from_json
-from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Value
+from exporter.ir.graph import Binding, Body, Graph, Measurement, Node, Profile, Value
 from exporter.ir.statistics import Statistics
 from exporter.ir.validation import validate
 from exporter.ir.vocabulary import BodyKind, Category, Mark, NodeKind
@@ -59,6 +59,11 @@ def _sizes(data: Any) -> dict[str, int]:
     return {name: _INT(size) for name, size in _OBJECT(data).items()}
 
 
+def _named_number(data: Any) -> tuple[str, float]:
+    name, number = _LIST(data)
+    return _TEXT(name), _NUMBER(number)
+
+
 def _record(kind: type, **decoders: Decoder) -> Decoder:
     """Decode a dataclass. As with columns, a field that is absent keeps its default."""
     required = {x.name for x in fields(kind) if x.default is x.default_factory is MISSING}
@@ -76,7 +81,24 @@ _LIST, _OBJECT = _typed(list), _typed(dict)
 _TEXTS, _OPTIONAL_TEXT = _tuple_of(_TEXT), _optional(_TEXT)
 _INTS, _LISTS = _tuple_of(_INT), _tuple_of(_LIST)
 _BINDING = _record(Binding, operand=_optional(_INT), feedback=_optional(_INT), sliced=_FLAG)
-_GRAPH = _record(Graph, name=_TEXT, format=_TEXT, native=_FLAG, dims=_sizes, is_redacted=_FLAG)
+_PROFILE = _record(
+    Profile,
+    **dict.fromkeys(("method", "device"), _TEXT),
+    **dict.fromkeys(("elsewhere", "uncounted"), _tuple_of(_named_number)),
+    steps=_INT,
+    calls=_NUMBER,
+    plain_microseconds=_optional(_NUMBER),
+    mismatch=_OPTIONAL_TEXT,
+)
+_GRAPH = _record(
+    Graph, name=_TEXT, format=_TEXT, native=_FLAG, dims=_sizes, is_redacted=_FLAG, profile=_PROFILE
+)
+_MEASUREMENT = _record(
+    Measurement,
+    **dict.fromkeys(("microseconds", "backward_microseconds"), _NUMBER),
+    output_bytes=_INT,
+    kernel=_OPTIONAL_TEXT,
+)
 _WORK = _record(
     Work,
     **dict.fromkeys(("macs", "uncounted", "trips", "elements"), _OPTIONAL_TEXT),
@@ -102,7 +124,7 @@ NODE_FIELDS: Mapping[str, Decoder] = {
     "source": _OPTIONAL_TEXT,
     "step": _OPTIONAL_TEXT,
     "mark": _optional(Mark),
-    "measurement": _optional(_record(Measurement, microseconds=_NUMBER, output_bytes=_INT)),
+    "measurement": _optional(_MEASUREMENT),
     "work": _optional(_WORK),
     "scope_classes": _optional(_TEXTS),
     "saved_bytes": _optional(_INT),
@@ -146,6 +168,7 @@ def _members(graph: Graph) -> Iterator[tuple[str, str]]:
             {"name": each.name, "format": each.format, "native": each.native, "nodes": size}
             | ({"dims": each.dims} if each.dims else {})
             | ({"is_redacted": True} if each.is_redacted else {})
+            | ({"profile": each.profile} if each.profile else {})
             for each, size in zip(graphs, map(len, _column(graphs, "nodes")), strict=True)
         ],
         "scopes": list(scopes),

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from exporter.ir.text import printable
+from collections.abc import Collection
+
+from exporter.analysis.metrics import KINDS, SECONDS, Metric
+from exporter.ir import Node
+from exporter.ir.text import list_some, printable
 
 _LONGEST_CELL = 60
 _PREFIXES = ("k", "M", "G", "T", "P", "E")
 
 
-def rounded(amount: int, measure: str) -> str:
+def rounded(amount: float, measure: str) -> str:
     """Spell an amount to three digits, as `4.09 G` or `102 MB`."""
     scaled, prefix = float(amount), ""
     for larger in _PREFIXES:
@@ -16,6 +20,36 @@ def rounded(amount: int, measure: str) -> str:
             scaled, prefix = scaled / 1000, larger
     unit = "B" if measure.endswith("bytes") else ""
     return f"{scaled:.3g} {prefix}{unit}".rstrip()
+
+
+def duration(seconds: float) -> str:
+    """Spell a time to three digits, as `4.43 ms`."""
+    for unit, scale in (("s", 1), ("ms", 1e3)):
+        if seconds * scale >= 0.9995:
+            return f"{seconds * scale:,.0f} s" if seconds > 999 else f"{seconds * scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} us" if seconds >= 1e-8 else "<0.01 us"
+
+
+def brief(name: str, amount: float, is_whole: bool = True) -> str:
+    """Spell a figure: `+` follows one that leaves something out, and nothing is blank."""
+    if not amount:
+        return "" if is_whole else "?"
+    text = f"{amount:,}" if name in ("parameters", "trainable") else rounded(amount, name)
+    text = duration(amount) if KINDS[name].unit == SECONDS else text
+    return text if is_whole else f"{text}+"
+
+
+def spell(metric: Metric, nodes: Collection[Node] | None = None) -> str:
+    """Spell the figure of some nodes, or else of the whole model."""
+    if not (overlay := metric.overlay):
+        if nodes is None:
+            return brief(metric.name, metric.total, not metric.unknown)
+        return brief(metric.name, metric.among(nodes), metric.is_whole(nodes))
+    nodes = overlay.entries_of if nodes is None else nodes
+    if overlay.is_categorical:
+        return cell(list_some(overlay.label(nodes), 2))
+    amount = overlay.among(nodes)
+    return format(amount, ",.0f" if abs(amount) > 9999 else ".4g") if overlay.inside(nodes) else ""
 
 
 def percent(share: float) -> str:

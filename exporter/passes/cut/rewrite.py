@@ -29,6 +29,8 @@ def rewrite(
     With `reuse`, it takes over the nodes, and the whole graph must not be used again.
     """
     result = replace(graph, nodes=[])
+    if graph.profile:  # A part has only the times of its nodes.
+        result.profile = replace(graph.profile, plain_microseconds=None, elsewhere=(), uncounted=())
 
     def terminal(op: str, kind: NodeKind, value: Value) -> Node:
         source = value.producer

@@ -17,10 +17,10 @@ def find_scopes(structure: Structure, name: str) -> list[Box]:
 
     It may leave out the scopes that we found, and its start if the rest is unambiguous.
     """
-    wanted = _plain(name)
+    wanted = plain_path(name)
     paths = {box: path for path, box in structure.walk() if path}
     spellings = {
-        box: {_plain("/".join(path))} | {_plain("/".join((*_own(path[:-1]), path[-1])))}
+        box: {plain_path("/".join(path))} | {plain_path("/".join((*_own(path[:-1]), path[-1])))}
         for box, path in paths.items()
     }
     found = [box for box, names in spellings.items() if wanted in names]
@@ -28,7 +28,9 @@ def find_scopes(structure: Structure, name: str) -> list[Box]:
         found = [box for box, names in spellings.items() if any(x.endswith(wanted) for x in names)]
         # A list whose items take turns with others has become `up.0`, `up.1`, ...
         items = [
-            b for b, path in paths.items() if _plain("/".join(path).rpartition(".")[0]) == wanted
+            b
+            for b, path in paths.items()
+            if plain_path("/".join(path).rpartition(".")[0]) == wanted
         ]
         if items and not found:
             return items
@@ -47,5 +49,6 @@ def _own(path: tuple[str, ...]) -> list[str]:
     return [part for part in path if not part.startswith(FOUND)]
 
 
-def _plain(path: str) -> str:
+def plain_path(path: str) -> str:
+    """Return one spelling for a path, whether slashes or dots join its parts."""
     return _SEPARATORS.sub("/", f"/{path}").rstrip("/") or "/"
