@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import exporter
@@ -14,6 +14,7 @@ from exporter.ir.work import MULTIPLYING
 from exporter.passes.duplicate import duplicate
 from exporter.passes.inline import inline
 from exporter.passes.structure.finding import find_structure
+from exporter.passes.untangle import untangled_tree
 
 
 def results(folder: Path) -> Iterator[Result]:
@@ -34,15 +35,19 @@ def results(folder: Path) -> Iterator[Result]:
     path = save_transformer(folder / "transformer.onnx", layers=2500)
     flat = exporter.read(path)
 
-    def find() -> None:
+    def paused(job: Callable[[Graph], object]) -> object:
         with many_objects():
-            find_structure(flat)
+            return job(flat)
 
-    ours, whole = best_times(
-        find, lambda: exporter.export_to_tensorboard(path, folder), clock=time.process_time
+    ours, plain, whole = best_times(
+        lambda: paused(find_structure),
+        lambda: paused(untangled_tree),  # The model's own scopes, which any export needs.
+        lambda: exporter.export_to_tensorboard(path, folder),
+        clock=time.process_time,
     )
-    work = f"The pass, against the rest of an export of {len(flat.nodes):,} nodes"
-    yield Result(work, ours / (whole - ours), against(ours, whole - ours), most=0.3)
+    added = ours - plain
+    work = f"What the pass adds to an export of {len(flat.nodes):,} nodes"
+    yield Result(work, added / (whole - added), against(added, whole - added), most=0.3)
 
 
 def strip_names(graph: Graph) -> tuple[Graph, dict[Node, Node]]:

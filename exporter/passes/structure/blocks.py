@@ -20,6 +20,7 @@ _EXCITATION, _BRANCHES, _PATHS = "squeeze and excitation", "branches", "parallel
 _NAMES = {ATTENTION: "attention", MLP: "mlp", _EXCITATION: "squeeze_excite"}
 _PLAIN = ("separable", "inverted bottleneck", "layers")
 """The blocks without a skip connection, with which a stage begins."""
+_DEEPEST = 4
 _FEW = 8
 _CONV = Category.CONVOLUTION
 
@@ -73,6 +74,8 @@ class _Joins:
         return True
 
     def _join(self, fork: int, join: Group) -> None:
+        if fork < self._long_skip:
+            return
         start, is_tight = len(self.row) - 1, True
         while start and self.row[start - 1].last > fork:
             start -= 1
@@ -94,7 +97,8 @@ class _Joins:
         if not any(each.products for each in members[:-1]) or (is_nest and not is_tight):
             return
         follows_block = is_nest and start and self.row[start - 1] in self.closed and not has_skip
-        if follows_block or fork < self._long_skip or self._changes_size(fork, members):
+        is_deep = any(each.depth >= _DEEPEST for each in members)
+        if follows_block or is_deep or self._changes_size(fork, members):
             self._long_skip = join.first
             return
         if has_skip and self._is_preactivation(start - 1, join):

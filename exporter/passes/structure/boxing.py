@@ -16,7 +16,7 @@ from exporter.passes.structure.verbs import is_quantiser
 LAYER, SIDE_WORK = "layer", "side work"
 WORTH_A_BOX = 3
 
-_LABEL = 18
+LABEL = 18
 """The dashboard cuts a longer name short."""
 _GENERATED = re.compile(
     r"(input|output|out|var|val|x|op|node|tensor)?([\W_\d]|$)|.*cast_fp16|.*_\d{3,}$", re.I
@@ -126,7 +126,7 @@ class Boxing:
         if not box.node or not box.name or self._names[box.name] > 1:
             return False
         word, op = (re.sub(r"[\W_\d]", "", each).lower() for each in (box.name, box.node.op))
-        is_generated = _GENERATED.match(box.name) or len(box.name) > _LABEL
+        is_generated = _GENERATED.match(box.name) or len(box.name) > LABEL
         return not is_generated and (word.startswith(kind) or not word.startswith(op))
 
     def _side_boxes(self, members: list[Box], is_needed: bool = True) -> list[Box]:
@@ -151,10 +151,10 @@ class Boxing:
 
     def _number(self, boxes: list[Box]) -> None:
         """Give a number to the boxes whose labels would be the same."""
-        labels = [box.name[: _LABEL - 2] for box in boxes]
+        labels = [box.name[: LABEL - 2] for box in boxes]
         counts, numbers = Counter(labels), Counter[str]()
         for box, label in zip(boxes, labels, strict=True):
-            stem, is_repeated = box.name[: _LABEL - 4], counts[label] > 1
+            stem, is_repeated = box.name[: LABEL - 4], counts[label] > 1
             if (
                 is_repeated and stem != box.name and not numbers[stem]
             ):  # One may keep its long name.

@@ -14,7 +14,7 @@ from exporter.passes.boxes.split import Capacity, split_scope
 from exporter.passes.boxes.tree import FOUND, Box, enclose, flow_order
 from exporter.passes.side_work import LONG_LIST, Flow, list_stem, trace_flow
 from exporter.passes.structure.blocks import find_blocks
-from exporter.passes.structure.boxing import LAYER, SIDE_WORK, WORTH_A_BOX, Boxing
+from exporter.passes.structure.boxing import LABEL, LAYER, SIDE_WORK, WORTH_A_BOX, Boxing
 from exporter.passes.structure.layers import Layers
 from exporter.passes.structure.repeats import STEP, Forms
 from exporter.passes.structure.stages import box_arithmetic, find_stages
@@ -191,7 +191,7 @@ def _helpers(scope: Box) -> list[Box]:
         if isinstance(step, str) and WORTH_A_BOX <= len(run := list(group)) < len(ordered):
             name, number = step, 1
             while name in taken:
-                name = f"{step}_{(number := number + 1)}"
+                name = f"{step[: LABEL - 4]}_{(number := number + 1)}"
             boxes.append(Box(name, children=run, role="function"))
             taken.add(name)
     return boxes

@@ -28,6 +28,8 @@ class Group:
     resolution: Dim = None
     """The length of one axis of its result that is neither the batch nor the channels."""
     members: list[Group] = field(default_factory=list)
+    depth: int = 0
+    """How many levels of members it has."""
     boxes: list[Box] = field(default_factory=list)
     """A layer's children of the scope."""
     lead: Node | None = None
@@ -53,4 +55,5 @@ def gather(name: str, role: str, members: list[Group]) -> Group:
     ops = [node for each in members for node in each.ops]
     products = [node for each in members for node in each.products]
     first, last = members[0].first, members[-1]
-    return Group(name, role, first, last.last, ops, products, last.resolution, members)
+    depth = 1 + max(each.depth for each in members)
+    return Group(name, role, first, last.last, ops, products, last.resolution, members, depth)

@@ -146,6 +146,14 @@ def test_weights_that_nothing_reads_take_one_box():
     assert ".stage_1" in boxes(graph)
 
 
+def test_an_input_that_is_added_again_and_again_makes_no_deep_nest():
+    net = Net()
+    x = y = net.linear(net.x)
+    for _ in range(600):
+        y = net("Add", net.linear(y), x)
+    assert max(path.count("/") for path in boxes(net.finish(y))) < 8
+
+
 def test_a_skip_across_resolutions_makes_no_block():
     net = Net((1, 8, 32, 32))
     x, skips = net.x, []
