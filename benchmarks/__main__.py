@@ -10,6 +10,7 @@ from pathlib import Path
 
 BENCHMARKS = (
     "bert",
+    "capture",
     "llama",
     "memory",
     "files",

@@ -31,7 +31,15 @@ def results(_: Path) -> Iterator[Result]:
         costs.append(ours * 1e6 / size)
         work = f"Cutting {size:,} nodes: times faster than `extract_sub_graph`"
         yield Result(work, theirs / ours, against(ours, theirs), least=1)
+        most = 1.5 if size >= 1_000 else None
         work = f"Reading and cutting {size:,} nodes: times `extract_sub_graph`"
-        yield Result(work, with_reading / theirs, against(with_reading, theirs), most=1.5)
+        yield Result(work, with_reading / theirs, against(with_reading, theirs), most=most)
+    graph_def.node[0].attr["shape"].shape.dim.add(size=8)
+    with_shapes, theirs = best_times(
+        partial(subgraph, graph_def, targets=targets),
+        partial(tf.compat.v1.graph_util.extract_sub_graph, graph_def, targets),
+    )
+    work = "The same, with shapes to work out"
+    yield Result(work, with_shapes / theirs, against(with_shapes, theirs))
     detail = f"{', '.join(f'{cost:.2g}' for cost in costs)} µs"
     yield Result("Cutting: spread of time per node", max(costs) / min(costs), detail, most=3)

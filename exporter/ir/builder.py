@@ -35,8 +35,9 @@ class GraphBuilder:
     ) -> Node:
         """Add a node that has no outputs yet."""
         limits.NODES.check(len(self.graph.nodes) + 1)
-        limits.NESTING.check(len(scope))
-        scope = self._scopes.setdefault(scope, scope)
+        if scope:
+            limits.NESTING.check(len(scope))
+            scope = self._scopes.setdefault(scope, scope)
         node = Node(op, name, scope, kind, category, list(inputs), [], dict(attrs or {}))
         self.graph.nodes.append(node)
         return node

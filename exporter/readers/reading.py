@@ -49,5 +49,6 @@ def check_options(reader: Reader, request: Request) -> None:
 def _finished(graph: Graph, reader: Reader) -> Graph:
     graph.format = graph.format or reader.format  # A log keeps the format that it came from.
     if reader.add_work:
-        reader.add_work(graph)
+        with many_objects():
+            reader.add_work(graph)
     return graph

@@ -90,11 +90,9 @@ class _Converter:
         references: list[list[str]] = []
         for proto in protos:
             name = proto.name
-            if not proto.op or name in named:
-                raise MalformedError(
-                    f"the node {name!r} " + ("is repeated" if proto.op else "has no op")
-                )
-            named[name] = self._reader.add(builder, proto, prefix)
+            if name in named:
+                raise MalformedError(f"the node {name!r} is repeated")
+            named[name] = self._reader.add(builder, proto, name, prefix)
             references.append(proto.input[:])
         may_call = bool(self._library) or self._reader.names_functions
         for (name, node), inputs in zip(named.items(), references, strict=True):
@@ -131,7 +129,7 @@ class _Converter:
     def _value(self, reference: str, named: dict[str, Node]) -> Value | None:
         """Resolve `node`, `node:port` or, in a function, `node:argument:index`."""
         if node := named.get(reference):
-            return self._numbered_port(node, 0)
+            return node.outputs[0] if node.outputs else self._numbered_port(node, 0)
         rest, _, index = reference.rpartition(":")
         if not (index.isascii() and index.isdigit() and len(index) < 10):
             rest, index = reference, "0"

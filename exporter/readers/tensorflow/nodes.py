@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from exporter import limits
+from exporter.errors import MalformedError
 from exporter.ir import (
     Attr,
     Category,
@@ -30,6 +31,8 @@ STORED_SHAPES = "_output_shapes"
 _LAST_AMBIGUOUS_VERSION = 21
 """Up to this version of GraphDef, a placeholder's empty shape meant an unknown one."""
 _SPATIAL = (Category.CONVOLUTION, Category.POOLING, Category.NORMALIZATION)
+_SAMPLE = 100
+"""Among so many ops of a graph that we wrote, some have outputs."""
 _NO_PORT = Port("", None)
 
 
@@ -67,14 +70,16 @@ class NodeReader:
         self.names_functions = False
         """Whether an attribute of any node so far does."""
 
-    def add(self, builder: GraphBuilder, proto: Any, prefix: Scope) -> Node:
+    def add(self, builder: GraphBuilder, proto: Any, full_name: str, prefix: Scope) -> Node:
         """Add a node. A name that starts with `prefix` loses it."""
-        op, full_name, stored = proto.op, proto.name, proto.attr
-        key = (op, *[(name, stored[name].SerializeToString()) for name in sorted(stored)])
+        op, stored = proto.op, proto.attr
+        if not op:
+            raise MalformedError(f"the node {full_name!r} has no op")
+        key = (op, *[(name, stored[name].SerializeToString()) for name in stored])
         template = self._templates.get(key)
         if template is None:
             template = self._template(
-                op, {name: self._attr(stored, name, b) for name, b in key[1:]}
+                op, {name: self._attr(stored, name, b) for name, b in sorted(key[1:])}
             )
             if op != "Const":
                 self._templates[key] = template
@@ -162,10 +167,11 @@ def _output(port: Port, shape: Shape) -> _Output:
 
 def _is_export(graph_def: Any) -> bool:
     """Tell a graph that we wrote: it has no version, and every output's dtype and shape."""
+    ops = (node for node in graph_def.node if node.op not in KINDS)
     shaped = (node.attr for node in graph_def.node if STORED_SHAPES in node.attr)
     return (
         not graph_def.HasField("versions")
         and not graph_def.library.function
-        and any(STORED_SHAPES in node.attr for node in graph_def.node if node.op not in KINDS)
+        and any(STORED_SHAPES in node.attr for node in islice(ops, _SAMPLE))
         and all("dtype" in attrs and "shape" in attrs for attrs in shaped)
     )

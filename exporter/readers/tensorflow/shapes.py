@@ -26,11 +26,15 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request, *, is_whole:
     A shape that is stored as unknown is one that TensorFlow has already failed to infer.
     """
     size_inputs(graph, request)
-    if request.inputs is not None or request.kwargs or _unknown(list(graph.walk())):
+    nodes = list(graph.walk())
+    unknown = _unknown(nodes)
+    has_start = any(value.shape is not None for node in nodes for value in node.outputs)
+    if request.inputs is not None or request.kwargs or (unknown and has_start):
         infer_types(graph, TABLE)
+        unknown = _unknown(nodes)
     if not request.options.get("infer_shapes"):
-        unknown = set(map(source_name, _unknown(graph.nodes)))
-        if any(node.name in unknown and STORED_SHAPES not in node.attr for node in graph_def.node):
+        names = set(map(source_name, set(unknown).intersection(graph.nodes)))
+        if any(node.name in names and STORED_SHAPES not in node.attr for node in graph_def.node):
             remedy = f"The graph does not store them. With TensorFlow installed, {_OPTION}."
         elif not (is_whole and (remedy := _blame_inputs(graph))):
             return
@@ -46,7 +50,8 @@ def complete_shapes(graph: Graph, graph_def: Any, request: Request, *, is_whole:
             )
         else:
             remedy = _blame_inputs(graph) or "TensorFlow cannot infer them from this graph."
-    warn_of_unknown_shapes(_unknown(list(graph.walk())), request, remedy)
+        unknown = _unknown(nodes)
+    warn_of_unknown_shapes(unknown, request, remedy)
 
 
 def _unknown(nodes: list[Node]) -> list[Node]:

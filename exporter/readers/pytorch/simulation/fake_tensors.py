@@ -100,7 +100,7 @@ def mapped(item: Any, convert: Callable[[Any], Any], leaf: Any = torch.Tensor) -
     """Return an op's arguments or results with each tensor converted."""
     if isinstance(item, leaf):
         return convert(item)
-    if isinstance(item, list | tuple):
+    if isinstance(item, (list, tuple)):
         members = [mapped(each, convert, leaf) for each in item]
         return members if isinstance(item, list) else tuple(members)
     return item

@@ -17,6 +17,7 @@ from exporter.readers.pytorch.tracing.data_dependence import DataDependence
 from exporter.readers.pytorch.tracing.operators import operator_for
 from exporter.readers.pytorch.tracing.structures import ATOMS, find, is_module, is_tensor, named_by
 
+_SEQUENCES = (list, tuple)
 _BASIC_INDICES = (int, slice, NoneType, EllipsisType)
 
 
@@ -80,7 +81,7 @@ class Invocation:
                 yield name, physical(argument)
             elif dependence or type(argument) not in ATOMS:
                 found = _leaves(argument, dependence)
-                is_list = isinstance(argument, list | tuple) and len(found) > 1
+                is_list = isinstance(argument, _SEQUENCES) and len(found) > 1
                 for position, item in enumerate(found):
                     yield f"{name}_{position}" if is_list else name, item
 
@@ -105,7 +106,7 @@ def _leaves(item: Any, dependence: DataDependence | None) -> list[Any]:
         return [value]
     if isinstance(item, slice):
         item = (item.start, item.stop, item.step)
-    elif not isinstance(item, list | tuple):
+    elif not isinstance(item, _SEQUENCES):
         return []
     return [
         leaf
@@ -135,7 +136,7 @@ def _captured(args: tuple[Any, ...]) -> list[torch.Tensor]:
 
 
 def _is_all_tensors(item: Any) -> bool:
-    if isinstance(item, list | tuple):
+    if isinstance(item, _SEQUENCES):
         return bool(item) and all(isinstance(each, torch.Tensor) for each in item)
     return isinstance(item, torch.Tensor)
 

@@ -6,7 +6,7 @@ import operator
 import random
 import sys
 import traceback
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -47,6 +47,7 @@ _GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] 
         lambda generator, state: setattr(generator.bit_generator, "state", state),
     ),
 }
+_CONTAINERS, _PLAIN = (dict, list, tuple, set, deque), (OrderedDict, dict, set, list)
 _SEEDERS = [(each, name) for each in (torch, torch.random) for name in ("manual_seed", "seed")]
 
 
@@ -94,20 +95,30 @@ class Snapshot:
         self._seen: dict[int, Any] = {}
         self._unsaved: dict[int, list[_TensorState]] = {}
         """By the identity of their memory."""
+        self._empty: list[Any] = []
+        """Most containers are a module's empty tables of hooks, so they are put back together."""
+        undo.callback(_clear, self._empty)
 
     def keep(self, root: object) -> None:
         """Save the state of all that can be reached from `root`, unless that was done."""
-        pending = [(root, 0)]
-        if is_module(root) and id(root) not in self._seen:
-            self._seen |= {id(table): table for table in _lent_tables()}
+        seen, pending = self._seen, [(root, 0)]
+        if id(root) in seen:
+            return
+        if is_module(root):
+            seen |= {id(table): table for table in _lent_tables()}
         with compat.without_function_modes():
             while pending:
                 item, depth = pending.pop()
-                if id(item) in self._seen:
+                if id(item) in seen:
                     continue
-                self._seen[id(item)] = item
-                is_container = isinstance(item, dict | list | tuple | set | deque)
-                depth = 0 if is_module(item) else depth + (not is_container)
+                seen[id(item)] = item
+                if type(item) in _PLAIN and not item:
+                    self._empty.append(item)
+                    continue
+                if not isinstance(item, _CONTAINERS):
+                    depth += 1
+                    if is_module(item):
+                        depth = 0
                 inside = self._save(item, depth <= OBJECT_DEPTH)
                 if len(inside) <= _LONGEST:
                     pending += [(each, depth) for each in inside if type(each) not in ATOMS]
@@ -140,7 +151,7 @@ class Snapshot:
             keys, values = list(item), list(item.values())
             later(_restore_dict, item, keys, values)
             return values if type(item) is dict else [*values, getattr(item, "__dict__", 0) or 0]
-        elif isinstance(item, list | set | deque):
+        elif isinstance(item, (list, set, deque)):
             later(_restore_collection, item, items := list(item))
             return items
         elif isinstance(item, tuple):
@@ -243,6 +254,11 @@ def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 def _is_unchanged(now: Any, before: list[Any]) -> bool:
     return len(now) == len(before) and all(map(operator.is_, now, before))
+
+
+def _clear(containers: list[Any]) -> None:
+    for each in filter(None, containers):
+        each.clear()
 
 
 def _restore_dict(item: dict[Any, Any], keys: list[Any], values: list[Any]) -> None:
