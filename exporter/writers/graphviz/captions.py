@@ -103,8 +103,9 @@ def _kind(part: Part) -> str:
 
 def _contents(part: Part) -> str:
     """Count the ops of a group that neither a name nor a full list explains."""
+    noun = "tensors" if all(node.kind.is_stored for node in part.ops) else "ops"
     is_named = part.is_scope and part.role not in (SIDE_WORK, ARITHMETIC)
-    return "" if len(part.ops) <= _LISTED or is_named else f"{len(part.ops):,} ops"
+    return "" if len(part.ops) <= _LISTED or is_named else f"{len(part.ops):,} {noun}"
 
 
 def _weights(part: Part, shared: set[Node]) -> str:
