@@ -30,7 +30,7 @@ from exporter.readers.reading import read_model
 from exporter.readers.registry import Reader, available_readers, reader_for
 from exporter.readers.toolkit.objects import example_leaves, is_instance
 from exporter.readers.toolkit.reader import Request, lazy
-from exporter.running import CONVERTED
+from exporter.running import CONVERTED, UNOPTIMISED
 from exporter.running.arguments import Arguments, with_batch
 from exporter.running.array_files import holds_arrays, load_arrays
 from exporter.running.declared_inputs import described_inputs, matched, unread_inputs
@@ -106,6 +106,9 @@ def run_both(
 def _model(source: Any, request: Request, format: str | None) -> Model:
     if isinstance(source, Graph):
         raise UsageError("A Graph holds no weights, so it cannot be run. Pass the model itself.")
+    if request.runtime is not None:
+        is_off = str(request.runtime).lower() in (UNOPTIMISED, "unoptimized")
+        request = replace(request, runtime=UNOPTIMISED if is_off else str(request.runtime))
     model = _dump(source) or _runnable(source, request, format)
     if request.runtime is not None and not model.declared:
         raise UsageError("Only an ONNX, TFLite or OpenVINO file has a runtime to choose.")

@@ -38,6 +38,8 @@ def format_attr(attr: Attr) -> str:
     match attr:
         case tuple():
             return f"[{', '.join(map(format_attr, attr))}]"
+        case float() if attr.is_integer() and abs(attr) < 1e16:
+            return str(attr)
         case float() if attr == rounded_to("float32", attr):  # Without the digits that it gained.
             spellings = (float(f"{attr:.{digits}g}") for digits in range(1, 10))
             return str(next(each for each in spellings if rounded_to("float32", each) == attr))

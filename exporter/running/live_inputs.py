@@ -17,6 +17,8 @@ from exporter.running.layouts import channel_moves, has_channels
 def calls_to_try(given: Arguments) -> Iterator[Arguments]:
     """Yield the call as given, then by position, and then both with their channels moved."""
     forms, arrays = [given], given.arrays()
+    if isinstance(given.inputs, list):  # As a loader gives its tensors.
+        forms.append(given._replace(inputs=tuple(given.inputs)))
     if any(not name.startswith("#") for name in arrays):
         settings = {key: each for key, each in given.kwargs.items() if key not in arrays}
         forms.append(Arguments(tuple(arrays.values()), settings))

@@ -50,6 +50,9 @@ def test_stored_inputs_are_used(tbexport):
     np.savez("placed.npz", np.eye(8))
     assert tbexport("compare", "a.onnx", "b.onnx", "--inputs", "named.npz")[0] == 0
     assert tbexport("compare", "a.onnx", "b.onnx", "--inputs", "placed.npz")[0] == 1
+    both = "--inputs", "named.npz", "--inputs", "placed.npz"
+    status, out, _ = tbexport("compare", "a.onnx", "b.onnx", *both, "--runtime-a", "unoptimized")
+    assert (status, "1 of 2 batches differ" in out) == (1, True)
 
 
 @pytest.mark.parametrize(

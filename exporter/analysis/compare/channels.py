@@ -28,6 +28,8 @@ class SmallChannels(NamedTuple):
     channels: int
     relative: float
     """Their relative error."""
+    rms: float
+    """That of their difference."""
 
 
 def worst_small_channels(a: Any, b: Any) -> SmallChannels | None:
@@ -54,7 +56,7 @@ def _along(a: Any, b: Any, axis: int) -> SmallChannels | None:
     apart = distance(a.take(small, axis), b.take(small, axis))
     if min(apart.rms, sizes[small[0]]) <= floor:
         return None
-    return SmallChannels(axis, len(small), apart.relative)
+    return SmallChannels(axis, len(small), apart.relative, apart.rms)
 
 
 def _are_probabilities(a: Any) -> bool:

@@ -199,7 +199,7 @@ def _names(
 ) -> tuple[str, ...]:
     """Name the ops with the weights, in the float file if there is one, or else in the copy."""
     own, theirs = (_weighing(pairing, each) for each in (step, partner))
-    copied = [name_in_file(node).removesuffix("_quant") for node in theirs]
+    copied = [name_in_file(node) for node in theirs]
     if fine.graph.format in CONVERTED:  # Dynamic quantisation first turns a Gemm into a MatMul.
         names = map(name_in_file, own)
         return tuple(f"{x}_MatMul" if f"{x}_MatMul" in copied else x for x in names)
@@ -209,8 +209,8 @@ def _names(
 
 
 def name_in_file(node: Node) -> str:
-    """Return what a file calls a node."""
-    return node.original_name or node.path
+    """Return what a file calls a node, or called it before onnxruntime quantised it."""
+    return (node.original_name or node.path).removesuffix("_quant")
 
 
 def _weighing(pairing: Pairing, step: RecordedTensor) -> list[Node]:

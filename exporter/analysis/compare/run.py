@@ -12,6 +12,7 @@ from exporter.analysis.compare.departure import Departure
 from exporter.analysis.compare.dtypes import Precision, coarsest
 from exporter.ir import Category, Graph, Node, NodeKind, Value
 from exporter.ir.dtypes import is_quantised
+from exporter.ir.tensors import element_count
 from exporter.passes.inline import inline_with_origins
 from exporter.running.recording import Recorded, Recording
 from exporter.running.runs import PlainRun, Rerun, Site
@@ -71,7 +72,7 @@ class RecordedTensor:
         values = [x for x in self.node.inputs if x and x.producer.kind is NodeKind.PARAMETER]
         if self.is_activation and self.is_float:
             values.append(self.value)
-        return [value.dtype for value in values]
+        return list(map(_stored_dtype, values))
 
     @property
     def quantised_from(self) -> RecordedTensor | None:
@@ -178,6 +179,13 @@ class Run:
                     seen.add(value.producer)
                     pending.append(value.producer)
         return list(found)
+
+
+def _stored_dtype(value: Value) -> str | None:
+    """See through a live weight that claims to be floats, as torchao's do, but takes less room."""
+    node, elements = value.producer, element_count(value.shape) or 0
+    size = node.attrs.get("stored_bytes") if "trainable" in node.attrs and not node.work else None
+    return "int8" if isinstance(size, int) and size < 1.75 * elements else value.dtype
 
 
 def _is_computed(node: Node) -> bool:

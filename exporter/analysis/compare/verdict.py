@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from exporter.analysis.compare.causes import Cause, explain
 from exporter.analysis.compare.distance import Distance
 from exporter.analysis.compare.locating import SUDDEN, Fault, hidden_fault, largest_growth, locate
@@ -15,6 +17,7 @@ from exporter.analysis.compare.ranges import overflow, range_misfits
 from exporter.analysis.compare.ranking import name_in_file
 from exporter.analysis.compare.run import RecordedTensor, Run
 from exporter.ir import Node
+from exporter.ir.dtypes import element_bits, is_quantised
 
 _MOST_EXCUSED = 0.01
 """Outputs that are further apart differ, even if rounding alone has done it."""
@@ -62,8 +65,8 @@ class Verdict:
         self.outputs = list(map(self._excused, pair_outputs(a, b, tolerance, moves_channels)))
         self.misfits = range_misfits(self.pairing) if tolerance.is_coarse else []
         """The tensors of either model whose range is wrong, the worst first."""
-        self.overflowing: list[str] = []
-        """The names of the ops whose values do not fit half precision."""
+        self.culprits: list[str] = []
+        """The names of the ops whose values do not fit their coarse dtype."""
         self.first = self._first()
 
     @property
@@ -108,13 +111,20 @@ class Verdict:
             found = next(filter(None, overflows))
             if differing or tolerance.is_default:
                 steps = pairing.until_paired(found.step)
-                self.overflowing = [name_in_file(step.node) for step in steps]
+                self.culprits = [name_in_file(step.node) for step in steps]
                 return self._at(found.step, Cause(found.kind, found.text))
         if differing and all(pair.is_close_as_recorded for pair in differing):
             for side, run in (("B", pairing.b), ("A", pairing.a)):
                 if run.departure:
                     step = run.step_of(run.departure.node)
                     return self._at(step, Cause("runtime", f"In {side}: {run.departure.text}"))
+        if shared := next(filter(None, map(self._shared_range, differing)), None):
+            self.culprits = [name_in_file(shared.node)]
+            text = (
+                "The output's small channels are quantised with the one scale of its large ones. "
+                "Keep this op in float, or make them an output of their own."
+            )
+            return self._at(shared, Cause("scale", text))
         faults = [locate(pairing, tolerance, [(x.a, x.b) for x in differing])] if differing else []
         if self._is_strict:
             faults += filter(None, [hidden_fault(pairing, tolerance, self._is_rounding)])
@@ -126,13 +136,6 @@ class Verdict:
         a, b, causes = explain(self.pairing, fault, 16 * epsilon)
         is_sudden = fault.growth(epsilon) >= (SUDDEN / 3 if self.tolerance.is_coarse else SUDDEN)
         if not (is_sudden or causes):
-            shared = (_shared_range(pair) for pair in differing if pair.small_fault)
-            if step := next(filter(None, shared), None):
-                text = (
-                    "The output's small channels are quantised with the one scale of its large "
-                    "ones. Keep this op in float, or make them an output of their own."
-                )
-                return self._at(step, Cause("scale", text))
             end = differing[0] if differing else self.outputs[0]
             last = Fault([end.a], [end.b], end.distance or fault.before, end.distance)
             fault = largest_growth(self.pairing) or last
@@ -142,17 +145,22 @@ class Verdict:
         causes += [Cause(x.kind, x.text) for x in self.misfits if x.step in here]
         return _divergence(a, b, fault, is_sudden, causes)
 
+    def _shared_range(self, pair: OutputPair) -> RecordedTensor | None:
+        """Return the op whose quantised steps explain the error of an output's small channels."""
+        for run, end in ((self.pairing.b, pair.b), (self.pairing.a, pair.a)):
+            step = next((x for x in (end, *end.operands) if is_quantised(x.value.dtype)), None)
+            is_output = step and step.is_float and step.tensor.size == end.tensor.size
+            if step and is_output and pair.small_fault:
+                gap = np.ptp(run.read(step)) / 2 ** element_bits(step.value.dtype)
+                if pair.small_fault.rms <= 2 * gap:
+                    return step.quantised_from or step
+        return None
+
     def _at(self, step: RecordedTensor, cause: Cause) -> Divergence:
         a, b = self.both(step)
         after = self.pairing.distance(a, b) if a.tensor.size == b.tensor.size else None
         fault = Fault([a], [b], self.pairing.before(step), after)
         return _divergence(a.node, b.node, fault, True, [cause])
-
-
-def _shared_range(pair: OutputPair) -> RecordedTensor | None:
-    """Return the floats that were quantised to make an output, if some were."""
-    last = (each for end in (pair.b, pair.a) for each in (end, *end.operands))
-    return next(filter(None, (each.quantised_from for each in last)), None)
 
 
 def _divergence(a: Node, b: Node, fault: Fault, is_sudden: bool, causes: list[Cause]) -> Divergence:

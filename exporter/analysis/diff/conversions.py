@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Mapping
 
 from exporter.ir import Category, Graph, Node, NodeKind, Scope
@@ -25,9 +26,13 @@ _WELL_KNOWN = {*_SPELLINGS, "relu", "elu", "selu", "gelu", "tanh", "softmax", "l
 
 def family(node: Node) -> str | None:
     """Return what an activation is in every format, if it is a well-known one."""
-    name = re.sub(r"[^a-z0-9]", "", str(node.attrs.get("activation", node.op)).lower())
-    name = _FAMILIES.get(name, name)
+    name = _plain(node.attrs.get("activation", node.op))
     return name if node.category is Category.ACTIVATION and name in _WELL_KNOWN else None
+
+
+def _plain(name: object) -> str:
+    letters = re.sub(r"[^a-z0-9]", "", str(name).lower())
+    return _FAMILIES.get(letters, letters)
 
 
 def module_of(node: Node) -> Scope:
@@ -65,14 +70,11 @@ def rewritten(
         return is_converted or operands[1] > operands[0]  # Its shift has become a bias.
 
     explain(FOLDED, [x for x in removed if "batch" in x.op.lower() and is_folded(x)], removed)
-    fused = _fused(after) - _fused(before)
-    gates = [node for node in removed if node.category is Category.ACTIVATION]
     if _has_fixed_ranges(after) and not _has_fixed_ranges(before):
-        explain(FUSED, [node for node in gates if family(node) in ("relu", "clip")], removed)
-    elif fused > 0 and is_converted:
-        explain(FUSED, [node for node in gates if family(node)][:fused], removed)
+        explain(FUSED, [node for node in removed if family(node) in ("relu", "clip")], removed)
     elif is_converted:
-        explain(SPLIT_OFF, [x for x in added if x.category is Category.ACTIVATION][:-fused], added)
+        explain(FUSED, _among(removed, _fused(after) - _fused(before)), removed)
+        explain(SPLIT_OFF, _among(added, _fused(before) - _fused(after)), added)
     if is_converted:
         explain(PRECOMPUTED, [node for node in removed if node in fixed], removed)
         kept = set(partners.values())
@@ -89,11 +91,17 @@ def _is_spelled_out(node: Node, scopes: Collection[Scope]) -> bool:
     return module_of(node) in scopes and not is_basic and node.category is not Category.MATMUL
 
 
-def _fused(graph: Graph) -> int:
+def _fused(graph: Graph) -> Counter[str]:
     """Count the activations that are settings of other layers."""
     layers = (node for node in graph.nodes if node.category is not Category.ACTIVATION)
     names = (x.attrs.get("activation") or x.attrs.get("fused_activation_function") for x in layers)
-    return sum(str(name).lower() not in ("none", "linear") for name in names)
+    return Counter(_plain(name) for name in names if name)
+
+
+def _among(nodes: list[Node], counts: Counter[str]) -> list[Node]:
+    """Return so many activations of each family."""
+    alike = ([x for x in nodes if family(x) == name][:count] for name, count in counts.items())
+    return [node for each in alike for node in each]
 
 
 def _has_fixed_ranges(graph: Graph) -> bool:

@@ -42,7 +42,7 @@ class Comparison(Report):
         self._tolerance, self._outputs, self._batches = worst.tolerance, outputs, batches
         layers, kept = ranking
         self.close, self.first, self.layers = worst.first is None, worst.first, layers
-        self.keep_in_float = list(dict.fromkeys([*worst.overflowing, *kept]))
+        self.keep_in_float = list(dict.fromkeys([*worst.culprits, *kept]))
         self.verdict = findings.verdict_line(worst.first, outputs)
         self.findings = list(findings.findings_of(worst, outputs, layers))
         self._notes = list(report.notes(worst, layers, batches))

@@ -1,5 +1,7 @@
 """What to leave in float, checked by quantising again without it."""
 
+import copy
+
 import onnx
 import pytest
 
@@ -82,3 +84,11 @@ def test_progress_is_shown_only_when_it_takes_long(capsys, monkeypatch):
     monkeypatch.setattr(reporting, "_PATIENCE", -1)
     list(reporting.tracked([1, 2], "Work"))
     assert "Work: 1 of 2 done" in capsys.readouterr().err
+
+
+def test_weights_that_torchao_has_packed_count_as_quantised(model):
+    tools, small = require("torchao.quantization"), copy.deepcopy(model)
+    tools.quantize_(small, tools.Int8WeightOnlyConfig())
+    result = exporter.compare(model, small, X)
+    assert result.close
+    assert sorted(result.keep_in_float) == ["last", "loud", "quiet"]

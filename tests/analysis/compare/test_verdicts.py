@@ -37,10 +37,11 @@ def test_a_comparison_is_true_only_if_the_models_are_close():
     assert not exporter.compare(torch.sin, torch.cos, x)
 
 
-def test_scores_that_share_a_scale_with_boxes_are_lost(tmp_path):
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_scores_that_share_a_scale_with_boxes_are_lost(form, tmp_path):
     model, x = detector(), torch.randn(32, 16)
     file = exported(model, tmp_path, x)
-    small = quantised(file, x)
+    small = quantised(file, x, quant_format=require("onnxruntime.quantization").QuantFormat[form])
     assert not served(small, x)[:, 4:].any()
     result = exporter.compare(file, small, x)
     assert (result.close, kinds(result)) == (False, ["scale"])
@@ -220,7 +221,8 @@ def test_the_outputs_figures_are_those_of_all_batches():
     other = copy.deepcopy(model)
     other.bias.data[0] += 0.5
     a, b = (each(torch.cat(batches)).detach().double().numpy() for each in (model, other))
-    (found,) = exporter.compare(model, other, batches=iter(batches)).to_dict()["outputs"]
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.cat(batches)), 20)
+    (found,) = exporter.compare(model, other, batches=loader).to_dict()["outputs"]
     cosine = np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b)
     assert found["cosine"] == pytest.approx(cosine, abs=1e-5)
     assert found["snr_db"] == pytest.approx(-20 * np.log10(relative_error(a, b)), abs=1e-3)

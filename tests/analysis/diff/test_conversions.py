@@ -62,3 +62,17 @@ def test_attention_is_spelled_out_and_not_removed(tmp_path):
     model.layers = nn.ModuleList([module(forward, key=nn.Linear(8, 8))])
     result = exporter.diff(model, exported(model, tmp_path, X), X, layers=True)
     assert result.verdict.startswith("1 layer spelled out in smaller ops, nothing else")
+
+
+def test_a_converter_may_fuse_one_activation_and_split_off_another(tmp_path):
+    keras, tf = require("keras"), require("tensorflow")
+    layers = keras.layers.Dense(8), keras.layers.ReLU(), keras.layers.Dense(2, "sigmoid")
+    model = keras.Sequential([keras.Input((4,)), *layers])
+    function = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec((1, 4))])
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()])
+    (tmp_path / "m.tflite").write_bytes(converter.convert())
+    found = exporter.diff(model, tmp_path / "m.tflite", layers=True).findings
+    assert [each.kind for each in found if each.kind in ("fused", "split off")] == [
+        "fused",
+        "split off",
+    ]
