@@ -166,7 +166,7 @@ class _Search:
         for step in in_order(differing - cleared):
             if not tainted.isdisjoint(step.operands):
                 tainted.add(step)
-            elif step.is_activation and not step.is_copy:
+            elif step.is_activation and step.tensor.size and not step.is_copy:
                 tainted.add(step)
                 roots.append(step)
         self._suspects |= tainted
@@ -199,23 +199,31 @@ class _Search:
         paired = [(x, y) for x, y in paired if y in b and (x, y) in direct]
         alike = [(x, y) for x, y in direct if x.tensor.size == y.tensor.size]
         best = next(iter(paired), None) or min(alike[:8], key=self._unlikeness, default=None)
-        for x, y in self._further(a[0], b[0]):
-            if best is None or 2 * self._unlikeness((x, y)) < self._unlikeness(best):
-                best = x, y
+        unlike = self._unlikeness(best) if best else _UNRELATED
+        further = self._further(a[0], b[0], tries_all=unlike == _UNRELATED)
+        if later := min(further, key=self._unlikeness, default=None):
+            gap = self._unlikeness(later)
+            if 2 * gap < unlike or gap < unlike == _UNRELATED:
+                best = later
                 a = b = list(self._suspects)
         if best is None:
             return a[:1], b[:1], None
         return _leading_to(best[0], a), _leading_to(best[1], b), self._pairing.distance(*best)
 
     def _further(
-        self, a: RecordedTensor, b: RecordedTensor
+        self, a: RecordedTensor, b: RecordedTensor, tries_all: bool
     ) -> Iterator[tuple[RecordedTensor, RecordedTensor]]:
-        """Yield a pair of one suspect and a later one: an LSTM may be a whole stack of others."""
+        """Yield pairs of one suspect and a later one: an LSTM may be a whole stack of others."""
         for own, other in ((a, b), (b, a)):
-            partner = self._pairing.partner(own)
-            is_suspect = self._suspects.__contains__
-            if partner and is_suspect(partner) and other in ancestors([partner], is_suspect):
-                yield (a, partner) if own is a else (partner, b)
+            after, partner = [other], self._pairing.partner(own)
+            seen = {other}
+            for step in after:  # The list grows as we go.
+                fresh = [x for x in step.readers if x in self._suspects and x not in seen]
+                seen.update(fresh)
+                after += fresh
+            alike = [x for x in after if x.tensor.size == own.tensor.size] if tries_all else []
+            for step in [partner] if partner and partner in seen else alike[:_LONGEST_STRETCH]:
+                yield (a, step) if own is a else (step, b)
 
     def _unlikeness(self, pair: tuple[RecordedTensor, RecordedTensor]) -> float:
         return min(self._pairing.distance(*pair).relative, _UNRELATED)

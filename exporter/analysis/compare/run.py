@@ -52,7 +52,7 @@ class RecordedTensor:
     def is_copy(self) -> bool:
         """Tell whether its op only handed on the elements of an operand, in whatever order."""
         own = self.tensor
-        if any(each.tensor.offset == own.offset for each in self.operands):
+        if any((x.tensor.offset, x.tensor.size) == (own.offset, own.size) for x in self.operands):
             return True
         fed = [each for each in self.operands if each.is_activation]
         is_moved = self.node.category in (Category.MOVEMENT, Category.CONTROL)

@@ -106,8 +106,9 @@ def test_openvino_gives_values_and_misses_its_weights(model, tmp_path):
         exporter.compare(model, file, X)
 
 
-def test_a_sparse_dump_narrows_the_fault_to_the_ops_between_two_tensors(model, faulty):
-    first = exporter.compare(model, tensors_of(faulty, (2, 6, 7)), X).first
+@pytest.mark.parametrize("kept", [(2, 6, 7), (6, 7)])
+def test_a_sparse_dump_narrows_the_fault_to_the_ops_between_two_tensors(kept, model, faulty):
+    first = exporter.compare(model, tensors_of(faulty, kept), X).first
     assert first.path_b == "t6"
     assert "5/layer_norm" in [node.path for node in first.later_a]
 

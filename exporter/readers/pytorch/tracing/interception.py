@@ -44,7 +44,7 @@ def _scan(step: Any, carried: Any, sliced: Any, additional_inputs: Any = (), **_
     return [*carried, *(torch.stack(each) for each in zip(*rows, strict=True))]
 
 
-def _map(step: Any, sliced: Any, others: Any) -> Any:
+def _map(step: Any, sliced: Any, others: Any, **_: Any) -> Any:
     return _scan(step, (), sliced, others)
 
 

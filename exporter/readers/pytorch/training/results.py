@@ -29,16 +29,14 @@ def is_finite(tensor: torch.Tensor) -> bool:
         return math.isfinite(plain) if plain.numel() == 1 else float(plain.amax()) < math.inf
 
 
-def are_finite(tensors: list[torch.Tensor]) -> bool:
-    """Tell whether all elements are finite, with one wait for each device."""
+def are_finite(gradients: list[torch.Tensor]) -> bool:
+    """Tell whether all elements are finite, with one wait for each device. Shards are left out."""
     sums: dict[torch.device, list[torch.Tensor]] = {}
     with compat.plain_ops():
-        for tensor in tensors:
-            if (
-                plain := readable(compat.parts_of(tensor)[-1] if tensor.is_sparse else tensor)
-            ) is not None:
-                sums.setdefault(plain.device, []).append(plain.sum())
-        return all(torch.stack(each).isfinite().all() for each in sums.values())
+        for each in gradients:
+            if type(each) is torch.Tensor:
+                sums.setdefault(each.device, []).append(each.detach().sum())
+        return all(math.isfinite(torch.stack(each).sum()) for each in sums.values())
 
 
 def on_spoilt_gradient(tensor: torch.Tensor, notice: Callable[[], None]) -> None:
