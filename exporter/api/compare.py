@@ -67,7 +67,7 @@ def compare(
     """
     from exporter.analysis.compare.ranking import Ranking, rank_layers
     from exporter.analysis.compare.verdict import Verdict
-    from exporter.api.runs import prepare, run_both
+    from exporter.api.runs import Model, prepare, run_both
     from exporter.reports.compare.report import Batches
     from exporter.reports.compare.result import Comparison
 
@@ -81,16 +81,16 @@ def compare(
     options = {} if signature is None else {"signature": signature}
     with reporting(strict) as warn, ExitStack() as kept:
         request = make_request(None, kwargs, options, warn, dims)
-        models = prepare([(a, runtime_a), (b, runtime_b)], request, format)
+        models: list[Model] = []
         worst: Verdict | None = None
         outputs: dict[str, OutputPair] = {}
         total = differing = number = 0
         for batch in tracked(_batches(inputs, batches), "Comparing batches"):
+            request = replace(request, inputs=batch)  # A plain function is known by its inputs.
+            models = models or prepare([(a, runtime_a), (b, runtime_b)], request, format)
             with ExitStack() as stack:
                 files = [stack.enter_context(SpooledTemporaryFile(_KEPT_IN_MEMORY)) for _ in "ab"]
-                run_a, run_b, moves_channels = run_both(
-                    models, replace(request, inputs=batch), files
-                )
+                run_a, run_b, moves_channels = run_both(models, request, files)
                 verdict = Verdict(run_a, run_b, rtol, atol, moves_channels)
                 for place, pair in enumerate(verdict.outputs):
                     key = f"{place} {pair.name_a}"
