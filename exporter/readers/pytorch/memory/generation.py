@@ -73,7 +73,10 @@ class Generator:
         cache = self._cache_in(result)
         del result
         self._name_cache({self._cache: cache})
-        return self._step(cache, length, kept)
+        result = self._step(cache, length, kept)
+        del cache
+        tracker.timeline.moments.append(Moment(Phase.DECODING))  # Only the new cache is left.
+        return result
 
     def _step(self, cache: Any, length: int, kept: dict[str, Any]) -> Any:
         with self._tracker.unseen():

@@ -21,7 +21,7 @@ def run_on_meta(name: str, func: Any, args: _Arguments, kwargs: dict[str, Any]) 
         return args[0].new_empty(args[0].shape)
     if name == "_native_multi_head_attention":
         return _attended(args[0], args[4], *args[10:12])
-    if name.startswith("_foreach_") and name.endswith("_"):  # Its meta function is slow.
+    if name.startswith(("_foreach_", "_fused_")) and name.endswith("_"):  # An optimizer's step.
         return None
     result = func(*args, **kwargs)
     if name == "convolution" and is_channels_last(*args[:2]):

@@ -141,7 +141,7 @@ def test_kernels_with_memory_of_their_own(build, shape):
     model, x = build(), torch.randn(shape)
     meta = on_meta(model)
     for optimizer in (None, torch.optim.Adam):
-        same = exporter.memory(meta, x, training=bool(optimizer), optimizer=optimizer)
+        same = exporter.memory(meta, x, training=bool(optimizer), optimizer=optimizer, device="cpu")
         assert check(model, (x,), None, optimizer).peak_bytes == same.peak_bytes
 
 

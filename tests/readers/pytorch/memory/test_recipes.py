@@ -80,7 +80,7 @@ def test_a_quantised_folder_counts_as_it_is_stored(tmp_path, config, bits):
 
 
 def test_an_unknown_method_leaves_the_verdict_open_between_its_bounds(tmp_path):
-    folder(tmp_path, quantization_config={"quant_method": "new"})
+    folder(tmp_path, quantization_config={"quant_method": "new"}, max_position_embeddings=8)
     limits = (2 * OTHERS, 2 * OTHERS + LINEAR, 3 * (OTHERS + LINEAR))
     settings = {"device": "cpu", "dims": {"seq": 2}}
     assert [exporter.memory(tmp_path, fits=x, **settings).fits for x in limits] == [
@@ -214,8 +214,8 @@ def test_a_vision_language_folder_gets_an_image(tmp_path):
 
 
 def test_a_setting_leaves_a_folders_inputs_to_us(tmp_path):
-    found = parts(folder(tmp_path), dims={"seq": 64}, kwargs={"use_cache": False})
-    assert (found["outputs"], "kv_cache" in found) == (64 * 500 * 2, False)
+    found = parts(folder(tmp_path, dtype="float32"), dims={"seq": 64}, kwargs={"use_cache": False})
+    assert (found["outputs"], "kv_cache" in found) == (64 * 500 * 4, False)
 
 
 def test_a_list_of_images_is_a_batch():
