@@ -93,7 +93,8 @@ def test_each_private_name_can_go(name, expected, tmp_path, request):
     for feature, outcome in found.items():
         if isinstance(outcome, UnsupportedVersionError):
             assert name.purpose in str(outcome)
-            assert feature != "read" or request.node.callspec.id in READING_NEEDS
+            is_old = torch.__version__ < "2.7"  # It has fewer public ways, and no longer changes.
+            assert feature != "read" or is_old or request.node.callspec.id in READING_NEEDS
         else:
             assert outcome == expected[feature], feature
     assert compat.FUNCTION_MODES.modes() == compat.DISPATCH_MODES.modes() == []

@@ -75,6 +75,7 @@ class Generator:
         self._name_cache({self._cache: cache})
         result = self._step(cache, length, kept)
         del cache
+        tracker.begin(Phase.DECODING)  # That lets go of the call's frames.
         tracker.timeline.moments.append(Moment(Phase.DECODING))  # Only the new cache is left.
         return result
 
@@ -101,6 +102,8 @@ class Generator:
             tracker.add(tensor, Part.TEMPORARIES, Moment(Phase.DECODING), start=now)
             for allocation in tracker.find(tensor):
                 allocation.name = "/".join((_CACHES[0], *path))
+                if tensor.nbytes == allocation.bytes:
+                    allocation.shape = tuple(tensor.shape)
 
     def _at_length(self, length: int) -> dict[str, Any]:
         """Return the arguments that have an entry for each token, cut or repeated at their end."""
