@@ -29,7 +29,9 @@ class Overlay:
         self.is_categorical = any(isinstance(each, str) for each in flat.overlay.values())
         self.entries_of: dict[Node, list[Entry]] = defaultdict(list)
         """Those that a node is in, the outermost first."""
-        for name, nodes in sorted(_matches(flat), key=lambda each: -len(each[1])):
+        matches = sorted(_matches(flat), key=lambda each: -len(each[1]))
+        self.groups = [nodes for _, nodes in matches]
+        for name, nodes in matches:
             entry = Entry(name, flat.overlay[name], len(nodes))
             for node in nodes:
                 self.entries_of[node].append(entry)

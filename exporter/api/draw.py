@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from exporter.analysis.sizing import with_dims
 from exporter.api.options import ReadOptions, check_depth, given_options, takes_read_options
+from exporter.api.overlay import Figures, checked_overlay, with_overlay
 from exporter.api.read import make_request, unsized_graph
 from exporter.errors import LimitError, MissingDependencyError, UnsupportedModelError, UsageError
 from exporter.faults import guarded
@@ -35,6 +36,7 @@ def draw(
     open: str | Iterable[str] = (),
     style: str = "compact",
     cost: str | None = None,
+    overlay: Figures = None,
     dims: Mapping[str, int] | None = None,
     direction: str = "TB",
     edge_labels: bool = True,
@@ -61,8 +63,9 @@ def draw(
             for TensorBoard's dashboard, which an `.html` path implies.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
-            `precision` colours by dtype. With the option `values`, also `values`, the default,
-            and `gradients`.
+            `precision` colours by dtype. With the option `profile`, also `time`. With the option
+            `values`, also `values`, the default, and `gradients`.
+        overlay: Your own numbers or categories to colour by, as in `summary`.
         dims: As for `read`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
         edge_labels: Whether edges are labelled.
@@ -77,6 +80,7 @@ def draw(
 
     """
     from exporter.analysis.costs.figures import NODE_MEASURES
+    from exporter.analysis.metrics import TIME
     from exporter.analysis.values import has_values
     from exporter.writers.drawing import DIRECTIONS, STYLES, TYPES, Content, Drawing
     from exporter.writers.graphviz.magnitudes import MEASURES
@@ -95,7 +99,10 @@ def draw(
         )
     if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
         raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
-    cost = None if cost is None else one_of((*NODE_MEASURES, PRECISION, *MEASURES), cost, "cost")
+    costs = (*NODE_MEASURES, TIME, PRECISION, *MEASURES)
+    cost, figures = None if cost is None else one_of(costs, cost, "cost"), checked_overlay(overlay)
+    if figures and (cost or style in ("ports", "variables")):
+        raise UsageError("An overlay colours the compact style. Leave out the cost and the style.")
     if cost and style != "compact":
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
     named = tuple(open) if isinstance(open, Iterable) and not isinstance(open, str) else (open,)
@@ -130,7 +137,14 @@ def draw(
             raise UsageError(
                 f"The model's {cost} were not measured. Read it with {options_needed}."
             )
-        drawing = Drawing(graph, Content(style, depth, cost, named), look, warn)
+        if cost == TIME and not any(node.measurement for node in graph.walk()):
+            raise UsageError(
+                "The model's time was not measured. Read it with profile=True, or with the path "
+                "of a trace."
+            )
+        drawing = Drawing(
+            with_overlay(graph, figures), Content(style, depth, cost, named), look, warn
+        )
     if path is not None:
         drawing.save(path)
     return drawing

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from exporter.api.draw import draw
 from exporter.api.options import ReadOptions, given_options, takes_read_options
+from exporter.api.overlay import Figures, checked_overlay, with_overlay
 from exporter.api.read import as_graph
 from exporter.errors import ModelRunError, UsageError
 from exporter.faults import UsersError
@@ -59,6 +60,7 @@ def export_to_tensorboard(
     kwargs: Mapping[str, Any] | None = None,
     name: str | None = None,
     image: bool = False,
+    overlay: Figures = None,
     dims: Mapping[str, int] | None = None,
     format: str | None = None,
     strict: bool = False,
@@ -73,6 +75,8 @@ def export_to_tensorboard(
         kwargs: More keyword arguments for that call.
         name: List the graph under the dashboard's **Tag**, beside the run's other graphs.
         image: Also log a drawing, for the Images tab. This needs Graphviz.
+        overlay: Your own numbers or categories, as in `summary`, for the nodes' cards and the
+            Text tab.
         dims: Sizes by name, as in `read`.
         format: The reader to use, where the model is not recognised without it.
         strict: Raise `ExportError` in place of any `ExportWarning`.
@@ -81,13 +85,13 @@ def export_to_tensorboard(
     """
     from exporter.writers.tensorboard.event_file import write_event_file
     from exporter.writers.tensorboard.events import image_event
-    from exporter.writers.tensorboard.file_order import next_file
+    from exporter.writers.tensorboard.file_order import earlier_tags, next_file
     from exporter.writers.tensorboard.run import run_events
 
     directory, job_writer = log_directory(logdir), _open_file_writer(logdir)
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"A graph's name must be some text, not {name!r}. Or leave it out.")
-    failure = None
+    failure, figures = None, checked_overlay(overlay)
     given = given_options(export_to_tensorboard, options)
     with reporting(strict) as warn:
         try:
@@ -97,9 +101,9 @@ def export_to_tensorboard(
                 raise
             graph, failure = error.graph, error.__cause__
         with many_objects():
-            graph = redact(graph)
+            graph = redact(graph if failure else with_overlay(graph, figures))
             flat = inline(graph)
-            events = run_events(graph, flat, name, warn)
+            events = run_events(graph, flat, name, warn, earlier_tags(directory, name))
         file = next_file(directory, warn, with_writer=job_writer is not None)
     if image:
         filled = fill_empty_branches(graph)  # A drawing shows them, and the dashboard does not.

@@ -9,11 +9,11 @@ from decimal import Decimal
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Unpack
 
-from exporter.api.options import FormatOptions, given_options, takes_read_options
+from exporter.api.options import FormatOptions, checked_gpu, given_options, takes_read_options
 from exporter.api.read import graph_from, make_request, unsized_graph
 from exporter.errors import ExportWarning, UsageError
 from exporter.ir import Graph
-from exporter.ir.gpus import GPUS, Gpu, gpu_named
+from exporter.ir.gpus import Gpu, gpu_named
 from exporter.ir.memory_timeline import Measure, Resized
 from exporter.readers.reading import check_options
 from exporter.readers.registry import reader_for
@@ -168,14 +168,10 @@ def _checked_step(step: MemoryOptions) -> MemoryOptions:
 
 def _checked_device(device: Any, gpu: Gpu | None) -> str | None:
     kind = re.sub(r":\d+$", "", str(device).lower())
-    if gpu and (device is None or kind == "cuda" or gpu_named(device)):
-        return "cuda"
-    if device is None or kind in ("cpu", "cuda"):
-        return None if device is None else kind
-    raise UsageError(
-        f"There is no device {repr(device)[:40]}. Pass cpu, cuda or one of: {', '.join(GPUS)}. "
-        "For another GPU, pass cuda, and its memory as the limit."
-    )
+    if device is None or (kind in ("cpu", "cuda")):
+        return ("cuda" if gpu else None) if device is None else kind
+    checked_gpu(device, "cpu, cuda or ", "For another GPU, pass cuda, and its memory as the limit.")
+    return "cuda"
 
 
 def _checked_dtype(name: str, given: Any, dtypes: Mapping[str, str]) -> str | None:

@@ -1,6 +1,7 @@
 """The arguments that the public functions share. A new option is declared here alone."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from numbers import Integral
@@ -8,6 +9,7 @@ from typing import Any, TypedDict, TypeVar
 
 from exporter.errors import UsageError
 from exporter.faults import guarded
+from exporter.ir.gpus import GPUS, Gpu, gpu_named
 from exporter.readers.registry import available_readers
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -39,7 +41,8 @@ class ReadOptions(FormatOptions, total=False):
 
     Options:
         values: Run the model, record each tensor's statistics, and mark where a problem begins.
-        profile: Run a PyTorch or ONNX model, and record each node's time and output memory.
+        profile: Run a PyTorch, ONNX or OpenVINO model, and record each node's time and output
+            memory. Or the path of a `torch.profiler` trace, to take the times from.
         gradients: Add a PyTorch model's backward pass, and mark the weights that it misses. With
             `values`, measure the gradients of a PyTorch or JAX model.
         find_nan: Mark where a NaN or an infinity begins in a PyTorch model.
@@ -47,7 +50,7 @@ class ReadOptions(FormatOptions, total=False):
     """
 
     values: bool
-    profile: bool
+    profile: bool | str | os.PathLike[str]
     gradients: bool
     find_nan: bool
     partial: bool
@@ -57,7 +60,7 @@ _OPTIONS = {
     name: inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if annotation is bool else None,
+        default=False if annotation is bool or name == "profile" else None,
         annotation=annotation,
     )
     for name, annotation in ReadOptions.__annotations__.items()
@@ -104,6 +107,14 @@ def check_depth(depth: Any) -> None:
     """Refuse a `depth` argument that is neither a number of levels nor `None`."""
     if depth is not None and (type(depth) is not int or depth < 0):
         raise UsageError(f"depth must be a whole number from 0, not {depth!r}. Or leave it out.")
+
+
+def checked_gpu(device: Any, others: str = "", remedy: str = "") -> Gpu:
+    """Return the GPU that a `device` argument names. A caller may take `others` as well."""
+    if gpu := gpu_named(device):
+        return gpu
+    names = f"{others}one of: {', '.join(GPUS)}"
+    raise UsageError(f"There is no device {repr(device)[:40]}. Pass {names}. {remedy}".rstrip())
 
 
 def checked_dims(dims: Any) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
@@ -13,6 +14,8 @@ from exporter.api.options import ReadOptions, checked_dims, given_options, takes
 from exporter.errors import ModelRunError, UsageError
 from exporter.ir import Graph
 from exporter.ir.work import BATCH
+from exporter.passes.duplicate import duplicate
+from exporter.passes.inline import inline
 from exporter.passes.redact import forget
 from exporter.readers.reading import read_with
 from exporter.readers.registry import Reader, available_readers, reader_for
@@ -72,6 +75,8 @@ def as_graph(
 
 def unsized_graph(model: Any, request: Request, format: str | None) -> Graph:
     """Read a model, unless it is a graph already. Its shapes may still lack the `dims`."""
+    if isinstance(trace := request.options.get("profile"), str | os.PathLike):
+        return _with_trace(model, request, format, trace)
     if not isinstance(model, Graph):
         with reader_for(model, request, format) as (reader, source):
             return graph_from(reader, source, request)
@@ -83,6 +88,21 @@ def unsized_graph(model: Any, request: Request, format: str | None) -> Graph:
             "it. Pass that where the model is first read."
         )
     return _fitted(_within_limits(model), request)
+
+
+def _with_trace(
+    model: Any, request: Request, format: str | None, path: str | os.PathLike[str]
+) -> Graph:
+    """Read a model without timing it, and give it the times of a trace."""
+    from exporter.readers.aten.traces.events import read_trace
+    from exporter.readers.aten.traces.joining import join
+
+    trace = read_trace(path)
+    options = {name: each for name, each in request.options.items() if name != "profile"}
+    graph = unsized_graph(model, replace(request, options=options), format)
+    flat = inline(duplicate(with_dims(graph, request.dims))[0])
+    join(flat, trace, request.warn)
+    return flat
 
 
 def graph_from(reader: Reader, source: Any, request: Request) -> Graph:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from exporter.api.options import ReadOptions, check_depth, given_options, takes_read_options
+from exporter.api.options import (
+    ReadOptions,
+    check_depth,
+    checked_gpu,
+    given_options,
+    takes_read_options,
+)
+from exporter.api.overlay import Figures, checked_overlay, with_overlay
 from exporter.api.read import make_request, unsized_graph
 from exporter.errors import ExportWarning
 from exporter.ir.gc_pause import many_objects
@@ -28,6 +35,8 @@ def summary(
     *,
     kwargs: Mapping[str, Any] | None = None,
     depth: int | None = None,
+    device: str | None = None,
+    overlay: Figures = None,
     dims: Mapping[str, int] | None = None,
     format: str | None = None,
     strict: bool = False,
@@ -43,6 +52,9 @@ def summary(
         inputs: As for `read`.
         kwargs: As for `read`.
         depth: How many levels of scopes to list. Without it, as many as fit about two pages.
+        device: A GPU, such as `h100`. Adds the least time that it allows each op and scope.
+        overlay: Your own numbers or categories, as one more column. A mapping from the names of
+            nodes or scopes, or the path of one in JSON.
         dims: As for `read`. A batch that stays open counts as 1.
         format: As for `read`.
         strict: As for `read`.
@@ -54,14 +66,15 @@ def summary(
     from exporter.reports.summary.result import Summary
 
     check_depth(depth)
+    gpu, figures = None if device is None else checked_gpu(device), checked_overlay(overlay)
     given = given_options(summary, options)
     with reporting(strict) as warn:
         request = make_request(inputs, kwargs, given, warn, dims)
-        graph = unsized_graph(model, request, format)
+        graph = with_overlay(unsized_graph(model, request, format), figures)
         with many_objects():
             costs = count_costs(graph, request.dims)
         if left_out := omissions(costs, ("parameters", "macs")):
             warn(ExportWarning("\n".join(left_out)))
         if any(node.op in LOOP_OPS for node in graph.nodes):
             warn(ExportWarning(_OPENED_LOOP))
-    return Summary(costs, depth)
+    return Summary(costs, depth, gpu)

@@ -52,7 +52,7 @@ def _attr_flag(part: str, subject: str) -> Decorator:
 @click.option(
     "--cost",
     help="Show and colour by macs, parameters, weight_bytes, activation_bytes, saved_bytes, "
-    "precision, or with --values by values or gradients.",
+    "precision, with --profile by time, or with --values by values or gradients.",
 )
 @_appearance("--direction", default="TB", help="TB (top to bottom, the default), LR, BT or RL.")
 @_appearance("--edge-labels/--no-edge-labels", default=True, help="Label the edges, or do not.")
@@ -62,6 +62,7 @@ def _attr_flag(part: str, subject: str) -> Decorator:
 @_appearance(
     "--source-url", metavar="URL", help="Link an SVG's boxes to the code. It has {path} and {line}."
 )
+@models.overlay_flag
 @models.all_flags
 @cuts.cut_flags
 def draw(
@@ -77,6 +78,7 @@ def draw(
     node_attrs: Sequence[str],
     edge_attrs: Sequence[str],
     source_url: str | None,
+    overlay: str | None,
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
@@ -91,6 +93,7 @@ def draw(
             open=named,
             style=style,
             cost=cost,
+            overlay=overlay,
             dims=flags.dims,
             direction=direction,
             edge_labels=edge_labels,

@@ -37,6 +37,7 @@ from exporter.files import missing_folders, remove_folders, remove_quietly
     type=click.IntRange(0, 65535),
     help="For --serve. By default, the first free from 6006.",
 )
+@models.overlay_flag
 @models.all_flags
 @cuts.cut_flags
 def export(
@@ -46,6 +47,7 @@ def export(
     image: bool,
     serve: bool,
     port: int | None,
+    overlay: str | None,
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
@@ -65,7 +67,13 @@ def export(
             undo.callback(remove_folders, missing_folders(run))
             with working(f"Writing {len(graph.nodes):,} nodes to {run}"):
                 written = export_to_tensorboard(
-                    graph, run, name=name, image=image, dims=flags.dims, strict=flags.strict
+                    graph,
+                    run,
+                    name=name,
+                    image=image,
+                    overlay=overlay,
+                    dims=flags.dims,
+                    strict=flags.strict,
                 )
             undo.callback(remove_quietly, written)
         undo.pop_all()

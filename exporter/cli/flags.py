@@ -11,6 +11,10 @@ import click
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+BARE = "true"
+"""The value of a `--profile` without a trace."""
+_TRACES = (".json", ".gz")
+
 
 class Flag(click.Option):
     """An option that the help lists under a heading."""
@@ -22,6 +26,13 @@ class Flag(click.Option):
 
 class Command(click.Command):
     """A sub-command whose help has those headings."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let `--profile` take the next word only if that can be a trace, and not a model."""
+        for at, word in enumerate(args):
+            if word == "--profile" and not "".join(args[at + 1 : at + 2]).lower().endswith(_TRACES):
+                args[at] = f"{word}={BARE}"
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """List the command's own options, then each heading's."""

@@ -9,10 +9,12 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import click
+
 from exporter.api.options import given_options
 from exporter.api.read import make_request, read, unsized_graph
 from exporter.cli.code import code_reference, loaded
-from exporter.cli.flags import Decorator, gathered, under
+from exporter.cli.flags import BARE, Decorator, gathered, under
 from exporter.cli.terminal import working
 from exporter.errors import ModelRunError, UsageError
 from exporter.faults import guarded
@@ -31,7 +33,8 @@ _DIM = re.compile(r"(?P<name>.+)=(?P<size>[0-9]{1,18})")
 _FLAG_VALUES = {"true": True, "false": False}
 _RUNNING = {
     "values": "Record each tensor's statistics, and mark where a problem begins.",
-    "profile": "Record each node's time and output memory.",
+    "profile": "Record each node's time and output memory, or take the times from a "
+    "torch.profiler trace, a .json or .json.gz file.",
     "gradients": "Add the backward pass, and mark the weights that it misses.",
     "find_nan": "Mark where a NaN or an infinity begins.",
     "partial": "If the model raises, show its graph up to the failure.",
@@ -48,14 +51,16 @@ class ReadFlags:
     strict: bool
     options: Sequence[str] = ()
     values: bool = False
-    profile: bool = False
+    profile: str | None = None
     gradients: bool = False
     find_nan: bool = False
     partial: bool = False
 
     def parsed_options(self) -> dict[str, Any]:
         """Return the options of reading, from their own flags and from each `--option`."""
-        chosen = {name: True for name in _RUNNING if getattr(self, name)}
+        chosen: dict[str, Any] = {name: True for name in _RUNNING if getattr(self, name)}
+        if self.profile not in (None, BARE):
+            chosen["profile"] = self.profile
         return given_options(read, chosen | dict(map(_parse_option, self.options)))
 
 
@@ -99,11 +104,15 @@ _FLAGS = [
 
 def read_flags(*running: str) -> Decorator:
     """Return what gives a command these flags, with those of running that are named."""
-    more = (_running(f"--{x.replace('_', '-')}", is_flag=True, help=_RUNNING[x]) for x in running)
+    forms = {x: {"metavar": "[TRACE]"} if x == "profile" else {"is_flag": True} for x in running}
+    more = (_running(f"--{x.replace('_', '-')}", help=_RUNNING[x], **forms[x]) for x in running)
     return gathered("flags", ReadFlags, *_FLAGS, *more)
 
 
 all_flags = read_flags(*_RUNNING)
+overlay_flag = click.option(
+    "--overlay", metavar="FILE", help="JSON with your own numbers or categories, by node or scope."
+)
 
 
 class LoadedModel(NamedTuple):

@@ -14,12 +14,14 @@ from exporter.cli.terminal import working
 @click.argument("model")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any free one.")
 @click.option("--browser/--no-browser", default=True, help="Open it, or only print its address.")
+@models.overlay_flag
 @models.all_flags
 @cuts.cut_flags
 def show(
     model: str,
     port: int,
     browser: bool,
+    overlay: str | None,
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
@@ -29,7 +31,9 @@ def show(
     graph, failure = models.read_argument(model, flags)
     with working("Drawing"):
         part = cut.apply(graph, flags.dims)
-        drawing = exporter.draw(part, style="interactive", dims=flags.dims, strict=flags.strict)
+        drawing = exporter.draw(
+            part, style="interactive", overlay=overlay, dims=flags.dims, strict=flags.strict
+        )
     serve_page(drawing.render("html"), model, port, browser)
     if failure:
         raise failure

@@ -18,13 +18,17 @@ from exporter.cli.terminal import working
     type=click.IntRange(min=0),
     help="Levels of scopes to list. By default, what fits two pages.",
 )
+@click.option("--device", metavar="GPU", help="Add the least time on a GPU, such as h100.")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+@models.overlay_flag
 @models.all_flags
 @cuts.cut_flags
 def summary(
     model: str,
     depth: int | None,
+    device: str | None,
     as_json: bool,
+    overlay: str | None,
     flags: models.ReadFlags,
     cut: cuts.CutFlags,
 ) -> None:
@@ -32,7 +36,9 @@ def summary(
     graph, failure = models.read_argument(model, flags)
     with working("Counting"):
         part = cut.apply(graph, flags.dims)
-        result = exporter.summary(part, depth=depth, dims=flags.dims, strict=flags.strict)
+        result = exporter.summary(
+            part, depth=depth, device=device, overlay=overlay, dims=flags.dims, strict=flags.strict
+        )
     say_report(result, as_json)
     if failure:
         raise failure

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from exporter.ir import Graph, Measurement, Node, Value
+from exporter.ir import Graph, Node, Value
 from exporter.ir.copying import copy_node
 
 
@@ -22,7 +22,7 @@ class Collapsed(NamedTuple):
 def collapse(flat: Graph, groups: Mapping[Node, Node]) -> Collapsed:
     """Collapse a graph without bodies. `groups` maps members to the new node for their group.
 
-    That node gets the values that enter and leave, the first mark, and the sum of measurements.
+    That node gets the values that enter and leave, and the first mark.
     """
     places = {node: groups.get(node) or copy_node(node) for node in flat.nodes}
     ports: dict[Value, Value] = {}
@@ -39,7 +39,7 @@ def collapse(flat: Graph, groups: Mapping[Node, Node]) -> Collapsed:
     controls: dict[Node, dict[Node, None]] = {}
     for node, place in places.items():
         if node in groups:
-            _absorb(place, node)
+            place.mark = place.mark or node.mark
             place.inputs += (port(v) for v in node.inputs if v and places[v.producer] is not place)
         else:
             place.inputs = [value and port(value) for value in node.inputs]
@@ -52,13 +52,3 @@ def collapse(flat: Graph, groups: Mapping[Node, Node]) -> Collapsed:
         place.control_inputs = tuple(producers)
     nodes = list(dict.fromkeys(places.values()))
     return Collapsed(Graph(flat.name, nodes, flat.format, flat.native), places, ports)
-
-
-def _absorb(group: Node, member: Node) -> None:
-    group.mark = group.mark or member.mark
-    if member.measurement:
-        so_far = group.measurement or Measurement(0, 0)
-        group.measurement = Measurement(
-            so_far.microseconds + member.measurement.microseconds,
-            so_far.output_bytes + member.measurement.output_bytes,
-        )

@@ -36,7 +36,8 @@ def check_options(reader: Reader, request: Request) -> None:
     if "profile" in request.options and "profile" not in reader.options:
         raise UsageError(
             f"Profiling is not supported for this {reader.format} model, only for PyTorch modules "
-            "and functions and for ONNX. Export it without profiling."
+            "and functions, ONNX and OpenVINO. Leave it out, or for a model of PyTorch's pass the "
+            "path of a torch.profiler trace."
         )
     for option in request.options:
         if option not in reader.options:

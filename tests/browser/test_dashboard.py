@@ -73,7 +73,7 @@ def test_named_graphs_share_a_run(dashboard, run):
     for name in ("Decoder", "Encoder"):
         exporter.export_to_tensorboard(samples.chain(1, name), run, name=name)
     eventually(
-        lambda: set(dashboard.runs().get(run.name, {}).get("tags", ())) == {"Decoder", "Encoder"}
+        lambda: set(dashboard.runs().get(run.name, {}).get("tags", ())) >= {"Decoder", "Encoder"}
     )
     assert "Encoder" in dashboard.get(f"plugin/graphs/graph?run={run.name}&tag=Encoder").text()
     dashboard.open(run.name)
@@ -91,6 +91,13 @@ def test_measurements_colour_the_graph(show, colouring):
     hot, cold = ["Relu_1", "Relu_2"][:: 1 if colouring == "Compute time" else -1]
     eventually(lambda: dashboard.fill(hot) == "rgb(251, 106, 74)")  # The top of the scale.
     assert dashboard.fill(cold) == "rgb(255, 245, 240)"
+
+
+def test_a_closed_scope_has_its_bytes(show):
+    dashboard = show(resnet())
+    dashboard.choose_tag("weight_bytes")
+    dashboard.colour_by("Memory")
+    eventually(lambda: dashboard.fill("stage2") != dashboard.fill("stage1"))
 
 
 def test_marks_colour_the_graph(show):

@@ -44,3 +44,12 @@ def test_memory_and_compare_offer_none(tbexport):
 @pytest.mark.parametrize("command", [["diff"], ["diff", "--weights"], ["compare"]])
 def test_files_of_one_name_are_two_models(tbexport, command):
     assert tbexport(*command, model("x.exp()", "old"), model("x.sin()", "new"))[0] == 1
+
+
+def test_profile_takes_a_trace_but_not_the_model_after_it(tbexport):
+    require("onnxruntime")
+    status, printed, _ = tbexport("summary", "--profile", "model.onnx", "--device", "h100")
+    assert (status, "Slowest ops" in printed, "Lower bound" in printed) == (0, True, True)
+    status, _, error = tbexport("summary", "model.onnx", "--profile", "absent.json.gz")
+    assert status
+    assert "absent.json.gz does not exist" in error

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from exporter.ir import Category, GraphBuilder, Measurement, Node, NodeKind
+from exporter.ir import Category, GraphBuilder, Node, NodeKind
 from exporter.passes.boxes.split import Capacity, split
 from exporter.passes.boxes.tree import build_tree
 from exporter.passes.collapse import collapse
@@ -112,15 +112,12 @@ def test_lists_of_layers_that_take_turns_are_opened():
 @seeds
 def test_collapsing_keeps_the_edges_between_groups_and_their_shapes(seed):
     graph = random_graph(seed, scoped=True)
-    for node in graph.nodes:
-        node.measurement = Measurement(1, 2)
     boxes = {name: Node("Scope", name) for name in "ab"}
     groups = {n: boxes[n.scope[0]] for n in graph.nodes if n.scope[:1] in [("a",), ("b",)]}
     folded, places, _ = collapse(graph, groups)
     before = {(places[v.producer], v.shape, places[n]) for n in graph.nodes for v in n.inputs}
     after = {(v.producer, v.shape, n) for n in folded.nodes for v in n.inputs}
     assert after == {edge for edge in before if edge[0] is not edge[2]}
-    assert sum(node.measurement.microseconds for node in folded.nodes) == len(graph.nodes)
 
 
 def test_the_main_flow_starts_at_a_layer_and_does_not_pass_through_a_shape():

@@ -45,6 +45,7 @@ _CORPUS = [
     "torchscript/silero_vad.jit",
 ]
 _REAL_MODELS = {Path(path).name: f"corpus/{path}" for path in _CORPUS}
+_REAL_MODELS["bert_small_h100.json.gz"] = "traces/bert_small_h100.json.gz"
 
 _BLOCK = re.compile(
     r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<printed>.*?)^```\n)?"

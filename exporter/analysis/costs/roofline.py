@@ -19,6 +19,8 @@ _SELECTING = (Category.EMBEDDING, Category.MOVEMENT, Category.OTHER)
 """These may read only a part of their operands."""
 _WINOGRAD = 4
 """How many times fewer products cuDNN can need for a convolution, without tensor cores."""
+_CACHE_SPEEDUP, _CACHE_REACH = 8, 2
+"""How many times quicker a cache is at most, and up to what multiple of its size it helps."""
 _LONGEST_CHAIN = 16
 
 
@@ -37,7 +39,16 @@ class Bound(NamedTuple):
 
 def bounds_on(gpu: Gpu, costs: Costs) -> dict[Node, Bound]:
     """Return the bound of each op."""
-    bounds = {}
+    bounds, results = {}, {value for node in costs.flat.outputs for value in node.inputs}
+    reach = _CACHE_REACH * gpu.cache_mebibytes << 20
+
+    def from_memory(value: Value, size: float) -> float:
+        """Discount a small tensor, which can pass from op to op in the cache."""
+        is_passed = value.producer.kind is NodeKind.OP and not _is_weight(value.producer, costs)
+        return (
+            size / _CACHE_SPEEDUP if is_passed and size <= reach and value not in results else size
+        )
+
     for node, cost in costs.of.items():
         if node.kind is NodeKind.OP:
             bits = element_bits(product_dtype(node)) or 8
@@ -48,7 +59,8 @@ def bounds_on(gpu: Gpu, costs: Costs) -> dict[Node, Bound]:
                 rate *= 2
             if bits > 16 and gpu.capability < 8 and _has_window(node):
                 rate *= _WINOGRAD
-            seconds = moved_bytes(node, costs) / (gpu.gigabytes_per_second * 1e9)
+            moved = sum(from_memory(*each) for each in moved_bytes(node, costs).items())
+            seconds = moved / (gpu.gigabytes_per_second * 1e9)
             is_whole = not (cost.unknown_macs or cost.unknown_activation_bytes)
             bounds[node] = Bound(cost.macs / rate, seconds, is_whole)
     return bounds
@@ -59,17 +71,17 @@ def _has_window(node: Node) -> bool:
     return bool(weight and (weight.shape or ()).count(1) < 2)
 
 
-def moved_bytes(node: Node, costs: Costs) -> float:
-    """Return the fewest bytes that one run of an op reads and writes."""
-    cost = costs.per_run[node]
+def moved_bytes(node: Node, costs: Costs) -> dict[Value, float]:
+    """Return the fewest bytes that one run of an op reads or writes, of each of its tensors."""
+    cost, selects = costs.per_run[node], node.category in _SELECTING
     if node.category in _FREE or node.is_backward or not cost.activation_bytes or _is_idle(node):
-        return 0
-    read = sum(_read_bytes(value, costs, cost.macs) for value in set(node.inputs) if value)
-    if node.category in _SELECTING:
-        if any(x.shares is not None for x in node.outputs):  # A view, or a write to some part.
-            return 0
-        read = min(read, cost.activation_bytes)
-    return read + cost.activation_bytes
+        return {}
+    if selects and any(x.shares is not None for x in node.outputs):  # A view, or a partial write.
+        return {}
+    moved = {value: _read_bytes(value, costs, cost.macs) for value in node.inputs if value}
+    if selects and (read := sum(moved.values())) > cost.activation_bytes:
+        moved = {value: size * cost.activation_bytes / read for value, size in moved.items()}
+    return moved | {x: size_of(x.dtype, costs.sizes.shape(x))[1] or 0 for x in node.outputs}
 
 
 def _is_idle(node: Node) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from exporter.ir import Graph, Node, NodeKind, Value
+from exporter.ir.graph import common_scope
 from exporter.passes.boxes.split import Capacity, split
 from exporter.passes.boxes.tree import Box, build_tree, enclose, flow_order
 from exporter.passes.folding.branches import fill_empty_branches
@@ -76,10 +77,12 @@ def outline(
     depth: int | None = None,
     named: Collection[str] = (),
     shares: Mapping[Node, float] | None = None,
+    apart: Collection[Collection[Node]] = (),
 ) -> Outline:
     """Fold a graph to a depth. Without one, open what holds marks or else what matters most.
 
     The scopes that are `named` open in any case. `shares` has each node's part of the costs.
+    The scope of each group of nodes in `apart` is in sight, and does not fold with its equals.
     """
     flat = inline(fill_empty_branches(graph))
     structure = find_structure(flat)
@@ -89,7 +92,9 @@ def outline(
     origins = _origins(root, structure, skeleton)
     scopes = set(root.scopes())
     wanted = {box for name in named for box in find_scopes(structure, name)}
-    kept = _around(root, {box for box in scopes if origins.get(box) in wanted})
+    paths = {common_scope(map(structure.scopes.__getitem__, group)) for group in apart}
+    shown = wanted | {box for path, box in structure.walk() if path and path in paths}
+    kept = _around(root, {box for box in scopes if origins.get(box) in shown})
     if depth == 0:
         inner = [box for box in root.children if box.kind not in TERMINALS]
         enclose(root, [Box(graph.name or "model", children=inner)])
@@ -100,7 +105,8 @@ def outline(
     tree = Tree(root, skeleton, repeats, minor, shares)
     if depth is None:
         split(root, _ONE_SCOPE)
-    asked = _around(root, kept)
+    asked = {x for x in kept if origins.get(x) in wanted or not kept.isdisjoint(x.children)}
+    asked = _around(root, asked)
     if depth is not None:
         opened = open_to_depth(tree, depth) | asked
     elif any(node.mark for node in nodes):

@@ -66,7 +66,7 @@ def graph_of(
             session = DefaultSession(model, whole, file, feeds, request.runtime)
             request.observe_plain(conversion.graph, session.run(observed))
     if whole and feeds is not None and request.options.get("profile"):
-        profiling.profile(conversion.graph, whole(), inputs, file, feeds, request)
+        profiling.profile(conversion.graph, whole(), inputs, file, feeds)
     return conversion.graph
 
 

@@ -153,6 +153,9 @@ def session(
         if is_profiled:
             options.enable_profiling = True
             options.profile_file_prefix = os.path.join(scratch, "profile")
+            options.add_session_config_entry(  # Or no model past 2 GB could be saved.
+                "session.optimized_model_external_initializers_file_name", "weights"
+            )
         else:  # None of this pays in a single run.
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")

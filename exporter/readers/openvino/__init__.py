@@ -24,6 +24,6 @@ READERS = (
         add_work=lazy(f"{__name__}.ops:TABLE.add_work"),
         takes_inputs=True,
         extensions=(".xml",),
-        options=("values",),
+        options=("profile", "values"),
     ),
 )

@@ -56,6 +56,10 @@ def read(file: ModelFile, request: Request) -> Graph:
         from exporter.readers.openvino.values import observe_run
 
         observe_run(graph, file, request)
+    if request.options.get("profile"):
+        from exporter.readers.openvino.profiling import profile
+
+        profile(graph, file, request)
     return graph
 
 

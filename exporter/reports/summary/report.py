@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from exporter.analysis.costs.experts import idle_parameters
 from exporter.analysis.costs.figures import MEASURES, Cost, total
 from exporter.analysis.costs.precision import macs_by_dtype
 from exporter.analysis.costs.tree import Row, Rows, op_histogram, walk
+from exporter.analysis.metrics import KINDS, TIME, Metric
 from exporter.analysis.precisions import Precisions
 from exporter.analysis.values import has_values
 from exporter.ir import Category, Shape
@@ -20,26 +22,11 @@ from exporter.passes.structure.boxing import LAYER
 from exporter.passes.structure.finding import Structure
 from exporter.passes.structure.verbs import plain_op
 from exporter.reports.forms import Block, Table
+from exporter.reports.summary.times import Times
 from exporter.reports.summary.values import HEADER, value_cells
-from exporter.reports.wording import cell, percent, rounded
+from exporter.reports.wording import brief, cell, percent, rounded, spell
 
-TITLES = {
-    "parameters": "Parameters",
-    "weight_bytes": "Weight bytes",
-    "macs": "Multiply-accumulates",
-    "activation_bytes": "Activation bytes",
-    "saved_bytes": "Saved for the backward pass",
-}
-
-_COLUMNS = {
-    "parameters": "Parameters",
-    "trainable": "Trainable",
-    "weight_bytes": "Weights",
-    "macs": "MACs",
-    "activation_bytes": "Activations",
-    "saved_bytes": "Saved",
-}
-_SHARED = ("parameters", "macs")
+_SHARED = ("parameters", "macs", TIME)
 """The figures that are also given as shares of the whole."""
 _LISTED = 3
 _MOST_ROWS = 120
@@ -56,45 +43,52 @@ class Parts(NamedTuple):
     notes: list[str]
     values: Block
     """The statistics by scope, if a run was measured."""
+    times: list[Block]
+    """Where the time goes, if it was measured or a device was named."""
 
 
-def make_report(costs: Costs, structure: Structure, depth: int | None) -> Parts:
+def make_report(times: Times, structure: Structure, depth: int | None) -> Parts:
     """Describe costs to a depth. Without one, the report's size is bounded."""
-    most = _MOST_ROWS if depth is None else None
-    whole = total(costs.of.values())
+    costs, most = times.costs, _MOST_ROWS if depth is None else None
     values: Block = []
     if has_values(costs.flat.nodes):
         values = _values(costs, Rows(costs, structure, depth, most).build())
-    rows = Rows(costs, structure, depth, most, folds=True).build()
-    scopes = _scopes(costs, _joined(rows, is_brief=depth is None), whole)
-    return Parts(
-        scopes, _ops(costs), _totals(costs, whole), conditions(costs) + omissions(costs), values
-    )
+    # An overlay may tell equal blocks apart.
+    rows = Rows(costs, structure, depth, most, folds=not costs.flat.overlay).build()
+    scopes = _scopes(costs, _joined(rows, is_brief=depth is None), list(times.metrics.values()))
+    totals, notes = _totals(costs, total(costs.of.values())), conditions(costs) + omissions(costs)
+    return Parts(scopes, _ops(costs), totals, notes, values, times.blocks(rows))
 
 
-def _scopes(costs: Costs, rows: list[Row], whole: Cost) -> Table:
-    results = [costs.sizes.shape(node.inputs[0]) for node in costs.flat.outputs]
-    applies = {"trainable": whole.trainable and whole.frozen, "saved_bytes": whole.saved_bytes}
+def _scopes(costs: Costs, rows: list[Row], metrics: list[Metric]) -> Table:
     precisions = Precisions(costs)
     header = ["Scope", "Class", "Output", *(["Precision"] if precisions.of else [])]
-    words, columns = len(header), [each for each in _COLUMNS if applies.get(each, True)]
-    for measure in columns:
-        header += (_COLUMNS[measure], "%") if measure in _SHARED else (_COLUMNS[measure],)
+    words = len(header)
+    for metric in metrics:
+        header += (metric.kind.column, "%") if metric.name in _SHARED else (metric.kind.column,)
+
+    def line(start: list[str], figures: Iterable[tuple[str, float]]) -> list[str]:
+        cells = [*start, "", "", ""][:words]
+        for metric, (text, amount) in zip(metrics, figures, strict=True):
+            cells.append(text)
+            if metric.name in _SHARED:
+                cells.append(percent(amount / metric.total) if amount else "")
+        return cells
+
     lines = []
-    for level, row in (
-        *walk(rows),
-        (0, Row("Total", [], False, 1, costs.flat.nodes, whole, results)),
-    ):
+    for level, row in walk(rows):
         times = f" \N{MULTIPLICATION SIGN}{row.repeats:,}" if row.repeats > 1 else ""
-        cells = [cell(row.name) + times, cell(_class(row)), cell(_shapes(row.outputs))]
-        if precisions.of:
-            cells.append(cell(", ".join(precisions.among(row.nodes))))
-        for measure in columns:
-            cells.append(format_figure(row.cost, measure))
-            if measure in _SHARED:
-                amount = row.cost.figure(measure)[0]
-                cells.append(percent(amount / whole.figure(measure)[0]) if amount else "")
-        lines.append((level, cells))
+        start = [cell(row.name) + times, cell(_class(row)), cell(_shapes(row.outputs))]
+        start.append(cell(", ".join(precisions.among(row.nodes))))
+        lines.append(
+            (level, line(start, ((spell(x, row.nodes), x.among(row.nodes)) for x in metrics)))
+        )
+    for metric in metrics:
+        for name, amount in metric.elsewhere:
+            figures = ((brief(x.name, amount), amount) if x is metric else ("", 0) for x in metrics)
+            lines.append((0, line([f"({cell(name)})"], figures)))
+    results = cell(_shapes([costs.sizes.shape(node.inputs[0]) for node in costs.flat.outputs]))
+    lines.append((0, line(["Total", "", results], ((spell(x), x.total) for x in metrics))))
     return Table(header, words, lines)
 
 
@@ -138,19 +132,10 @@ def _values(costs: Costs, rows: list[Row]) -> Table:
     return Table([HEADER[index] for index in used], 1 + (1 in used), kept)
 
 
-def format_figure(cost: Cost, measure: str) -> str:
-    """Spell a figure briefly: `+` follows one that leaves something out, and nothing is blank."""
-    amount, is_whole = cost.figure(measure)
-    if not amount:
-        return "" if is_whole else "?"
-    text = f"{amount:,}" if measure in ("parameters", "trainable") else rounded(amount, measure)
-    return text if is_whole else f"{text}+"
-
-
 def omissions(costs: Costs, measures: tuple[str, ...] = MEASURES) -> list[str]:
     """Return a sentence for each reason why these totals leave nodes out."""
     found = [
-        f"{TITLES[measure]} leave out {name_some([cell(node.path) for node in nodes])}: "
+        f"{KINDS[measure].title} leave out {name_some([cell(node.path) for node in nodes])}: "
         f"{cell(reason, 200)}."
         for wanted in measures
         for (measure, reason), nodes in costs.left_out.items()
@@ -196,7 +181,10 @@ def _ops(costs: Costs) -> Table:
         _, counts, rest = zip(*ops[_MOST_OPS - 1 :], strict=True)
         ops = sorted(ops[: _MOST_OPS - 1], key=lambda each: -each[1])
         ops.append((f"({len(counts):,} more types)", sum(counts), total(rest)))
-    rows = [(0, [cell(op), f"{count:,}", format_figure(cost, "macs")]) for op, count, cost in ops]
+    rows = [
+        (0, [cell(op), f"{count:,}", brief("macs", *cost.figure("macs"))])
+        for op, count, cost in ops
+    ]
     return Table(["Op", "Count", "MACs"], 1, rows)
 
 
@@ -230,4 +218,4 @@ def _total(cost: Cost, measure: str, title: str = "") -> str:
     text = f"{amount:,}" if is_whole else f"at least {amount:,}" if amount else "unknown"
     if measure != "parameters" and amount >= 1000:
         text += f" ({rounded(amount, measure)})"
-    return f"{title or TITLES[measure]}: {text}"
+    return f"{title or KINDS[measure].title}: {text}"

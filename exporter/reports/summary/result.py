@@ -13,17 +13,19 @@ from exporter.analysis.costs.tree import Row, Rows, op_histogram
 from exporter.analysis.precisions import Precisions
 from exporter.faults import guarded
 from exporter.ir.gc_pause import many_objects
+from exporter.ir.gpus import Gpu
 from exporter.passes.structure.finding import Structure, find_structure
 from exporter.reports.forms import Block, Report, as_html
 from exporter.reports.summary.report import Parts, conditions, make_report
+from exporter.reports.summary.times import Times
 from exporter.reports.summary.values import value_data
 
 
 class Summary(Report):
     """What a model costs. It prints as a tree of scopes, and a notebook shows it as a table."""
 
-    def __init__(self, costs: Costs, depth: int | None) -> None:
-        self._costs, self._depth = costs, depth
+    def __init__(self, costs: Costs, depth: int | None, gpu: Gpu | None = None) -> None:
+        self._costs, self._depth, self._times = costs, depth, Times(costs, gpu)
         self._total = total(costs.of.values())
 
     @property
@@ -44,6 +46,7 @@ class Summary(Report):
         idle, backward = idle_parameters(costs), costs.backward()
         return {
             **_figures(self._total),
+            **self._times.data(),
             "active_parameters": idle and self._total.parameters - idle,
             "backward_macs": backward and backward.macs,
             "macs_by_dtype": macs_by_dtype(costs),
@@ -56,7 +59,7 @@ class Summary(Report):
             "ops": {
                 op: {"count": count, "macs": cost.macs} for op, count, cost in op_histogram(costs)
             },
-            "scopes": [_row(row, precisions) for row in rows],
+            "scopes": [_row(row, precisions, self._times) for row in rows],
         }
 
     @cached_property
@@ -66,10 +69,11 @@ class Summary(Report):
 
     @cached_property
     def _report(self) -> Parts:
-        return make_report(self._costs, self._structure, self._depth)
+        return make_report(self._times, self._structure, self._depth)
 
     def _blocks(self) -> list[Block]:
-        return list(self._report)
+        *parts, times = self._report
+        return [*parts, *times]  # type: ignore[list-item]
 
     @guarded
     def _repr_html_(self) -> str:
@@ -84,7 +88,7 @@ def _figures(cost: Cost) -> dict[str, Any]:
     return {**known, "incomplete": [each for each in MEASURES if not cost.figure(each)[1]]}
 
 
-def _row(row: Row, precisions: Precisions) -> dict[str, Any]:
+def _row(row: Row, precisions: Precisions, times: Times) -> dict[str, Any]:
     return {
         "name": row.name,
         "op": row.op or None,
@@ -93,6 +97,7 @@ def _row(row: Row, precisions: Precisions) -> dict[str, Any]:
         "precisions": precisions.among(row.nodes),
         "output_shapes": [None if shape is None else list(shape) for shape in row.outputs],
         **_figures(row.cost),
+        **times.data_of(row.nodes),
         **value_data(row),
-        "children": [_row(each, precisions) for each in row.children],
+        "children": [_row(each, precisions, times) for each in row.children],
     }

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 from exporter.analysis.costs.counting import Costs, count_costs
 from exporter.analysis.costs.figures import total
+from exporter.analysis.metrics import OVERLAY, TIME, Metric, metrics_of
 from exporter.analysis.precisions import Precisions
 from exporter.analysis.values import has_values
 from exporter.ir import Graph, Node, NodeKind, Value
@@ -15,7 +16,7 @@ from exporter.passes.folding.branches import fill_empty_branches
 from exporter.passes.folding.outline import Link, Outline, Part, outline
 from exporter.passes.folding.skeleton import TERMINALS, Use
 from exporter.writers.graphviz.captions import Caption, caption, category
-from exporter.writers.graphviz.heat import Heat
+from exporter.writers.graphviz.heat import Categories, Heat
 from exporter.writers.graphviz.magnitudes import MEASURES, Magnitudes
 from exporter.writers.graphviz.markup import cell, label, table, text
 from exporter.writers.graphviz.palette import FAINT_INK, FAINT_LINE, FRAMES, INK, LINE, Palette
@@ -36,7 +37,9 @@ _USE_LABELS = {Use.SHAPE: "shape", Use.NEXT: "next block"}
 _FORK = {"shape": "point", "width": "0.04", "height": "0.04", "color": LINE, "label": ""}
 _STRONG = "8"
 _SHAPES_LISTED = 2
-_Colouring = Heat | Magnitudes | PrecisionColours
+_MOST_APART = 40
+"""The scopes of a longer overlay fold with their equals."""
+_Colouring = Heat | Categories | Magnitudes | PrecisionColours
 
 
 def compact(
@@ -47,7 +50,11 @@ def compact(
 ) -> Picture:
     """Draw scopes as clusters or boxes, with their weights, and shapes on the edges."""
     costs = count_costs(fill_empty_branches(graph), {})
-    folded = outline(costs.flat, depth, named, _shares(costs))
+    cost = cost or (OVERLAY if graph.overlay else None)
+    metric = metrics_of(costs).get(cost) if cost else None
+    overlay = metric and metric.overlay
+    apart = overlay.groups if overlay and len(overlay.groups) <= _MOST_APART else []
+    folded = outline(costs.flat, depth, named, _shares(costs, metric), apart)
     palette = Palette.of(graph.walk())
     cost = cost or ("values" if has_values(costs.flat.nodes) else None)
     precisions = Precisions(costs, even_if_usual=cost == PRECISION)
@@ -56,8 +63,10 @@ def compact(
         heat = Magnitudes(costs.flat, cost, palette)
     elif cost == PRECISION:
         heat = PrecisionColours(precisions)
+    elif overlay and overlay.is_categorical:
+        heat = Categories(overlay)
     elif cost:
-        heat = Heat(costs, cost, folded.parts)
+        heat = Heat(metric or Metric(cost, {}), folded.parts, costs.sizes.dims)
     painter = _Painter(folded, palette, costs, heat, precisions)
     figures = [painter.figure(part, ()) for part in folded.parts]
     short = abbreviations(value.shape for link in folded.links for value in link.values)
@@ -75,8 +84,10 @@ def compact(
     )
 
 
-def _shares(costs: Costs) -> dict[Node, float] | None:
-    """Return each node's share of the parameters plus its share of the multiply-accumulates."""
+def _shares(costs: Costs, shown: Metric | None) -> dict[Node, float] | None:
+    """Return each node's share of a time, or of the parameters plus the multiply-accumulates."""
+    if shown and shown.name == TIME and shown.total:
+        return {node: seconds / shown.total for node, seconds in shown.of.items()}
     whole = total(costs.of.values())
     if not (whole.parameters or whole.macs):
         return None

@@ -10,13 +10,13 @@ from exporter.ir import Category, Graph, Statistics
 from exporter.ir.statistics import is_floating, pooled
 from exporter.passes.folding.outline import Part
 from exporter.reports.summary.values import spell_figures, spell_norm
-from exporter.writers.graphviz.heat import FREE, HOT, blend, text_legend
+from exporter.writers.graphviz.heat import BELOW_ZERO, FREE, HOT, blend, text_legend
 from exporter.writers.graphviz.palette import LINE, Paint, Palette
 from exporter.writers.graphviz.picture import Figure
 
 MEASURES = ("values", "gradients")
 
-_SMALL, _ONE = (140, 184, 240), (247, 247, 247)
+_ONE = (247, 247, 247)
 _DECADES = 5
 """The colours are the same in every picture: strongest this many powers of ten from 1."""
 
@@ -69,7 +69,9 @@ class Magnitudes:
             return FREE
         size = found.norm if self._shows_gradients else found.rms
         power = math.log10(size) if size else -math.inf
-        return Paint(blend(_ONE, HOT if power > 0 else _SMALL, min(1, abs(power) / _DECADES)), LINE)
+        return Paint(
+            blend(_ONE, HOT if power > 0 else BELOW_ZERO, min(1, abs(power) / _DECADES)), LINE
+        )
 
     def legend(self) -> list[Figure]:
         """Return what the colours mean."""

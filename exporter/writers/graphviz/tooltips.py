@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from exporter.analysis.costs.figures import MEASURES, Cost
+from exporter.analysis.metrics import KINDS
 from exporter.analysis.values import result_of
 from exporter.ir import Node, NodeKind, Value
 from exporter.ir.attrs import format_attr
 from exporter.ir.tensors import format_shape
 from exporter.ir.text import list_some, printable
-from exporter.reports.summary.report import TITLES, format_figure
 from exporter.reports.summary.values import describe_statistics
+from exporter.reports.wording import brief
 from exporter.sources import Source, locate_source
 from exporter.writers.graphviz.picture import Attrs, Figure
 
@@ -31,7 +32,7 @@ def describe(nodes: Sequence[Node], heading: str, cost: Cost | None = None) -> l
         measured = {"Values": result.statistics, "Gradient": result.gradient}
         lines += (f"{title}: {describe_statistics(x)}" for title, x in measured.items() if x)
     if cost is not None:
-        figures = ((TITLES[each], format_figure(cost, each)) for each in MEASURES)
+        figures = ((KINDS[each].title, brief(each, *cost.figure(each))) for each in MEASURES)
         lines += (f"{title}: {figure}" for title, figure in figures if figure)
     if source := source_of(nodes):
         lines.append(str(source))

@@ -12,15 +12,16 @@ from importlib.resources import files
 from typing import Any
 
 from exporter.analysis.costs.counting import count_costs
+from exporter.analysis.metrics import metrics_of
 from exporter.errors import MissingDependencyError
 from exporter.ir import Graph, Mark
 from exporter.ir.text import printable
 from exporter.passes.inline import inline
 from exporter.reporting import Warn
-from exporter.writers.tensorboard.events import PROFILE_TAG, measurements
 from exporter.writers.tensorboard.folding import fold_to_fit
 from exporter.writers.tensorboard.graph_def import build_graph_def
 from exporter.writers.tensorboard.grouping import dashboard_names
+from exporter.writers.tensorboard.step_stats import PROFILE_TAG, tags_for
 
 _SCRIPT_TAG = re.compile(r'<script src="index\.js[^"]*"></script>')
 _FONT_FACE = re.compile(r"@font-face\s*\{[^}]*\}")
@@ -83,7 +84,8 @@ def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str, str | None]:
     graph_def = build_graph_def(shown, names, count_costs(shown, {}))
     # A cause comes before the weights that merely suffer from it.
     marked = sorted((n for n in shown.nodes if n.mark), key=lambda n: n.mark is Mark.NO_GRADIENT)
-    return str(graph_def), str(measurements(names)), names[marked[0]] if marked else None
+    tags = tags_for(shown, metrics_of(count_costs(shown, {})), names)
+    return str(graph_def), str(tags.get(PROFILE_TAG, "")), names[marked[0]] if marked else None
 
 
 def _front_end() -> tuple[str, str, str]:

@@ -9,6 +9,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
 from exporter.analysis.costs.counting import Costs
 from exporter.analysis.costs.figures import NODE_MEASURES, Cost
+from exporter.analysis.overlays import Overlay
 from exporter.analysis.precisions import Precisions
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
@@ -20,7 +21,8 @@ _Types = tuple[tuple[str | None, Shape, str | None, str | None], ...]
 
 _OURS = frozenset(
     """_output_shapes dtype shape outputs output_names original_name original_op input_names
-    omitted_inputs source status runs_in figures_for statistics gradient_statistics""".split()  # noqa: SIM905
+    omitted_inputs source status runs_in figures_for statistics gradient_statistics
+    overlay""".split()  # noqa: SIM905
 ).union(NODE_MEASURES)
 
 
@@ -30,10 +32,12 @@ class Annotator:
     def __init__(self, native: bool, costs: Costs) -> None:
         self._native, self._costs = native, costs
         self._precisions, self._precision_keys = Precisions(costs), ["runs_in"]
-        if not any(node.mark for node in costs.flat.nodes):
+        self._has_marks = any(node.mark for node in costs.flat.nodes)
+        if not (self._has_marks or costs.flat.overlay):
             self._precision_keys.append("_XlaCluster")
         if native:
             self._precision_keys.clear()
+        self._overlay = Overlay(costs.flat) if costs.flat.overlay else None
         self._types: dict[_Types, bytes] = {}
         self._settings: dict[tuple[str, str], bytes] = {}
         self._figures: dict[Cost, bytes] = {}
@@ -49,6 +53,12 @@ class Annotator:
         pieces.append(self._figures_of(node))
         if precision := self._precisions.of.get(node):
             pieces += (self._setting(key, precision) for key in self._precision_keys)
+        if self._overlay and (entries := self._overlay.around([node])):
+            name, value, size = entries[0]
+            text = value if isinstance(value, str) else f"{value:.6g}"
+            pieces.append(self._setting("overlay", text if size == 1 else f"{text} for {name}"))
+            if not self._has_marks:
+                pieces.append(self._setting("_XlaCluster", text))
         if node.input_names or None in node.inputs:
             pieces += (self._setting(key, attr) for key, attr in _ports(node))
         for key, attr in node.attrs.items():

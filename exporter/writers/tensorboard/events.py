@@ -9,29 +9,29 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.types_pb2 import DT_STRING
 
-from exporter.ir import Node
 
-PROFILE_TAG = "profile"
-
-
-def graph_events(graph_def: GraphDef, names: dict[Node, str], name: str | None) -> list[Event]:
+def graph_events(
+    graph_def: GraphDef, tags: dict[str, RunMetadata], name: str | None
+) -> list[Event]:
     """Return the run's main graph or, given a name, one that is listed under **Tag**."""
-    metadata = measurements(names)
-    is_measured = metadata.HasField("step_stats")
-    if name is not None:
-        plain = RunMetadata(
-            function_graphs=[{"pre_optimization_graph": graph_def}]
-        ).SerializeToString()
-        events = [string_event(name, "graph_run_metadata_graph", plain, version=b"1")]
-        if is_measured:  # Under its own tag, because a tag keeps the first plugin that it had.
-            both = plain + metadata.SerializeToString()
-            events.append(string_event(f"{name}/{PROFILE_TAG}", "graph_run_metadata", both, b"1"))
-        return events
-    events = [Event(graph_def=graph_def.SerializeToString())]
-    if is_measured:
-        tagged = {"tag": PROFILE_TAG, "run_metadata": metadata.SerializeToString()}
-        events.append(Event(tagged_run_metadata=tagged))
+    if name is None:
+        tagged = ({"tag": tag, "run_metadata": x.SerializeToString()} for tag, x in tags.items())
+        main = Event(graph_def=graph_def.SerializeToString())
+        return [main, *(Event(tagged_run_metadata=each) for each in tagged)]
+    plain = RunMetadata(function_graphs=[{"pre_optimization_graph": graph_def}]).SerializeToString()
+    events = [string_event(name, "graph_run_metadata_graph", plain, version=b"1")]
+    for tag, metadata in tags.items():  # Apart, because a tag keeps the first plugin that it had.
+        both = plain + metadata.SerializeToString()
+        events.append(string_event(f"{name}/{tag}", "graph_run_metadata", both, b"1"))
     return events
+
+
+def stats_tag(event: Event, name: str | None) -> str:
+    """Return which of the `tags` of `graph_events` an event holds, if any."""
+    for value in event.summary.value:
+        if value.metadata.plugin_data.plugin_name == "graph_run_metadata":
+            return str(value.tag.removeprefix(f"{name}/"))
+    return str(event.tagged_run_metadata.tag)
 
 
 def is_graph_event(event: Event) -> bool:
@@ -62,19 +62,3 @@ def image_event(tag: str, png: bytes) -> Event:
 
 def _tag(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
-
-
-def measurements(names: dict[Node, str]) -> RunMetadata:
-    """Lay nodes end to end, scope by scope: a scope's time runs from its first to its last."""
-    measured = [(name, node.measurement) for node, name in names.items() if node.measurement]
-    metadata, clock = RunMetadata(), 1
-    if measured:
-        device = metadata.step_stats.dev_stats.add(device="/device:CPU:0")
-        for name, measurement in sorted(measured, key=lambda each: each[0].split("/")):
-            duration = max(1, round(measurement.microseconds))
-            stats = device.node_stats.add(
-                node_name=name, all_start_micros=clock, all_end_rel_micros=duration
-            )
-            stats.memory.add(total_bytes=measurement.output_bytes)
-            clock += duration
-    return metadata

@@ -12,8 +12,11 @@ import posixpath
 import re
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
+from itertools import islice
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
@@ -24,6 +27,7 @@ from exporter.errors import ExportWarning
 from exporter.files import cannot_write
 from exporter.locations import locate
 from exporter.reporting import Warn
+from exporter.writers.tensorboard.events import stats_tag
 
 _EARLIEST = "events.out.tfevents.0000000000"
 _WITH_WRITER = f"{_EARLIEST}.with-writer"
@@ -61,6 +65,21 @@ def next_file(logdir: str, warn: Warn, *, with_writer: bool) -> NextFile:
     return NextFile(posixpath.join(logdir, name), len(ours) + 1)
 
 
+def earlier_tags(logdir: str, name: str | None) -> list[str]:
+    """Return the tags of times and bytes that our last export of this name wrote."""
+    filesystem, files = _event_files(logdir)
+    for entry in map(files.__getitem__, sorted(filter(_OURS.fullmatch, files), reverse=True)):
+        with (
+            suppress(OSError, DecodeError, ValueError),
+            filesystem.open(entry["name"], "rb") as file,
+        ):
+            events = _events(file, entry["size"], entry["size"])
+            _, graph = islice(events, 2)
+            if [value.tag for value in graph.summary.value] == ([name] if name else []):
+                return list(filter(None, (stats_tag(event, name) for event in events)))
+    return []
+
+
 def _event_files(logdir: str) -> tuple[AbstractFileSystem, dict[str, dict[str, Any]]]:
     filesystem, folder = locate(logdir)
     try:
@@ -81,19 +100,15 @@ def _event_files(logdir: str) -> tuple[AbstractFileSystem, dict[str, dict[str, A
 def _has_graph(filesystem: AbstractFileSystem, entry: dict[str, Any], anywhere: bool) -> bool:
     try:
         with filesystem.open(entry["name"], "rb") as file:
-            return _finds_graph(file, entry["size"], entry["size"] if anywhere else _BYTES_SEARCHED)
+            events = _events(file, entry["size"], entry["size"] if anywhere else _BYTES_SEARCHED)
+            return any(event.HasField("graph_def") for event in events)
     except (OSError, DecodeError):
         return False  # TensorBoard cannot get a graph from it either.
 
 
-def _finds_graph(file: IO[bytes], size: int, end: int) -> bool:
-    while file.tell() < end:
-        length = int.from_bytes(file.read(12)[:8], "little")
-        if not 0 < length < size:
-            return False
-        if Event.FromString(file.read(length + 4)[:-4]).HasField("graph_def"):
-            return True
-    return False
+def _events(file: IO[bytes], size: int, end: int) -> Iterator[Event]:
+    while file.tell() < end and 0 < (length := int.from_bytes(file.read(12)[:8], "little")) < size:
+        yield Event.FromString(file.read(length + 4)[:-4])
 
 
 def _is_active(filesystem: AbstractFileSystem, entry: dict[str, Any]) -> bool:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -39,6 +41,26 @@ def test_nodes_in_functions_and_branches_are_measured_if_they_run():
     """)
     graph = read(model, {"c": False}, profile=True)
     assert {node.op for node in graph.walk() if node.measurement} == {"Exp", "Cos"}
+
+
+@pytest.mark.parametrize("is_quantised", [False, True])
+def test_a_fused_kernels_time_goes_to_the_product_that_it_replaced(tmp_path, is_quantised):
+    path, feeds = tmp_path / "m.onnx", {"x": np.ones((1, 32, 64, 64), np.float32)}
+    model = parse("""g (float[1, 32, 64, 64] x) => (float[1, 32, 64, 64] y) {
+        a = Conv<pads=[1, 1, 1, 1]>(x, w)  b = Relu(a)  c = Conv(b, v)  y = Relu(c) }""")
+    for name, side in (("w", 3), ("v", 1)):
+        weight = np.random.default_rng(0).random((32, 32, side, side), np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    onnx.save(model, path)
+    if is_quantised:
+        reader = SimpleNamespace(get_next=[None, feeds].pop)
+        require("onnxruntime.quantization").quantize_static(path, path, reader)
+    graph = read(path, feeds, profile=True)
+    assert all(node.measurement.microseconds for node in with_op(graph, "Conv"))
+    assert not any(node.measurement.microseconds for node in with_op(graph, "Relu"))
+    if is_quantised:
+        assert with_op(graph, "Conv")[0].measurement.kernel == "QLinearConv"
+    assert "kernels of no node" not in dict(graph.profile.elsewhere)
 
 
 def test_made_up_sizes_are_said():

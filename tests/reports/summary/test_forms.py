@@ -144,7 +144,7 @@ def test_a_drawing_shows_costs_and_is_darkest_where_they_are():
     assert light["block"] < light["head"]
 
 
-@pytest.mark.parametrize("arguments", [{"cost": "time"}, {"cost": "macs", "style": "ports"}])
+@pytest.mark.parametrize("arguments", [{"cost": "speed"}, {"cost": "macs", "style": "ports"}])
 def test_a_drawing_refuses_what_it_cannot_show(arguments):
     with pytest.raises(exporter.ExportError, match="cost"):
         exporter.draw(layers(("a",)), **arguments)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Container, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from exporter.errors import ModelRunError
 from exporter.ir import Graph, NodeKind, Scope
 from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.calling import ModelCall
+from exporter.readers.pytorch.probes.timing import time_whole
 from exporter.readers.pytorch.probes.values import address_of, array_of
 from exporter.readers.pytorch.tracing.data_dependence import HOST_READS
 from exporter.readers.pytorch.tracing.example_inputs import example_arguments
@@ -25,6 +26,8 @@ from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.toolkit.patching import intercept
 from exporter.readers.toolkit.reader import Request
 from exporter.running.runs import Blame, Departs, PlainRun
+
+T = TypeVar("T")
 
 FAST_PATH = (torch.backends.mha, "get_fastpath_enabled")
 """What torch.nn's attention and encoder layers ask before they run as one kernel."""
@@ -86,7 +89,7 @@ class PlainCall:
             return None
         recorded, outputs = (
             {value: x for value, x in zip(values, arrays, strict=False) if x is not None}
-            for arrays in (self._recorded, self._results(compiles=self._is_compiled))
+            for arrays in (self._recorded, self._unwatched(_results, self._is_compiled))
         )
         return PlainRun(recorded, outputs, lambda departs: self._blame(graph, departs))
 
@@ -96,7 +99,7 @@ class PlainCall:
                 return sys._getframe(2).f_locals.get("self") in fused and original(*args, **kwargs)
 
             with intercept([FAST_PATH], allow):
-                pairs = zip(self._recorded, self._results(compiles=False), strict=False)
+                pairs = zip(self._recorded, self._unwatched(_results, False), strict=False)
             return any(departs(x, y) for x, y in pairs if x is not None and y is not None)
 
         if is_wrong(()):
@@ -114,7 +117,13 @@ class PlainCall:
             return None, "What torch.compile made of it gives other values than its own code does."
         return None
 
-    def _results(self, compiles: bool) -> list[Any]:
+    def microseconds(self) -> float | None:
+        """Return the time of an unwatched call, unless that fails."""
+        with suppress(ModelRunError):
+            return self._unwatched(time_whole, self._is_compiled)
+        return None
+
+    def _unwatched(self, make: Callable[[ModelCall], T], compiles: bool) -> T:
         target = self._call.target
         with ExitStack() as stack:
             stack.enter_context(interrupts_raised())
@@ -133,12 +142,16 @@ class PlainCall:
             if not compiles:
                 stack.enter_context(compat.running_eagerly())
             try:
-                return _arrays(call.run())
+                return make(call)
             except Exception as error:
                 raise ModelRunError(
                     f"{target.name} runs op by op, but as it is called for inference, with its "
                     f"fused or compiled parts, it raised {type(error).__name__}: {error}"
                 ) from error
+
+
+def _results(call: ModelCall) -> list[Any]:
+    return _arrays(call.run())
 
 
 def _arrays(result: Any) -> list[Any]:

@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 
-from exporter.ir import Graph, Measurement, Node
+from exporter.ir import Graph, Measurement, Node, Profile
 from exporter.readers.pytorch import compat
+from exporter.readers.pytorch.calling import ModelCall
 from exporter.readers.pytorch.probes.probe import Probe
 from exporter.readers.pytorch.tensors import storage_of
 from exporter.readers.pytorch.tracing.invocations import Invocation, tensors_in
-
-RUNS = 3
-"""Each time is the median of this many runs, after one to warm up."""
+from exporter.readers.pytorch.tracing.structures import find, is_tensor
 
 
 class Timer(Probe):
@@ -50,7 +49,19 @@ def with_median_times(runs: list[Graph]) -> Graph:
             times[key].append(measurement.microseconds)
     for key, node, measurement in _measured(runs[-1]):
         node.measurement = Measurement(statistics.median(times[key]), measurement.output_bytes)
+    plain = [x.profile.plain_microseconds for x in runs if x.profile]
+    device = next((x.device for x in runs[-1].nodes if x.device), "CPU:0")
+    whole = statistics.median(filter(None, plain)) if any(plain) else None
+    runs[-1].profile = Profile("ops", device, len(runs), plain_microseconds=whole)
     return runs[-1]
+
+
+def time_whole(call: ModelCall) -> float:
+    """Return the microseconds of a call, until its results are there."""
+    _wait_for([tensor for _, tensor in call.inputs()])
+    start = time.perf_counter()
+    _wait_for([tensor for _, tensor in find(call.run(), is_tensor)])
+    return (time.perf_counter() - start) * 1e6
 
 
 def _measured(graph: Graph) -> Iterator[tuple[tuple[str, int], Node, Measurement]]:

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from exporter.errors import ExportError, ExportWarning, ModelRunError, UsageError
-from exporter.ir import Graph
+from exporter.ir import Graph, Profile
 from exporter.readers.pytorch.calling import Target, calling, target_of, with_fallback, with_inputs
 from exporter.readers.pytorch.probes import values
 from exporter.readers.pytorch.probes.backward import OwnBackwardPass, silence_hooks
 from exporter.readers.pytorch.probes.gradients import Gradients
 from exporter.readers.pytorch.probes.plain import PlainCall
 from exporter.readers.pytorch.probes.probe import Probe
-from exporter.readers.pytorch.probes.timing import RUNS, Timer, with_median_times
+from exporter.readers.pytorch.probes.timing import Timer, with_median_times
 from exporter.readers.pytorch.simulation.guesses import Guesses, Question
 from exporter.readers.pytorch.simulation.paths import follow, others
 from exporter.readers.pytorch.simulation.simulator import Simulator
@@ -28,6 +28,7 @@ from exporter.readers.pytorch.tracing.torchscript import Interpreter
 from exporter.readers.toolkit.reader import Request
 from exporter.running.reruns import observed_again
 from exporter.running.runs import Rerun
+from exporter.running.timing import RUNS
 
 _NEED_VALUES = ("profile", "find_nan", "values")
 _NO_VALUES = "Tensors on the meta device have no values: use real weights for this model."
@@ -100,7 +101,8 @@ def _capture(
         gradients = partial(torch.set_grad_enabled, takes_gradients and torch.is_grad_enabled())
     with gradients(), calling(target, request, simulator) as call:
         is_inference = not (shows_gradients or takes_gradients or simulator)
-        plain = PlainCall(call, request) if request.observe_plain and is_inference else None
+        wants_plain = request.observe_plain or request.options.get("profile")
+        plain = PlainCall(call, request) if wants_plain and is_inference else None
         keeper = plain or call.snapshot
         recorder = Recorder(
             target.name, target.module, keeper, _probes(request, simulator), simulator
@@ -134,6 +136,8 @@ def _capture(
             plain.ended(result)
     if request.observe_plain and plain and (run := plain.run(graph)):
         request.observe_plain(graph, run)
+    if plain and request.options.get("profile"):
+        graph.profile = Profile(plain_microseconds=plain.microseconds())
     return graph
 
 

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+import exporter
 from exporter.errors import UsageError
 from tests.readers.pytorch.models import Net, model_of, nn, torch
 from tests.support.graphs import at, read
@@ -26,7 +27,7 @@ def test_memory_is_what_an_op_newly_takes():
 
 
 def test_the_warm_up_one_slow_run_and_the_time_between_ops_are_left_out(monkeypatch):
-    clock, costs = [0.0], iter([9000, 2, 500, 3])
+    clock, costs = [0.0], iter([9000, 9000, 2, 4, 500, 6, 3, 900])  # Watched and plain, in turn.
 
     @torch.library.custom_op("timing::tick", mutates_args=())
     def tick(x: torch.Tensor) -> torch.Tensor:
@@ -40,6 +41,10 @@ def test_the_warm_up_one_slow_run_and_the_time_between_ops_are_left_out(monkeypa
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     graph = read(forward, torch.ones(1), profile=True)
     assert at(graph, "timing::tick").measurement.microseconds == 3e6
+    with pytest.warns(exporter.ExportWarning, match="leave out"):
+        result = exporter.summary(graph)
+    assert (result.to_dict()["seconds"], result.to_dict()["plain_seconds"]) == (3, 76)
+    assert "A plain call takes 76 s.\nThese differ much" in str(result)
 
 
 def test_state_is_restored():
