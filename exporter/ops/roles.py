@@ -139,6 +139,8 @@ def mark_constant_weights(
         own = roles.get(node, set())
         if may_be(node, own) and (counts_as := stored_as(node, own)) is not NodeKind.CONSTANT:
             amend(node, stores=counts_as)
+            if counts_as is NodeKind.PARAMETER and own == {Role.ARITHMETIC}:
+                _note_doubt(node)
 
 
 def mark_unlearned(graph: Graph, table: Table) -> dict[Node, set[Role]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from exporter.errors import IncompleteGraphWarning, MalformedError, UnsupportedModelError
 from exporter.ir import Graph, Node, NodeKind, Scope, Shape, Tensor, Value
+from exporter.ops import amend
 from exporter.readers.ncnn import is_compiled
 from exporter.readers.ncnn.ops import TABLE
 from exporter.readers.ncnn.parse import Layer, parse
@@ -12,6 +13,9 @@ from exporter.readers.toolkit import ModelFile, Request, infer_shapes, split_pat
 from exporter.readers.toolkit.layers import OUTPUTS, LayerBuilder, Weight
 
 _UNKNOWN = Tensor(None, None)
+_WIDTH_UNKNOWN = (
+    "Weight bytes are an upper bound: a .param file does not say which floats are float16."
+)
 
 
 def read(file: ModelFile, request: Request) -> Graph:
@@ -36,6 +40,10 @@ def read(file: ModelFile, request: Request) -> Graph:
     if not builder.graph.outputs:
         builder.output_unread()
     infer_shapes(builder.graph, TABLE, request)
+    if not any(layer.type == "pnnx.Input" for layer in layers):
+        for node in builder.graph.nodes:
+            if node.kind is NodeKind.PARAMETER and node.outputs[0].dtype == "float32":
+                amend(node, note=_WIDTH_UNKNOWN)
     return builder.graph
 
 

@@ -18,6 +18,7 @@ from exporter.readers.torchscript.archive import Archive
 from exporter.readers.torchscript.pickles import DTYPES, StoredTensor
 from exporter.readers.torchscript.state import UNSET, Item, State
 from exporter.readers.torchscript.types import SCALARS, Type, merged, named, overload
+from exporter.readers.torchscript.views import Views
 from exporter.readers.torchscript.weights import Weights
 
 DTYPE_CODES = tuple(DTYPES.values())
@@ -44,7 +45,7 @@ class Emitter:
         self.working_nodes = 0
         self.dead_ends: set[Node] = set()
         self._types: dict[Value, Type] = {}
-        self._bases: dict[Value, Value] = {}
+        self._views, self._main = Views(), self.builder
         self.steps = 0
         self.loop_start: int | None = None
         """The steps before the outermost loop that is being read."""
@@ -95,7 +96,7 @@ class Emitter:
     def value_of(self, item: Item) -> Value:
         """Return the value for an item, with a node to make it if it has none."""
         self.step()
-        item = self.state.current(self._handle(item))
+        item = self._up_to_date(self._handle(item))
         if isinstance(item, Value):
             return item
         known = self.type_of(item)
@@ -151,7 +152,7 @@ class Emitter:
             self.write(written, values[0], moves_elements=op not in RESHAPES_IN_PLACE)
             return written
         if op in _ALIASES and isinstance(first, Value):
-            self._bases.update(dict.fromkeys(values, first))
+            self._views.add(values, first, op, node.attrs)
         items = [self._number_in(each) for each in values]
         if parts is not None:
             return self.state.new(items)
@@ -160,11 +161,27 @@ class Emitter:
     def write(self, target: Value, value: Value, moves_elements: bool = True) -> None:
         """Say that a tensor now holds a value, and so changes all that it is a view of."""
         self.state.set(self.state.slot(target), value)
-        while moves_elements and (base := self._bases.get(target)):
+        if moves_elements:
+            self._views.wrote(target)
+        while moves_elements and (base := self._views.bases.get(target)):
             known = Type("Tensor", Tensor(*self.type_of(base).shown()))
             joined = self.simple(VIEW_WRITE, {"input": base, "written": value}, known)
             self.state.set(self.state.slot(base), joined)
             target = base
+
+    def _up_to_date(self, item: Item) -> Item:
+        """Return an item as it is now. A view also gets what was written through others."""
+        views, state = self._views, self.state
+        if isinstance(item, Value) and item in views.bases and views.is_stale(item):
+            stale, whole = state.current(item), state.current(views.chain(item)[0])
+            node = self.builder.node(VIEW_WRITE, "", self.scope, [stale, whole])
+            node.input_names = ("input", "written")
+            self.incidental.add(node)
+            known = Type("Tensor", Tensor(*self.type_of(stale).shown()))
+            state.set(state.slot(item), self.output(node, known))
+            if self.builder is self._main:  # A branch may be taken back.
+                views.catch_up(item)
+        return state.current(item)
 
     def _handle(self, item: Item) -> Item:
         return self.weights.value(item, self.scope) if isinstance(item, StoredTensor) else item
@@ -175,7 +192,7 @@ class Emitter:
         attrs: dict[str, Attr] = {}
         packs: dict[str, list[packed.Packed]] = {}
         for name, given in arguments.items():
-            item = self.state.current(given)
+            item = self._up_to_date(given)
             items = item if isinstance(item, list | tuple) else [item]
             values = [each for each in items if isinstance(each, Value | StoredTensor)]
             if item is None or name == "out":

@@ -164,3 +164,9 @@ def test_a_recurrent_layer_of_pnnx_meets_its_matrices_in_each_step(tmp_path, typ
         ncnn.layer("pnnx.Output", "out", "1", tops=""),
     ]
     assert figures(saved(tmp_path, ncnn.as_text(lines)))["macs"] == 7 * 2 * rows * (3 + 5)
+
+
+def test_a_summary_says_that_the_width_of_weights_is_unknown(tmp_path):
+    path = tmp_path / "model.param"
+    path.write_text("7767517\n2 2\nInput x 0 1 a 0=4\nInnerProduct fc 1 1 a b 0=2 2=8\n")
+    assert "Weight bytes are an upper bound" in str(exporter.summary(path))
