@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from functools import lru_cache
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
+from urllib.parse import quote, urlsplit
 
 _INSTALLED = re.compile(r"(.*/)?(site|dist)-packages/")
 _SOURCE_FILE = re.compile(r"""(?<![^\s"'(=])(?:/|[A-Za-z]:\\)[^\s"']{1,1000}\.py\b""")
@@ -22,6 +23,29 @@ class Source(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}" if self.line else self.path
+
+    def link(self, template: str | None) -> str | None:
+        """Return its address, given one with `{path}` and `{line}` in it."""
+        return template and template.replace("{line}", self.line).replace(
+            "{path}", quote(self.path)
+        )
+
+
+def model_names(*models: object) -> list[str]:
+    """Return what to call some models: a file by its name, with its folder if others share that."""
+    paths = []
+    for model in models:
+        if isinstance(model, str | os.PathLike):
+            text = os.fsdecode(model)
+            text = urlsplit(text).path if "://" in text else os.path.abspath(text)
+        else:
+            names = (getattr(model, key, None) for key in ("name", "__name__"))
+            text = next((x for x in names if x and isinstance(x, str)), type(model).__name__)
+        paths.append(PurePath(without_own_paths(text)).parts)
+    depth = 1
+    while len({path[-depth:] for path in paths}) < len(set(paths)):
+        depth += 1
+    return [PurePath(*path[-depth:]).as_posix() for path in paths]
 
 
 def locate_source(source: str) -> Source:

@@ -14,6 +14,7 @@ from exporter.api.read import make_request
 from exporter.errors import UsageError
 from exporter.faults import guarded
 from exporter.reporting import reporting, tracked
+from exporter.sources import model_names
 
 if TYPE_CHECKING:
     from exporter.analysis.compare.outputs import OutputPair
@@ -105,7 +106,8 @@ def compare(
         ranking = Ranking([], [])
         if worst.tolerance.is_coarse:
             ranking = rank_layers(worst.pairing, worst.tolerance.rtol, tracked)
-        return Comparison(worst, ranking, list(outputs.values()), Batches(total, differing, number))
+        counts = Batches(total, differing, number)
+        return Comparison(worst, ranking, list(outputs.values()), counts, model_names(a, b))
 
 
 def _batches(inputs: Any, batches: Any) -> Iterable[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
@@ -18,6 +18,7 @@ from exporter.readers.toolkit.objects import is_instance
 from exporter.readers.toolkit.reader import Request
 from exporter.readers.toolkit.shapes import UnfitInputsError
 from exporter.reporting import reporting
+from exporter.sources import model_names
 
 if TYPE_CHECKING:
     from exporter.reports.diff.result import Diff
@@ -72,10 +73,15 @@ def diff_of(
     from exporter.readers.weights.live import unsaved_buffers
     from exporter.reports.diff.result import Diff
 
-    models = []
-    if weights:
-        sides = list(sides)
-        models = [model for model, _ in sides]
+    given: list[Any] = []
+
+    def noted() -> Iterator[tuple[Any, Request]]:
+        for model, request in sides:
+            given.append(model)
+            yield model, request
+
+    both = list(noted()) if weights else noted()
+    models = list(given)
     with ExitStack() as files:
         found = [weights_of(model, format, files) for model in models]
         if found and all(is_instance(model, "torch", "Module") for model in models):
@@ -84,9 +90,10 @@ def diff_of(
         has_graphs = all(has_graph for _, has_graph in found)
         if layers and not has_graphs:
             raise UsageError("Weights alone have no layers to compare. Leave out layers.")
-        before, after = _graphs(sides, format) if has_graphs else (None, None)
+        before, after = _graphs(both, format) if has_graphs else (None, None)
         with many_objects():
-            return Diff(before, after, (found[0][0], found[1][0]) if found else None, layers)
+            values = (found[0][0], found[1][0]) if found else None
+            return Diff(before, after, values, layers, model_names(*given))
 
 
 def _graphs(sides: Iterable[tuple[Any, Request]], format: str | None) -> list[Graph]:

@@ -18,6 +18,7 @@ from exporter.files import file_type
 from exporter.ir import Graph
 from exporter.ir.text import first_lines, one_of, printable
 from exporter.reporting import reporting
+from exporter.sources import model_names
 
 if TYPE_CHECKING:
     from exporter.writers.drawing import Drawing
@@ -91,24 +92,21 @@ def draw(
     style = one_of(STYLES, style, "style")
     style = "interactive" if type == "html" and style == "compact" else style
     if (style == "interactive" or type == "html") and (
-        style != "interactive" or cost or depth is not None or type not in ("html", None)
+        style != "interactive" or type not in ("html", None)
     ):
-        raise UsageError(
-            "An interactive drawing is an .html file, whose scopes open on a click. It takes no "
-            "other style, depth or cost."
-        )
+        raise UsageError("An interactive drawing is an .html file, and takes no other style.")
     if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
         raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
     costs = (*NODE_MEASURES, TIME, PRECISION, *MEASURES)
     cost, figures = None if cost is None else one_of(costs, cost, "cost"), checked_overlay(overlay)
     if figures and (cost or style in ("ports", "variables")):
         raise UsageError("An overlay colours the compact style. Leave out the cost and the style.")
-    if cost and style != "compact":
+    if cost and style in ("ports", "variables"):
         raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
     named = tuple(open) if isinstance(open, Iterable) and not isinstance(open, str) else (open,)
     if not all(isinstance(name, str) for name in named):
         raise UsageError("open takes the names of scopes, such as open=['layers/3'].")
-    if named and style != "compact":
+    if named and style in ("ports", "variables"):
         raise UsageError(
             "Only the compact style opens scopes by name. Leave out the style, or open."
         )
@@ -142,6 +140,8 @@ def draw(
                 "The model's time was not measured. Read it with profile=True, or with the path "
                 "of a trace."
             )
+        if isinstance(model, str | os.PathLike):
+            graph = replace(graph, name=model_names(model)[0])
         drawing = Drawing(
             with_overlay(graph, figures), Content(style, depth, cost, named), look, warn
         )

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Unpack
 
+from exporter.analysis.sizing import with_dims
 from exporter.api.options import FormatOptions, checked_gpu, given_options, takes_read_options
 from exporter.api.read import graph_from, make_request, unsized_graph
 from exporter.errors import ExportWarning, UsageError
@@ -19,9 +22,12 @@ from exporter.readers.reading import check_options
 from exporter.readers.registry import reader_for
 from exporter.readers.toolkit.reader import MemoryOptions, Request
 from exporter.reporting import reporting
+from exporter.sources import model_names
 
 if TYPE_CHECKING:
+    from exporter.analysis.memory.fitting import Fit
     from exporter.analysis.memory.sharding import Sharding
+    from exporter.analysis.memory.usage import Usage
     from exporter.reports.memory.result import Memory
 
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
@@ -116,7 +122,8 @@ def memory(
     limit = gpu if fits is None else gpu_named(fits) or _checked_limit(fits)
     given = given_options(memory, options)
     with reporting(strict) as warn:
-        measure = _measure(model, make_request(inputs, kwargs, given, warn, dims), format, step)
+        request = make_request(inputs, kwargs, given, warn, dims)
+        measure, graph = _measure(model, request, format, step)
         usage = Usage(measure(Resized()), shards)
         usage.timeline.gpu = gpu if step.device == "cuda" else None
         if usage.timeline.left_out:
@@ -124,10 +131,28 @@ def memory(
         verdict = None
         if limit is not None:
             verdict = fit(usage, limit, lambda sizes: Usage(measure(sizes), shards).peak_bytes)
-    return Memory(usage, verdict)
+    (name,) = model_names(model)
+    request = replace(request, warn=warnings.warn, simulates=not step.run)
+    return Memory(
+        usage, verdict, partial(_page, graph or model, name, request, format, usage, verdict)
+    )
 
 
-def _measure(model: Any, request: Request, format: str | None, step: MemoryOptions) -> Measure:
+def _page(
+    model: Any, name: str, request: Request, format: str | None, usage: Usage, fit: Fit | None
+) -> bytes:
+    """Read the graph only now, since most reports need none."""
+    from exporter.writers.html.memory import memory_contents
+    from exporter.writers.html.page import html_page
+
+    graph = model if isinstance(model, Graph) else unsized_graph(model, request, format)
+    graph = replace(with_dims(graph, request.dims), name=name)
+    return html_page(memory_contents(graph, usage, fit, request.warn))
+
+
+def _measure(
+    model: Any, request: Request, format: str | None, step: MemoryOptions
+) -> tuple[Measure, Graph | None]:
     """Follow a real step where the model's reader can run one, and otherwise its graph."""
     from exporter.analysis.memory.graphs import graph_measure
 
@@ -137,14 +162,14 @@ def _measure(model: Any, request: Request, format: str | None, step: MemoryOptio
         with reader_for(model, request, format) as (reader, source):
             if reader.measure_memory:
                 check_options(reader, request)
-                return reader.measure_memory(source, request, step)
+                return reader.measure_memory(source, request, step), None
             graph = graph_from(reader, source, request)
     if step != MemoryOptions(device=step.device, gpu=step.gpu):
         raise UsageError(
             "Training, generating and other dtypes are measured only for a live PyTorch model or a "
             f"Hugging Face folder, and this is a {graph.format or 'bare'} graph. Leave them out."
         )
-    return graph_measure(graph, request.dims)
+    return graph_measure(graph, request.dims), graph
 
 
 def _checked_step(step: MemoryOptions) -> MemoryOptions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -12,6 +13,7 @@ from exporter.cli.flags import Command, Decorator, under
 from exporter.cli.results import check_picture
 from exporter.cli.terminal import say, working
 from exporter.errors import UsageError
+from exporter.sources import model_names
 
 _appearance = under("Appearance")
 
@@ -87,7 +89,7 @@ def draw(
     graph, failure = models.read_argument(model, flags, str(cost).lower() == "saved_bytes")
     with working(f"Drawing {output}"):
         exporter.draw(
-            cut.apply(graph, flags.dims),
+            replace(cut.apply(graph, flags.dims), name=model_names(model)[0]),
             output,
             depth=depth,
             open=named,

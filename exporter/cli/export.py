@@ -16,6 +16,7 @@ from exporter.api.export import export_to_tensorboard
 from exporter.cli import cuts, models
 from exporter.cli.code import code_reference
 from exporter.cli.flags import Command
+from exporter.cli.results import say_where_to_click
 from exporter.cli.serve import serve_logdir
 from exporter.cli.terminal import say, working
 from exporter.files import missing_folders, remove_folders, remove_quietly
@@ -60,6 +61,7 @@ def export(
         if failure:
             export_to_tensorboard(graph, run, name=name)
             say(f"Exported {argument} to {run}, up to its failure")
+            say_where_to_click([graph])
             raise failure
         graphs.append(cut.apply(graph, flags.dims))
     with ExitStack() as undo:
@@ -79,6 +81,7 @@ def export(
         undo.pop_all()
     for argument, run in zip(model, runs, strict=True):
         say(f"Exported {argument} to {run}")
+    say_where_to_click(graphs)
     if serve:
         serve_logdir(logdir, port)
     else:

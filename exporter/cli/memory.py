@@ -30,7 +30,7 @@ _pytorch = under("For a PyTorch model or a folder")
     metavar="SIZE",
     help="A limit, such as 24GB or 80GiB. Exit with 1 if the peak is over it.",
 )
-@click.option("--output", "-o", metavar="FILE", help="Plot the step in an .svg or .png.")
+@click.option("--output", "-o", metavar="FILE", help="Plot the step in an .svg, .png or .html.")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 @_pytorch("--training", is_flag=True, help="Measure a training step, not inference.")
 @_pytorch("--optimizer", metavar="NAME", help="adamw (the default), adamw8bit, sgd, none and more.")
@@ -53,16 +53,16 @@ def memory(
     **settings: Any,
 ) -> None:
     """Find the peak memory of inference or training, and what fills it."""
-    from exporter.reports.memory.result import PLOTS
+    from exporter.reports.memory.result import TYPES
 
     if output is not None:
-        file_type(output, PLOTS)  # Reading can be slow, so refuse a wrong extension first.
+        file_type(output, TYPES)  # Reading can be slow, so refuse a wrong extension first.
     settings |= {"dims": flags.dims, "format": flags.format, "strict": flags.strict}
     options = flags.parsed_options()
     with working(f"Measuring {model}"), models.loaded_argument(model, flags) as call:
         result = exporter.memory(call.model, call.inputs, kwargs=call.kwargs, **settings, **options)
-    if output is not None:
-        result.save(output)
+        if output is not None:
+            result.save(output)
     say_report(result, as_json)
     if result.fits is None and result.to_dict()["limit_bytes"]:
         raise UsageError(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import exporter
-from exporter.cli.terminal import say, working
+from exporter.cli.terminal import hint, say, working
 from exporter.files import file_type
+from exporter.ir import Graph
 
 
 def check_picture(output: str | None) -> None:
@@ -31,3 +33,13 @@ def write_graph(result: Any, output: str | None, logdir: str | None, strict: boo
     if logdir is not None:
         with working(f"Writing to {logdir}"):
             exporter.export_to_tensorboard(result.graph, logdir, strict=strict)
+        say_where_to_click([result.graph])
+
+
+def say_where_to_click(graphs: Iterable[Graph]) -> None:
+    """TensorBoard shows neither marks nor times until it is asked to."""
+    nodes = [node for graph in graphs for node in graph.walk()]
+    if any(node.mark for node in nodes):
+        hint("To see the marks in TensorBoard: Graphs > Color by > XLA cluster, then click one.")
+    if any(node.measurement for node in nodes):
+        hint("To see the times in TensorBoard: Graphs > Tag > profile, Color by > Compute time.")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import click
 
 import exporter
 from exporter.cli import cuts, models
 from exporter.cli.flags import Command
 from exporter.cli.terminal import working
+from exporter.sources import model_names
 
 
 @click.command(cls=Command, epilog=models.MODEL_HELP)
@@ -30,7 +33,7 @@ def show(
 
     graph, failure = models.read_argument(model, flags)
     with working("Drawing"):
-        part = cut.apply(graph, flags.dims)
+        part = replace(cut.apply(graph, flags.dims), name=model_names(model)[0])
         drawing = exporter.draw(
             part, style="interactive", overlay=overlay, dims=flags.dims, strict=flags.strict
         )

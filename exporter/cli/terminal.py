@@ -21,6 +21,11 @@ def say(message: str) -> None:
     print(_safe(message, sys.stdout.encoding), flush=True)
 
 
+def hint(message: str) -> None:
+    """Print advice to stderr, where it is no part of a result."""
+    print(message, file=sys.stderr)
+
+
 def cannot_print(error: OSError) -> OutputError:
     """Return the error for a stdout that takes no more, which Python must not try again at exit."""
     with suppress(OSError), open(os.devnull, "w") as nowhere:

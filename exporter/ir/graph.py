@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from exporter.faults import guarded
 from exporter.ir.attrs import Attr
@@ -87,6 +88,8 @@ class Node:
     """How much of the memory that the op takes is kept for the backward pass."""
     is_backward: bool | None = None
     """Whether the op belongs to a backward pass that was added to the model's own."""
+    reasons: tuple[Reason, ...] = ()
+    """What a report has found here. They are not stored."""
 
     @property
     def path(self) -> str:
@@ -152,6 +155,27 @@ class Profile:
     """How the run's sizes or dtypes differ from the graph's."""
 
 
+class Reason(NamedTuple):
+    """One finding of a report, with its place in that report's order."""
+
+    rank: int
+    kind: str
+    text: str
+
+
+class Answer(NamedTuple):
+    """What the report that marked a graph comes to."""
+
+    title: str
+    sides: tuple[tuple[str, str], ...]
+    """The part that each model plays, and its name."""
+    verdict: str
+    is_good: bool | None
+    elsewhere: tuple[Reason, ...] = ()
+    """The findings that have no node."""
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Binding:
     """Where one formal input of a body comes from."""
@@ -197,6 +221,8 @@ class Graph:
     profile: Profile | None = None
     overlay: dict[str, float | str] = field(default_factory=dict)
     """The user's own figures, by the name of a node or a scope. They are not stored."""
+    answer: Answer | None = None
+    """Of the diff or the comparison whose graph this is. It is not stored."""
 
     @property
     def inputs(self) -> list[Node]:

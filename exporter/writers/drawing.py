@@ -11,6 +11,7 @@ from exporter.errors import LimitError, UnsupportedModelError, UsageError
 from exporter.faults import guarded
 from exporter.files import file_type, write_atomically
 from exporter.ir import Graph
+from exporter.ir.gc_pause import many_objects
 from exporter.ir.text import one_of
 from exporter.passes.redact import redact
 from exporter.reporting import Warn
@@ -89,9 +90,13 @@ class Drawing:
         return compact(self._graph, depth, cost, named)
 
     def _html(self, warn: Warn) -> bytes:
+        from exporter.writers.html.contents import View, page_contents
         from exporter.writers.html.page import html_page
 
-        return html_page(self._graph, warn)
+        content = self._content
+        view = View(content.cost, content.depth, content.open, self._look.source_url)
+        with many_objects():
+            return html_page(page_contents(self._graph, view, warn)[0])
 
     def _mermaid(self) -> str:
         """Fold further where Mermaid would refuse the picture, unless the depth was asked for."""

@@ -26,7 +26,7 @@ def packed(content):
 
 def test_every_field_is_stored():
     structure = {"scope", "inputs", "outputs", "attrs", "control_inputs", "bodies"}
-    assert {field.name for field in fields(Node)} == {*NODE_FIELDS, *structure}
+    assert {field.name for field in fields(Node)} == {*NODE_FIELDS, *structure, "reasons"}
     assert {field.name for field in fields(Value)} == {*VALUE_FIELDS, "producer", "port"}
 
 

@@ -10,6 +10,7 @@ from exporter.analysis.diagnosis.flow import Finding, Flow
 from exporter.analysis.diagnosis.magnitudes import dead_layers, explosions, vanishing_gradients
 from exporter.errors import ExportWarning
 from exporter.ir import Graph, Mark
+from exporter.ir.graph import Reason
 from exporter.ir.text import name_some
 from exporter.reporting import Warn
 
@@ -44,8 +45,9 @@ def diagnose(
         text = f"Inference parts from the recorded run at {flow.name(departure.node)}."
         findings.insert(0, Finding(departure.node, mark, f"{text} {departure.text}"))
     by_mark: dict[Mark, list[Finding]] = {}
-    for finding in findings:
-        flow.origins.get(finding.node, finding.node).mark = finding.mark
+    for rank, finding in enumerate(findings):
+        node = flow.origins.get(finding.node, finding.node)
+        node.mark, node.reasons = finding.mark, (Reason(rank, finding.mark, finding.text),)
         by_mark.setdefault(finding.mark, []).append(finding)
     if findings:
         warn(ExportWarning("\n".join(map(_sentences, by_mark.values()))))

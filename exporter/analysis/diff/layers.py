@@ -190,8 +190,8 @@ class LayerDiff:
             "still_float": _paths(self.still_float),
         }
 
-    def marked(self) -> Graph:
-        """Return a copy of the second model, with these changes marked."""
+    def marked(self) -> tuple[Graph, dict[Node, Node]]:
+        """Return a copy of the second model with these changes marked, and each node's copy."""
         graph, copies = duplicate(self._after)
         for node in graph.nodes:
             node.mark = None
@@ -202,7 +202,7 @@ class LayerDiff:
             copies[node].mark, copies[node].attrs["changes"] = Mark.CHANGED, tuple(details)
         for node in (*self.added, *(n for each in self.adapters[Mark.ADDED] for n in each.nodes)):
             copies[node].mark = Mark.ADDED
-        return graph
+        return graph, copies
 
 
 def compare_layers(before: Graph, after: Graph) -> LayerDiff:

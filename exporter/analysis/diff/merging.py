@@ -12,8 +12,10 @@ from exporter.ir import Graph, Mark, Node, Value
 from exporter.ir.copying import copy_node
 
 
-def merge(sides: Sides, partners: list[int], changed: Sequence[Edit]) -> Graph:
-    """Return the second graph with the removed nodes put back, and each edit marked.
+def merge(
+    sides: Sides, partners: list[int], changed: Sequence[Edit]
+) -> tuple[Graph, dict[Node, Node]]:
+    """Return the second graph with the removed nodes put back, each edit marked, and the copies.
 
     Nodes that remain keep the operands that they have now. Where one read a removed node, it gets
     a control edge from it.
@@ -48,7 +50,7 @@ def merge(sides: Sides, partners: list[int], changed: Sequence[Edit]) -> Graph:
     nodes = following[UNMATCHED]
     for number in sides.after:
         nodes += (copies[number], *following.get(number, ()))
-    return replace(sides.graphs[1], nodes=nodes)
+    return replace(sides.graphs[1], nodes=nodes), old | new
 
 
 def _connect(node: Node, copies: dict[Node, Node]) -> None:

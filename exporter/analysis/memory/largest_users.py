@@ -29,6 +29,8 @@ class Holder(NamedTuple):
 
     scope: Scope
     parts: Counter[Part]
+    example: Scope
+    """Its path in the first block, where it stands for several."""
 
 
 class Alike(NamedTuple):
@@ -62,7 +64,10 @@ class Holders:
                 rows.update(inside)
                 for inner in inside.keys() - {scope}:
                     heapq.heappush(closed, (-sum(each.bytes for each in rows[inner]), inner))
-        found = [Holder(scope, _by_part(members)) for scope, members in rows.items()]
+        found = [
+            Holder(scope, _by_part(members), min(x.origin.scope for x in members)[: len(scope)])
+            for scope, members in rows.items()
+        ]
         return _largest(found, lambda each: each.parts.total(), _MOST_SCOPES)
 
     def tensors(self, most: int) -> list[Alike]:

@@ -31,6 +31,8 @@ class Request:
     """Sizes by name, for a reader that makes up inputs. It notes those in `Graph.dims`."""
     needed_names: Sequence[str] = ()
     """If any, the names of nodes or tensors. A reader may leave out what these do not need."""
+    simulates: bool = False
+    """Whether a reader that can must read a live model without computing anything."""
     wants_saved_bytes: bool = False
     """Whether to set `Node.saved_bytes`, for a reader that can."""
     observe: Callable[[Value, Any], Any] | None = None

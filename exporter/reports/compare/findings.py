@@ -40,25 +40,25 @@ def findings_of(
     said = set()
     if first := verdict.first:
         if _UNRECORDED.isdisjoint(cause.kind for cause in first.causes):
-            yield Finding(first.path_a, "divergence", _growth(first))
+            yield Finding(first.node_a, "divergence", _growth(first))
         for cause in first.causes:
             said.add(cause.text)
-            yield Finding(first.path_a, cause.kind, cause.text)
+            yield Finding(first.node_a, cause.kind, cause.text)
     for side, run in zip("AB", (verdict.pairing.a, verdict.pairing.b), strict=True):
         if run.departure and (text := f"In {side}: {run.departure.text}") not in said:
-            path = verdict.both(run.step_of(run.departure.node))[0].node.path
-            yield Finding(path, "runtime", text)
+            yield Finding(verdict.both(run.step_of(run.departure.node))[0].node, "runtime", text)
+    results = {node.name: node for node in verdict.pairing.a.graph.outputs}
     for pair in outputs:
         if not pair.close:
-            yield Finding(pair.name_a, "output", output_text(pair))
+            yield Finding(results.get(pair.name_a), "output", output_text(pair))
     for misfit in verdict.misfits:
         if misfit.text not in said:
-            yield Finding(verdict.both(misfit.step)[0].node.path, misfit.kind, misfit.text)
+            yield Finding(verdict.both(misfit.step)[0].node, misfit.kind, misfit.text)
     for layer in layers[:_MOST_LAYERS]:
         text = f"It adds {layer.added:.2g} to the relative error."
         if layer.effect is not None:
             text = f"Its effect on the outputs is a relative error of {layer.effect:.2g}."
-        yield Finding(layer.path_a, "layer", text)
+        yield Finding(layer.node_a, "layer", text)
 
 
 def output_text(pair: OutputPair) -> str:

@@ -11,7 +11,9 @@ from exporter.analysis.compare.ranking import Ranking
 from exporter.analysis.compare.verdict import Divergence, Verdict
 from exporter.faults import guarded
 from exporter.ir import Graph, Mark, NodeKind
+from exporter.ir.graph import Answer
 from exporter.reports.compare import findings, report
+from exporter.reports.findings import attach
 from exporter.reports.forms import Block, Report
 
 _MARKED_LAYERS = 3
@@ -37,6 +39,7 @@ class Comparison(Report):
         ranking: Ranking,
         outputs: list[OutputPair],
         batches: report.Batches,
+        names: list[str],
     ) -> None:
         """Take the verdict on the worst batch, and the outputs of all."""
         self._tolerance, self._outputs, self._batches = worst.tolerance, outputs, batches
@@ -53,6 +56,10 @@ class Comparison(Report):
         # While nodes have only their own attributes.
         self._report = [*report.make_blocks(self, outputs), fine_print]
         self.graph = self._marked(worst)
+        elsewhere = attach(self.findings, {node: node for node in self.graph.nodes})
+        verdict = f"{self.verdict}\n{self.first.path_a}" if self.first else self.verdict
+        sides, notes = (("A", names[0]), ("B", names[1])), (*fine_print,)
+        self.graph.answer = Answer("Comparison", sides, verdict, self.close, elsewhere, notes)
 
     def __bool__(self) -> bool:
         return self.close
@@ -87,7 +94,7 @@ class Comparison(Report):
             "tolerance": {"dtype": tolerance.dtype, "rtol": tolerance.rtol, "atol": tolerance.atol},
             "first": self.first and _divergence_data(self.first),
             "verdict": self.verdict,
-            "findings": [each._asdict() for each in self.findings],
+            "findings": [{"path": x.path, "kind": x.kind, "text": x.text} for x in self.findings],
             "outputs": list(map(_output_data, self._outputs)),
             "layers": [
                 {"path_a": x.path_a, "path_b": x.path_b, "added_error": x.added}

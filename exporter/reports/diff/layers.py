@@ -42,7 +42,7 @@ class Group(NamedTuple):
         """Yield one for each layer."""
         for node in self.nodes:
             text = ", ".join(self.details[node]) if self.details else f"{self.noun} {self.fate}"
-            yield Finding(node.path, self.kind, text)
+            yield Finding(node, self.kind, text)
 
 
 def groups_of(layers: LayerDiff) -> list[Group]:

@@ -82,7 +82,7 @@ def edit_findings(edits: Edits) -> Iterator[Finding]:
     for mark in (Mark.REMOVED, Mark.ADDED, Mark.CHANGED):
         for edit in edits[mark]:
             text = ": ".join(filter(None, (_title(edit), "; ".join(map(str, edit.details)))))
-            yield Finding(edit.node.path, str(mark), text)
+            yield Finding(edit.node, str(mark), text)
 
 
 class _Tree:

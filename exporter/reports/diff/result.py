@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from exporter.analysis.diff.merging import merge
 from exporter.errors import UsageError
 from exporter.faults import guarded
 from exporter.ir import Graph, Mark, Node
+from exporter.ir.graph import Answer
 from exporter.ir.weights import Weights
 from exporter.passes.inline import inline
 from exporter.passes.redact import redact, redact_alike
 from exporter.reports.diff import report
 from exporter.reports.diff.layers import Group, groups_of, layer_lines, layer_verdict
-from exporter.reports.findings import Finding
+from exporter.reports.findings import Finding, attach
 from exporter.reports.forms import Block, Report
 
 if TYPE_CHECKING:
@@ -43,8 +45,9 @@ class Diff(Report):
         after: Graph | None,
         weights: tuple[Weights, Weights] | None = None,
         by_layers: bool = False,
+        names: Sequence[str] = ("", ""),
     ) -> None:
-        self._has_graphs = bool(before and after)
+        self._has_graphs, self._names = bool(before and after), names
         graphs = [before, after] if before and after else [Graph(), Graph()]
         if any(each.is_redacted for each in graphs):  # What one side has lost cannot be compared.
             graphs = redact_alike(*graphs)
@@ -56,7 +59,7 @@ class Diff(Report):
         self.removed = self._edits[Mark.REMOVED]
         self.changed = self._edits[Mark.CHANGED]
         self._weight_notes: dict[Node, str] = {}
-        self._weight_paths: dict[str, str] = {}
+        self._weight_nodes: dict[str, Node] = {}
         self.weights: WeightDiff | None = weights and self._compare_weights(*weights)
         self.layers = compare_layers(*map(redact, graphs)) if by_layers else None
 
@@ -78,7 +81,7 @@ class Diff(Report):
         changes = {after[each.name]: str(each) for each in result.changed}
         notes = {node: changes.get(after[name]) for node, name in new.items()}
         self._weight_notes = {node: note for node, note in notes.items() if note}
-        self._weight_paths = {name: node.path for node, name in new.items()}
+        self._weight_nodes = {name: node for node, name in (*old.items(), *new.items())}
         return result
 
     @cached_property
@@ -87,15 +90,18 @@ class Diff(Report):
         """Return both models as one graph with the edits marked, to export or to draw."""
         if not self._has_graphs:
             raise UsageError("Weights alone have no graph to show. Compare the models themselves.")
-        after = self._sides.graphs[1]
         if self.layers:
-            graph = self.layers.marked()
+            graph, copies = self.layers.marked()
+            copies |= zip(self._sides.graphs[1].nodes, graph.nodes, strict=True)
         else:
-            graph = merge(self._sides, self._matching.partners, self.changed)
-        copies = (node for node in graph.nodes if node.mark is not Mark.REMOVED)
-        for node, copy in zip(after.nodes, copies, strict=True):
-            if note := self._weight_notes.get(node):
-                copy.mark, copy.attrs["changed_values"] = copy.mark or Mark.CHANGED, note
+            graph, copies = merge(self._sides, self._matching.partners, self.changed)
+        for node, note in self._weight_notes.items():
+            copy = copies[node]
+            copy.mark, copy.attrs["changed_values"] = copy.mark or Mark.CHANGED, note
+        sides = ("Before", self._names[0]), ("After", self._names[1])
+        notes = ("The values of weights are not compared.",) if self.weights is None else ()
+        elsewhere = attach(self.findings, copies)
+        graph.answer = Answer("Diff", sides, "\n".join((self.verdict, *notes)), not self, elsewhere)
         return graph
 
     @guarded
@@ -144,7 +150,7 @@ class Diff(Report):
         if self.weights is not None:
             from exporter.reports.diff.weights import weight_findings
 
-            found += weight_findings(self.weights, self._weight_paths)
+            found += weight_findings(self.weights, self._weight_nodes)
         return found
 
     def _blocks(self) -> list[Block]:

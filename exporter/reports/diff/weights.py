@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from math import inf
 
 from exporter.analysis.diff.weights import WeightDiff, scope_of
-from exporter.ir import Scope
+from exporter.ir import Node, Scope
 from exporter.ir.text import list_some
 from exporter.reports.findings import Finding
 from exporter.reports.wording import shortened
@@ -31,14 +31,14 @@ def weight_verdict(weights: WeightDiff) -> str:
     return f"{total}: {whole}." if whole.changed_elements else f"{total}."
 
 
-def weight_findings(weights: WeightDiff, paths: Mapping[str, str]) -> Iterator[Finding]:
+def weight_findings(weights: WeightDiff, nodes: Mapping[str, Node]) -> Iterator[Finding]:
     """Yield the weights that one side lacks, and then the others by how far they have moved."""
     for title, names in _lone(weights):
-        yield from (Finding(paths.get(x), "weight", f"{title}: {x}") for x in names)
+        yield from (Finding(nodes.get(x), "weight", f"{title}: {x}") for x in names)
     for each in sorted(
         weights.changed, key=lambda x: -x.tally.relative_change if x.tally else -inf
     ):
-        yield Finding(paths.get(each.name), "weight", f"{each.name}: {each}")
+        yield Finding(nodes.get(each.name), "weight", f"{each.name}: {each}")
 
 
 def _lone(weights: WeightDiff) -> list[tuple[str, list[str]]]:

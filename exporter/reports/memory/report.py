@@ -72,14 +72,19 @@ def headline(usage: Usage) -> str:
     return line
 
 
+def answer_lines(usage: Usage, fit: Fit | None) -> list[str]:
+    """Say how high the peak is, when it comes, and whether it fits."""
+    verdict = [*_verdict(usage, fit), *_largest_sizes(usage, fit)] if fit else []
+    return [headline(usage), _when(usage), *verdict]
+
+
 def make_blocks(usage: Usage, fit: Fit | None) -> list[Block]:
     """Return the whole report: the answer first, and the fine print last."""
     holders = Holders(usage)
-    scopes = [(0, _scope_row(each, usage)) for each in holders.scopes()]
+    scopes = [(0, scope_row(each, usage)) for each in holders.scopes()]
     tensors = [(0, _tensor_row(each)) for each in holders.tensors(MOST_TENSORS)]
-    verdict = [*_verdict(usage, fit), *_largest_sizes(usage, fit)] if fit else []
     return [
-        [headline(usage), _when(usage), *verdict],
+        answer_lines(usage, fit),
         _parts(usage),
         _cache(usage) + _remedy(usage),
         Table(["Fullest scopes", "Mostly", "At the peak", "Share"], 2, scopes),
@@ -195,7 +200,8 @@ def _remedy(usage: Usage) -> list[str]:
     return [f"To lower the largest part ({PARTS[part].lower()}), {remedy}."]
 
 
-def _scope_row(holder: Holder, usage: Usage) -> list[str]:
+def scope_row(holder: Holder, usage: Usage) -> list[str]:
+    """Return a scope's name, its largest part, its bytes at the peak and their share."""
     ((part, _),), amount = holder.parts.most_common(1), holder.parts.total()
     name = cell("/".join(holder.scope) or "(top level)")
     return [name, PARTS[part].lower(), size(amount), percent(amount / usage.peak_bytes)]

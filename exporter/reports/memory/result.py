@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from exporter.analysis.memory.fitting import Fit
@@ -17,14 +18,14 @@ from exporter.reports.memory.canvas import as_png, as_svg
 from exporter.reports.memory.plot import plot
 from exporter.reports.memory.report import MOST_TENSORS, make_blocks, notes
 
-PLOTS = {"svg": as_svg, "png": as_png}
+TYPES = ("svg", "png", "html")
 
 
 class Memory(Report):
     """The peak memory of a step, and what fills it. It prints as a report."""
 
-    def __init__(self, usage: Usage, fit: Fit | None) -> None:
-        self._usage, self._fit = usage, fit
+    def __init__(self, usage: Usage, fit: Fit | None, page: Callable[[], bytes]) -> None:
+        self._usage, self._fit, self._page = usage, fit, page
 
     @property
     def peak_bytes(self) -> int:
@@ -55,13 +56,15 @@ class Memory(Report):
 
     @guarded
     def render(self, type: str) -> bytes:
-        """Return a plot of memory over the step, as the bytes of a file: `svg` or `png`."""
-        return PLOTS[one_of(PLOTS, type, "The type of a plot")](plot(self._usage, self._fit))
+        """Return a file: a plot of the step as `svg` or `png`, or as `html` beside the graph."""
+        if (type := one_of(TYPES, type, "The type of a plot")) == "html":
+            return self._page()
+        return (as_svg if type == "svg" else as_png)(plot(self._usage, self._fit))
 
     @guarded
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plot to a file or a URL, whose extension is one of those types."""
-        content = self.render(file_type(path, PLOTS))
+        content = self.render(file_type(path, TYPES))
         write_atomically(os.fsdecode(path), content)
 
     @guarded
@@ -81,7 +84,7 @@ class Memory(Report):
                     "bytes": parts.total(),
                     "parts": {str(part): amount for part, amount in parts.items()},
                 }
-                for scope, parts in holders.scopes()
+                for scope, parts, _ in holders.scopes()
             ],
             "tensors": list(map(_tensor, holders.tensors(MOST_TENSORS))),
             "limit_bytes": self._fit and self._fit.limit,

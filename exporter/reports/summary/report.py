@@ -78,7 +78,7 @@ def _scopes(costs: Costs, rows: list[Row], metrics: list[Metric]) -> Table:
     lines = []
     for level, row in walk(rows):
         times = f" \N{MULTIPLICATION SIGN}{row.repeats:,}" if row.repeats > 1 else ""
-        start = [cell(row.name) + times, cell(_class(row)), cell(_shapes(row.outputs))]
+        start = [cell(row.name) + times, cell(row_class(row)), cell(_shapes(row.outputs))]
         start.append(cell(", ".join(precisions.among(row.nodes))))
         lines.append(
             (level, line(start, ((spell(x, row.nodes), x.among(row.nodes)) for x in metrics)))
@@ -106,7 +106,7 @@ def _joined(rows: list[Row], is_brief: bool) -> list[Row]:
     return rows
 
 
-def _class(row: Row) -> str:
+def row_class(row: Row) -> str:
     """Say what a row is: its module's class, the kind of block that we found, or its ops."""
     if module := row.module:
         return module

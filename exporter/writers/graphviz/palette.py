@@ -57,7 +57,7 @@ _KINDS = {
     NodeKind.BUFFER: _STORED,
     NodeKind.CONSTANT: Paint("#ece4dc", "#ab9886"),
 }
-_MARKS = {
+MARKS = {
     Mark.FAILED: Paint("#ff9d94", "#a50e0e", 2),
     Mark.NOT_FINITE: Paint("#f7b3e6", "#a3117f", 2),
     Mark.DIVERGES: Paint("#ffb38a", "#b54708", 2),
@@ -87,12 +87,12 @@ class Palette:
         """Return the paint of a shape that stands for these nodes."""
         if self.marks:
             marks = {node.mark for node in nodes}
-            return next((paint for mark, paint in _MARKS.items() if mark in marks), PLAIN)
+            return next((paint for mark, paint in MARKS.items() if mark in marks), PLAIN)
         return _KINDS.get(kind) or _CATEGORIES.get(category, PLAIN)
 
     def legend(self) -> list[Figure]:
         """Return the key to the marks, if there are any."""
-        return key_to({mark: _MARKS[mark] for mark in Mark if mark in self.marks})
+        return key_to({mark: MARKS[mark] for mark in Mark if mark in self.marks})
 
 
 def key_to(paints: Mapping[str, Paint]) -> list[Figure]:

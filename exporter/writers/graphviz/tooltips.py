@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
-from urllib.parse import quote
 
 from exporter.analysis.costs.figures import MEASURES, Cost
 from exporter.analysis.metrics import KINDS
@@ -69,8 +68,8 @@ def pointer_attrs(figure: Figure, source_url: str | None, links_libraries: bool)
         lines = (printable(line[:_LONGEST_LINE]) for line in figure.tooltip)
         attrs["tooltip"] = "&#10;".join(map(_literal, lines))
     source = figure.source
-    if source_url and source and (links_libraries or not source.is_installed):
-        address = source_url.replace("{line}", source.line).replace("{path}", quote(source.path))
+    address = source and source.link(source_url)
+    if source and address and (links_libraries or not source.is_installed):
         attrs |= {"href": html.escape(address.replace("\\", "%5C")), "target": "_blank"}
     return attrs
 

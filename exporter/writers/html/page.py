@@ -1,4 +1,4 @@
-"""Packs TensorBoard's own front end with the answers to its requests. `boot.js` unpacks them."""
+"""Packs the panel, a model's contents and TensorBoard's own graph into one file."""
 
 from __future__ import annotations
 
@@ -8,67 +8,59 @@ import html
 import json
 import re
 import zipfile
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from exporter.analysis.costs.counting import count_costs
-from exporter.analysis.metrics import metrics_of
 from exporter.errors import MissingDependencyError
-from exporter.ir import Graph, Mark
-from exporter.ir.text import printable
-from exporter.passes.inline import inline
-from exporter.reporting import Warn
-from exporter.writers.tensorboard.folding import fold_to_fit
-from exporter.writers.tensorboard.graph_def import build_graph_def
-from exporter.writers.tensorboard.grouping import dashboard_names
-from exporter.writers.tensorboard.step_stats import PROFILE_TAG, tags_for
 
-_SCRIPT_TAG = re.compile(r'<script src="index\.js[^"]*"></script>')
-_FONT_FACE = re.compile(r"@font-face\s*\{[^}]*\}")
-_GRAPHS_PLUGIN = {
-    "enabled": True,
-    "disable_reload": True,
-    "remove_dom": False,
-    "tab_name": "graphs",
-    "loading_mechanism": {"type": "CUSTOM_ELEMENT", "element_name": "tf-graph-dashboard"},
+_LAYOUT = {
+    "width:60,maxLabelWidth:52": "width:92,maxLabelWidth:84",
+    ".domain([1,200]).range([15,60])": ".domain([1,200]).range([23,23])",
+    "width:15,height:6,radius:3,labelOffset:-8": "width:68,height:14,radius:3,labelOffset:0",
+    "bridge:{width:20,height:20": "bridge:{width:20,height:2",
+    "meta:{nodeSep:5,rankSep:25": "meta:{nodeSep:9,rankSep:19",
 }
-_NO_NETWORK = (
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src data: blob: 'unsafe-inline' 'unsafe-eval'\">"
-)
-_CREDIT = """<!--
-This page holds the front end of TensorBoard, under the licence above. The notices of the libraries
-in it are inside its packed script. tbexport has left out its fonts, added a graph, and changed
-where it looks for its data.
--->"""
+"""Sizes in TensorBoard's script, and ours, which leave room for a whole name and a figure."""
+_NEXT_BUNDLE = re.compile(r'(?s)\("tf-graph-dashboard"\).*?\n(?=\(\(\)=>\{)')
+_LICENCE = re.compile(r"(?s)<!--.*?-->")
+_PAGE = """<!doctype html>{licence}<!--
+This page holds part of TensorBoard's front end, under the licence above. The notices of the
+libraries in it are inside its packed script. tbexport has changed the sizes of its boxes.
+-->
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src data: blob: 'unsafe-inline' 'unsafe-eval'">
+<meta name="viewport" content="width=device-width">
+<link rel="icon" href="data:,">
+<style>{css}</style>
+<script type="importmap">{modules}</script>
+</head><body>{body}
+<script id="scene" type="text/plain">{scene}</script>
+<script id="contents" type="text/plain">{contents}</script>
+<script id="tensorboard" type="text/plain">{tensorboard}</script>
+<script type="module">import "panel/main.js";</script>
+</body></html>
+"""  # noqa: E501
 
 
-def html_page(graph: Graph, warn: Warn) -> bytes:
-    """Return a page that shows a graph, and needs no server and no network."""
-    from tensorboard.version import VERSION
-
-    shell, script, icons = _front_end()
-    title = printable(graph.name) or "model"
-    text, profile, first_mark = _graph_text(graph, warn)
-    tags = {PROFILE_TAG: {"tag": PROFILE_TAG, "profile": True}} if profile else {}
-    documents: dict[str, Any] = {
-        "data/plugins_listing": {"graphs": _GRAPHS_PLUGIN},
-        "data/environment": {"version": VERSION, "data_location": "", "window_title": title},
-        "data/runs": [title],
-        "data/experiments": [],
-        "graphs/info": {title: {"run": title, "tags": tags, "run_graph": True}},
-        "hparams/experiment": {"hparamInfos": [], "metricInfos": []},
-        "hparams/session_groups": {"sessionGroups": []},
+def html_page(contents: dict[str, Any]) -> bytes:
+    """Return a page that needs no server and no network."""
+    panel = {x.name: x.read_bytes() for x in files(__package__).joinpath("panel").iterdir()}
+    modules = {
+        f"panel/{name}": f"data:text/javascript;base64,{base64.b64encode(code).decode()}"
+        for name, code in sorted(panel.items())
+        if name.endswith(".js")
     }
-    answers = {path: json.dumps(document) for path, document in documents.items()}
-    answers |= {"icon_bundle.svg": icons, "graphs/graph": text, "graphs/run_metadata": profile}
-    content = json.dumps({"script": script, "answers": answers, "marked": first_mark})
-    # As base64, no text of the model's can be taken for markup.
-    packed = base64.b64encode(gzip.compress(content.encode(), compresslevel=6, mtime=0)).decode()
-    boot = files(__package__).joinpath("boot.js").read_text(encoding="utf-8")
-    ours = f'<script id="packed" type="text/plain">{packed}</script><script>{boot}</script>'
-    page = _SCRIPT_TAG.sub(lambda _: ours, _FONT_FACE.sub("", shell), count=1)
-    return page.replace("<head>", f"{_CREDIT}<head>{_NO_NETWORK}", 1).encode()
+    licence, script = _front_end()
+    return _PAGE.format(
+        licence=licence,
+        css=panel["panel.css"].decode(),
+        modules=json.dumps({"imports": modules}),
+        body=panel["index.html"].decode(),
+        scene=panel["scene.css"].decode(),
+        contents=_packed(json.dumps(contents, separators=(",", ":"), allow_nan=False)),
+        tensorboard=script,
+    ).encode()
 
 
 def inline_frame(page: bytes) -> str:
@@ -77,26 +69,25 @@ def inline_frame(page: bytes) -> str:
     return f'<iframe style="{style}" srcdoc="{html.escape(page.decode())}"></iframe>'
 
 
-def _graph_text(graph: Graph, warn: Warn) -> tuple[str, str, str | None]:
-    """Return the GraphDef and any profile as the dashboard wants them, and the first mark."""
-    flat = inline(graph)
-    shown, names = fold_to_fit(flat, dashboard_names(flat), warn)
-    graph_def = build_graph_def(shown, names, count_costs(shown, {}))
-    # A cause comes before the weights that merely suffer from it.
-    marked = sorted((n for n in shown.nodes if n.mark), key=lambda n: n.mark is Mark.NO_GRADIENT)
-    tags = tags_for(shown, metrics_of(count_costs(shown, {})), names)
-    return str(graph_def), str(tags.get(PROFILE_TAG, "")), names[marked[0]] if marked else None
+def _packed(text: str) -> str:
+    """As base64, no text of the model's can be taken for markup."""
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
 
-def _front_end() -> tuple[str, str, str]:
-    """Return TensorBoard's page, script and icons."""
+@cache
+def _front_end() -> tuple[str, str]:
+    """Return TensorBoard's licence, and the packed part of its script that has the graph."""
     remedy = "Reinstall it, or export to a logdir and open that."
     try:
         with files("tensorboard").joinpath("webfiles.zip").open("rb") as stream:
             read = zipfile.ZipFile(stream).read
-            shell, script, icons = map(read, ("index.html", "index.js", "icon_bundle.svg"))
+            shell, script = read("index.html").decode(), read("index.js").decode()
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise MissingDependencyError(f"This TensorBoard has no front end. {remedy}") from error
-    if not _SCRIPT_TAG.search(shell.decode()):
+    licence, rest = _LICENCE.search(shell), _NEXT_BUNDLE.search(script)
+    if not (licence and rest):
         raise MissingDependencyError(f"We do not know this TensorBoard's front end. {remedy}")
-    return shell.decode(), script.decode(), icons.decode()
+    script = script[: rest.end()]  # What follows is the application around the dashboards.
+    for theirs, ours in _LAYOUT.items():
+        script = script.replace(theirs, ours)
+    return licence[0], _packed(script)

@@ -13,7 +13,9 @@ from exporter.analysis.overlays import Overlay
 from exporter.analysis.precisions import Precisions
 from exporter.ir import Attr, DTypeAttr, Node, NodeKind, Shape, ShapeAttr, Value
 from exporter.ir.tensors import format_shape
+from exporter.reports.findings import reasons_of
 from exporter.reports.summary.values import describe_statistics
+from exporter.sources import without_own_paths
 from exporter.writers.tensorboard.attrs import attr_value, shape_proto, text_value
 from exporter.writers.tensorboard.names import clean
 
@@ -101,6 +103,12 @@ class Annotator:
         return self._types[types]
 
 
+def give_shapes(node_def: NodeDef, node: Node) -> None:
+    """Set only the attribute that the edges show."""
+    for value in node.outputs:
+        node_def.attr["_output_shapes"].list.shape.append(shape_proto(value.shape))
+
+
 def _texts(node: Node, node_def: NodeDef) -> Iterator[tuple[str, str]]:
     original = node.original_name or (node.name and node.path)
     if original and original != node_def.name:
@@ -112,6 +120,8 @@ def _texts(node: Node, node_def: NodeDef) -> Iterator[tuple[str, str]]:
         yield "output_names", ", ".join(names)
     if node.source:
         yield "source", node.source.rpartition("site-packages/")[2]
+    if reasons := reasons_of(node):  # The card sorts its attributes, and this one comes first.
+        yield "(why)", without_own_paths(" ".join(each.text for each in reasons))
     if node.mark:
         yield "status", node.mark
         yield "_XlaCluster", node.mark  # The one colouring that the dashboard leaves to us.

@@ -12,7 +12,7 @@ from exporter.analysis.costs.counting import Costs
 from exporter.errors import UnsupportedModelError
 from exporter.ir import Graph, Node, NodeKind, Value
 from exporter.ir.vocabulary import RECEIVE, SEND
-from exporter.writers.tensorboard.annotations import Annotator
+from exporter.writers.tensorboard.annotations import Annotator, give_shapes
 from exporter.writers.tensorboard.names import RESERVED
 
 _OPS = {
@@ -25,15 +25,15 @@ _OPS = {
 _SUMMARY_OP = re.compile(r"(?<=[a-zA-Z])Summary$")
 
 
-def build_graph_def(graph: Graph, names: dict[Node, str], costs: Costs) -> GraphDef:
-    """Return the GraphDef of a graph without bodies, given each node's name and cost."""
+def build_graph_def(graph: Graph, names: dict[Node, str], costs: Costs | None) -> GraphDef:
+    """Return the GraphDef of a graph without bodies. Without costs, it is only for drawing."""
     if not graph.nodes:
         raise UnsupportedModelError(
             "The model has no operations, so there is nothing to draw. Check that it is the "
             "model you meant, and that it takes and returns tensors."
         )
     graph_def = GraphDef()
-    annotator = Annotator(graph.native, costs)
+    annotate = Annotator(graph.native, costs).annotate if costs else give_shapes
     only_constants = all(node.kind is NodeKind.CONSTANT for node in graph.nodes)
     for node in graph.nodes:
         name = names[node]
@@ -43,7 +43,7 @@ def build_graph_def(graph: Graph, names: dict[Node, str], costs: Costs) -> Graph
         node_def = graph_def.node.add(name=name, op=op, input=inputs)
         if node.device:
             node_def.device = _key(anyascii(node.device))
-        annotator.annotate(node_def, node)
+        annotate(node_def, node)
     _relay_self_loops(graph, graph_def, names)
     return graph_def
 
@@ -55,7 +55,7 @@ def _reference(value: Value, names: dict[Node, str]) -> str:
 def _op(node: Node, native: bool) -> str:
     """Return the op type, changing its case where the dashboard would hide the node."""
     if node.kind is NodeKind.CONSTANT:
-        return "Const"
+        return "constant" if node.mark or node.reasons else "Const"  # A dot takes no colour.
     if native or node.op in (RECEIVE, SEND):
         return _drawable(node.op)
     op = _OPS.get(node.kind, node.op)

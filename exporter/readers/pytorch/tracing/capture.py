@@ -54,7 +54,8 @@ def rerunning(model: Any, request: Request, _sites: Any) -> AbstractContextManag
 
 def _read(target: Target, request: Request) -> Graph:
     roots = [target.module] if target.module is not None else target.modules() or [None]
-    if not any(is_on_meta(each, [request.inputs, request.kwargs]) for each in roots):
+    is_empty = any(is_on_meta(each, [request.inputs, request.kwargs]) for each in roots)
+    if not (is_empty or request.simulates):
         return with_fallback(partial(_capture, target, request, None))
     for option in _NEED_VALUES:
         if request.options.get(option):
