@@ -7,6 +7,7 @@ from tests.support import samples
 from tests.support.contract import children
 from tests.support.dashboard import eventually
 from tests.support.needs import program
+from tests.support.page import blocks
 from tests.support.samples import op
 
 
@@ -106,6 +107,17 @@ def test_marks_colour_the_graph(show):
     dashboard = show(graph)
     dashboard.colour_by("XLA cluster")
     eventually(lambda: len({dashboard.fill(f"Relu_{number}") for number in (1, 2, 3)}) == 3)
+
+
+def test_a_changed_constant_is_coloured_and_its_card_begins_with_the_reason(show):
+    dashboard = show(exporter.diff(blocks(), blocks(scale=0.25)).graph)
+    dashboard.colour_by("XLA cluster")
+    dashboard.expand("body/block2/act")
+    constant = "body/block2/act/Constant"
+    eventually(lambda: dashboard.fill(constant) != dashboard.fill("body/block2/act/Mul"))
+    dashboard.page.locator(f"{dashboard.node(constant)} > .nodeshape").dispatch_event("click")
+    assert "[0.25]" in dashboard.page.locator(".attr-right").first.text_content()
+    assert dashboard.page.locator(".attr-left").first.text_content() == "(why)"
 
 
 def test_a_named_graph_can_gain_a_profile(dashboard, run):

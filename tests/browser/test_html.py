@@ -1,8 +1,5 @@
 """The one-file page, opened as its reader would: from disk, or in a notebook's frame."""
 
-import base64
-import gzip
-import json
 import re
 import subprocess
 import sys
@@ -13,88 +10,140 @@ import pytest
 
 import exporter
 from examples.resnet import resnet
-from exporter.errors import UsageError
-from exporter.ir import GraphBuilder, Mark, Measurement, Tensor
+from exporter.ir import GraphBuilder, Measurement
 from tests.support.dashboard import Dashboard, eventually
+from tests.support.page import LOOK, READY, Page, blocks, checked, firefox
 
 ODD = "</script><img src=x onerror=alert(1)>"
-
-
-def net(mark=None, source=None):
-    builder = GraphBuilder(ODD)
-    x = builder.input("x", "float32", (2, 3))
-    for scope in [("encoder", "first"), ("encoder", "second"), ("head",)]:
-        for op in ("mul", "tanh"):
-            node = builder.node(op, op, scope, [x], attrs={"note": ODD})
-            node.source, x = source, node.add_output("float32", (2, 3))
-    builder.graph.nodes[4].mark = mark
-    builder.output("y", x)
-    return builder.graph
+AMBER, GREEN = "rgb(255, 224, 138)", "rgb(183, 235, 192)"
 
 
 @pytest.fixture
-def opened(browser, tmp_path):
-    board, requests = Dashboard(browser, ""), []
-    board.page.on("request", lambda request: requests.append(request.url))
-    board.page.on("dialog", lambda dialog: board.errors.append(dialog.message))
-
-    def open_page(graph):
-        exporter.draw(graph, tmp_path / "图 1.html")
-        board.page.goto((tmp_path / "图 1.html").as_uri())
-        board.wait_for(board.node("encoder"))
-        return board
-
-    yield open_page
-    board.close()
-    assert [url for url in requests if not url.startswith(("file:", "blob:", "data:"))] == []
+def page(browser):
+    opened = Page(browser)
+    yield opened
+    opened.close()
 
 
-def test_it_opens_offline_with_scopes_search_and_attributes(opened):
-    board = opened(net())
-    assert board.page.locator(board.node("encoder")).is_visible()
-    board.expand("encoder/first")
-    board.page.locator("tf-graph-node-search input").fill("head/mul")
-    board.page.locator("tf-graph-node-search #search-match").first.click()
-    board.wait_for(board.node("head/mul"))
-    eventually(lambda: ODD in "".join(board.page.locator(".attr-right").all_text_contents()))
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "图 1.html"
 
 
-def test_it_opens_at_the_marks(opened):
-    board = opened(net(Mark.NOT_FINITE))
-    board.wait_for(board.node("encoder/second/tanh"))
-    eventually(lambda: board.fill("encoder/second/tanh") != board.fill("encoder/second/mul"))
-    assert "encoder/first/mul" not in board.shown()
+def changes():
+    """Return a diff with a changed constant, a changed op and a node that is new."""
+    after = blocks(scale=1e-5, activation="Tanh")
+    after.graph.node[5].name = "/body/block1/act/Relu"
+    extra = after.graph.node.add(op_type="Abs", name="/head/Abs", input=["2.3"], output=["y"])
+    after.graph.output[0].name = extra.output[0]
+    return exporter.diff(blocks(), after)
 
 
-def test_a_notebook_shows_it_in_a_frame(browser, tmp_path):
-    drawing = exporter.draw(net(), style="interactive")
+def test_it_opens_offline_with_scopes_search_and_attributes(page, path):
+    exporter.draw(resnet(), path)
+    assert re.fullmatch(r"stage\d/block\d", page.load(path)["selected"])
+    assert f"{exporter.summary(resnet()).parameters:,}" in page.texts("#facts dd")
+    page.page.keyboard.press("/")
+    page.page.keyboard.type("stage2 conv float32 32x16x16")
+    assert page.press("Enter")["selected"] == "stage2/block0/conv1/Conv"
+    assert page.texts("#card .tensor b")[:2] == ["X", "W"]
+    assert "strides[2, 2]" in page.texts("#card .setting")
+    page.page.fill("#search", "64x10")
+    assert page.press("Enter")["selected"] == "head/weight"
+    assert "stage2/block0/conv1/Conv" not in page.shown()
+
+
+def test_it_opens_at_the_marks(page, path):
+    result = changes()
+    exporter.draw(result.graph, path)
+    look = page.load(path)
+    assert page.texts("#verdict b") == [result.verdict]
+    assert page.texts("#findings .faint") == [each.text for each in result.findings]
+    assert page.texts("#legend .chip") == ["~ changed", "+ added"]
+    for finding in result.findings:
+        drawn = (GREEN, "+") if finding.kind == "added" else (AMBER, "~")
+        assert (look["selected"], look["fill"], look["sign"]) == (finding.path, *drawn)
+        assert finding.text in page.texts("#card .reason")[0]
+        look = page.press("n")
+    assert page.press("p")["selected"] == result.findings[-1].path
+    assert "body/block2/act/Constant" in [each.path for each in result.findings]
+
+
+def test_the_table_and_the_graph_are_one(page, path):
+    graph = exporter.read(blocks(widths=(4, 64, 16)))
+    for node in graph.nodes:
+        if node.op == "MatMul":
+            node.measurement = Measurement(900 if "block0" in node.scope else 50, 1)
+    exporter.draw(graph, path, depth=2)
+    page.page.goto(path.as_uri())
+    page.wait_for(READY)
+
+    def order():
+        return re.findall(r"block\d", " ".join(page.texts("#table [role=treeitem]")))
+
+    def fill(name):
+        shape = page.page.locator(f"{page.node(name)} > .nodeshape > rect")
+        return shape.evaluate("shape => getComputedStyle(shape).fill")
+
+    assert page.page.input_value("#colour") == "time"
+    assert fill("body/block0") != fill("body/block1") == fill("body/block2")
+    page.page.get_by_role("button", name="MACs").click()  # They are 16, 256 and 1,024.
+    page.wait_for(READY)
+    assert order() == ["block2", "block1", "block0"]
+    assert len({fill(f"body/block{at}") for at in range(3)}) == 3
+    page.page.locator(f"{page.node('body/block2')} > .nodeshape > rect").click()
+    assert page.look()["selected"] == "body/block2"
+    assert "block2" in page.texts("#table [aria-selected=true]")[0]
+    assert "MACs1.02 k79%" in page.texts("#card .figure")
+    page.page.focus("#table")
+    assert page.press("ArrowDown", "ArrowRight", "ArrowDown")["selected"] == "body/block1/dense"
+    page.page.locator(f"{page.node('body/block1/dense')} > .nodeshape > rect").dblclick()
+    page.look()
+    assert "body/block1/dense/MatMul" in page.shown()
+    assert any("MatMul" in row for row in page.texts("#table [role=treeitem]"))
+
+
+def test_a_dark_notebook_shows_it_and_odd_text_stays_text(page, path):
+    builder = GraphBuilder(ODD)
+    node = builder.node(ODD, "编码器", (ODD,), [builder.input(ODD)], attrs={ODD: ODD})
+    builder.output("y", node.add_output("float32", (2, 3)))
+    drawing = exporter.draw(builder.graph, style="interactive")
     assert drawing._repr_svg_() is None
-    (tmp_path / "notebook.html").write_text(drawing._repr_html_(), encoding="utf-8")
-    board = Dashboard(browser, "")
-    board.page.goto((tmp_path / "notebook.html").as_uri())
-    box = board.page.frame_locator("iframe").locator(board.node("encoder"))
-    eventually(lambda: box.is_visible() or board.errors)
-    board.close()
+    path.write_text(drawing._repr_html_(), encoding="utf-8")
+    page.page.emulate_media(color_scheme="dark")
+    page.page.goto(path.as_uri())
+    frame = page.page.frame_locator("iframe")
+    frame.locator("#search").fill("编码")
+    frame.locator("#results [role=option]").click()
+    eventually(lambda: frame.locator(READY).count() or page.errors)
+    assert frame.locator("h1").text_content() == ODD
+    assert frame.locator("#card .setting").text_content() == ODD * 2
+    label = frame.locator("g.node[data-selected] > .nodelabel")
+    assert label.text_content() == "编码器"
+    ink = label.evaluate("label => getComputedStyle(label).fill")
+    assert min(map(int, re.findall(r"\d+", ink))) > 200
 
 
-def test_it_has_the_licence_and_no_home_directory(tmp_path, monkeypatch):
-    (tmp_path / "alice/project/.git").mkdir(parents=True)
-    monkeypatch.setenv("HOME", str(tmp_path / "alice"))
-    monkeypatch.chdir(tmp_path)
-    for file, shown in [("project/src/net.py", "src/net.py"), ("notes/net.py", "net.py")]:
-        page = exporter.draw(net(source=f"{tmp_path}/alice/{file}:7")).render("html").decode()
-        packed = re.search(r'id="packed"[^>]*>([^<]*)', page)[1]
-        content = gzip.decompress(base64.b64decode(packed)).decode()
-        assert f'\\"{shown}:7' in content
-        assert "/alice" not in content
-        assert "The TensorFlow Authors" in page
-        assert "Apache License" in page
+def test_memory_has_its_plot_and_its_fullest_scopes(page, path):
+    result = exporter.memory(blocks(widths=(4, 64, 256)), fits="1MB")
+    result.save(path)
+    assert page.load(path)["selected"] == "body/block2/dense"
+    assert page.texts("#verdict b") == str(result).split("\n")[:1]
+    assert page.texts("#findings b") == [each["name"] for each in result.to_dict()["scopes"]]
+    assert page.page.locator("#plot img").evaluate("image => image.naturalWidth") > 0
 
 
-@pytest.mark.parametrize("arguments", [{"depth": 2}, {"cost": "macs"}, {"style": "ports"}])
-def test_what_it_cannot_show_is_refused(tmp_path, arguments):
-    with pytest.raises(UsageError, match="interactive"):
-        exporter.draw(net(), tmp_path / "a.html", **arguments)
+def test_it_works_in_firefox(tmp_path, path):
+    result = changes()
+    exporter.draw(result.graph, path)
+    with firefox(tmp_path) as browser:
+        browser.navigate(path.as_uri())
+        for finding in result.findings:
+            eventually(lambda: browser.find_elements("css selector", READY))
+            look = checked(browser.execute_script(f"return ({LOOK})()", sandbox=None))
+            assert look["selected"] == finding.path
+            assert look["fill"] == (GREEN if finding.kind == "added" else AMBER)
+            browser.find_element("id", "findings").send_keys("n")
 
 
 def test_a_model_without_a_command_is_served(browser, tmp_path):
@@ -105,38 +154,11 @@ def test_a_model_without_a_command_is_served(browser, tmp_path):
             address = re.search(r"http://\S+", server.stdout.readline())[0]
             board = Dashboard(browser, address)
             board.page.goto(address)
-            board.wait_for("tf-graph-scene #root g.node")
+            board.wait_for(READY)
+            assert board.page.title() == "model"
             board.close()
             with pytest.raises(HTTPError, match="404"):
                 urlopen(Request(address, headers={"Host": "another.example"}))
         finally:
             server.terminate()
     assert server.returncode == 0
-
-
-@pytest.mark.parametrize("source", ["C:\\Users\\alice\\net.py:7", "../alice/net.py:7"])
-def test_no_setting_or_message_shows_the_home_directory(tmp_path, monkeypatch, source):
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
-    monkeypatch.setenv("HOME", str(tmp_path / "alice"))
-    builder, path = GraphBuilder(f"{tmp_path}/alice/model"), f"{tmp_path}/alice/图.txt"
-    attrs = {"error": f"No such file: {path!r}", "files": (path,), "url": f"file://{path}"}
-    attrs["value"] = Tensor("string", (), (path.encode(),))
-    node = builder.node("load", inputs=[builder.input("x", "int8", (2,))], attrs=attrs)
-    node.source = source
-    builder.output("y", node.add_output("int8", (2,)))
-    drawing = exporter.draw(builder.graph)
-    packed = re.search(r'id="packed"[^>]*>([^<]*)', drawing.render("html").decode())[1]
-    answers = json.loads(gzip.decompress(base64.b64decode(packed)))["answers"]
-    for text in ("".join(answers.values()), drawing.source):
-        assert ("~/" in text, "net.py:7" in text, "alice" in text) == (True, True, False)
-
-
-def test_a_profile_colours_it(opened):
-    graph = net()
-    for node in graph.nodes[1:-1]:
-        node.measurement = Measurement(1000 if node.scope == ("head",) else 1, output_bytes=1)
-    board = opened(graph)
-    board.choose_tag("profile")
-    board.colour_by("Compute time")
-    eventually(lambda: board.fill("head") == "rgb(251, 106, 74)")  # The top of the scale.

@@ -1,8 +1,5 @@
 """What we write holds no weights, no inputs and no absolute paths. Settings still show."""
 
-import base64
-import gzip
-import json
 import math
 import re
 import zlib
@@ -20,6 +17,7 @@ from exporter.ir.serialization import deserialize, serialize
 from exporter.readers.toolkit.records import records
 from tests.support.needs import require
 from tests.support.onnx_models import parse
+from tests.support.page import contents
 from tests.support.samples import dense
 from tests.support.seeds import SEEDS
 
@@ -46,9 +44,8 @@ def in_log(model, folder, **arguments):
 
 def written(graph, folder):
     """Return all that we can write of a graph, as text."""
-    page = exporter.draw(graph, style="interactive").render("html").decode()
-    packed = gzip.decompress(base64.b64decode(re.search(r'id="packed"[^>]*>([^<]*)', page)[1]))
-    texts = [json.loads(packed)["answers"]["graphs/graph"], in_log(graph, folder), str(graph)]
+    page = contents(exporter.draw(graph, style="interactive").render("html"))
+    texts = [str(page), in_log(graph, folder), str(graph)]
     texts += [exporter.draw(graph, style=x).source for x in ("compact", "ports", "variables")]
     texts += [exporter.draw(graph).render("mmd").decode(), str(exporter.to_graph_def(graph))]
     return "\n".join(texts)

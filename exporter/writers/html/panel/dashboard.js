@@ -17,7 +17,11 @@ export class Dashboard {
     /** @type {Foreign[]} */
     const [loader, graph] = [make("tf-graph-dashboard-loader"), make("tf-graph")];
     host.append(loader, graph);
-    const hierarchyParams = { ...loader.hierarchyParams, seriesNodeMinSize: 0, rankDirection: "TB" };
+    const hierarchyParams = {
+      ...loader.hierarchyParams,
+      seriesNodeMinSize: 0,
+      rankDirection: "TB",
+    };
     loader.hierarchyParams = hierarchyParams;
     await loader._fetchAndConstructHierarchicalGraph(null, new Blob([graphDef]));
     graph.$.scene.fit = () => {}; // It would, some time after it has drawn.
@@ -104,7 +108,8 @@ export class Dashboard {
       for (const each of moving.flatMap((element) => Object.values(element.__transition ?? {}))) {
         each.duration = 0;
       }
-      while (moving.some((element) => element.__transition)) await new Promise(requestAnimationFrame);
+      while (moving.some((element) => element.__transition))
+        await new Promise(requestAnimationFrame);
     }
   }
 
@@ -112,7 +117,10 @@ export class Dashboard {
   reveal(shape, before) {
     const view = this.svg.getBoundingClientRect();
     const isInView = (/** @type {DOMRect} */ box) =>
-      box.left >= view.left && box.right <= view.right && box.top >= view.top + 15 && box.bottom <= view.bottom;
+      box.left >= view.left &&
+      box.right <= view.right &&
+      box.top >= view.top + 15 &&
+      box.bottom <= view.bottom;
     const { k, x, y } = this.svg.__zoom;
     if (before && k >= READABLE) {
       const now = shape.getBoundingClientRect();
@@ -137,7 +145,11 @@ export class Dashboard {
   fit() {
     const [{ width, height }, all] = [this.svg.getBoundingClientRect(), this.root.getBBox()];
     const k = Math.min((width - MARGIN) / all.width, (height - MARGIN) / all.height, 2);
-    this.#move(k, width / 2 - k * (all.x + all.width / 2), height / 2 - k * (all.y + all.height / 2));
+    this.#move(
+      k,
+      width / 2 - k * (all.x + all.width / 2),
+      height / 2 - k * (all.y + all.height / 2),
+    );
   }
 
   /** @param {number} factor */

@@ -16,7 +16,8 @@ export function make(spec, ...children) {
 export const link = (text, onclick) => Object.assign(make("button.link", text), { onclick });
 
 /** Lets a line break after each slash of a path. @param {string} text */
-export const breakable = (text) => text.split(/(?<=\/)/).flatMap((part, at) => (at ? [make("wbr"), part] : part));
+export const breakable = (text) =>
+  text.split(/(?<=\/)/).flatMap((part, at) => (at ? [make("wbr"), part] : part));
 
 /** TensorBoard's icons, in the head, have ids such as `search` too. @param {string} id */
 export const byId = (id) => /** @type {HTMLInputElement} */ (document.body.querySelector(`#${id}`));

@@ -49,18 +49,25 @@ export class List {
 
   render() {
     const start = Math.max(0, this.current - (this.current % WINDOW));
-    const rows = this.entries.slice(start, start + WINDOW).map(({ item, kind, text, place }, offset) => {
-      const mark = item === null ? undefined : this.model.page.marks[this.model.items[item].mark ?? ""];
-      const label = chip(mark, kind) ?? (kind && make("span.chip", kind));
-      const heading = make("p", label, make("b", ...breakable(place ?? this.model.path(item ?? 0))));
-      const row = make("div.entry", heading, make("p.faint", text));
-      return Object.assign(row, { role: "option", onclick: () => this.go(start + offset) });
-    });
+    const rows = this.entries
+      .slice(start, start + WINDOW)
+      .map(({ item, kind, text, place }, offset) => {
+        const mark =
+          item === null ? undefined : this.model.page.marks[this.model.items[item].mark ?? ""];
+        const label = chip(mark, kind) ?? (kind && make("span.chip", kind));
+        const heading = make(
+          "p",
+          label,
+          make("b", ...breakable(place ?? this.model.path(item ?? 0))),
+        );
+        const row = make("div.entry", heading, make("p.faint", text));
+        return Object.assign(row, { role: "option", onclick: () => this.go(start + offset) });
+      });
     const current = rows[this.current - start];
     const left = this.entries.length - start - rows.length;
     /** @param {string} text @param {number} position */
     const jump = (text, position) =>
-      Object.assign(make("div.entry.link", text), { onclick: () => this.go(position) });
+      Object.assign(make("div.entry.link", text), { role: "option", onclick: () => this.go(position) });
     if (start) rows.unshift(jump(`${start} before these`, start - 1));
     if (left) rows.push(jump(`${left} more`, start + WINDOW));
     fill(this.host, rows.length ? rows : [make("p.entry.faint", "Nothing found.")], current);

@@ -42,7 +42,8 @@ export class Model {
   /** @param {number} at */
   children(at) {
     const found = [];
-    for (let each = at + 1; each < this.items[at].end; each = this.items[each].end) found.push(each);
+    for (let each = at + 1; each < this.items[at].end; each = this.items[each].end)
+      found.push(each);
     return found;
   }
 

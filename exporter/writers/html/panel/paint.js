@@ -40,7 +40,8 @@ function scale(model, key, closed) {
   const ranked = closed.filter(size).sort((a, b) => size(b) - size(a));
   if (!ranked.length) return { fill: () => null, legend: [] };
   const most = ranked[0];
-  const least = ranked.findLast((at) => kind !== "sum" || size(at) >= FAINTEST * size(most)) ?? most;
+  const least =
+    ranked.findLast((at) => kind !== "sum" || size(at) >= FAINTEST * size(most)) ?? most;
   const span = Math.log(size(most) / size(least));
   const heat = (/** @type {number} */ at) =>
     size(at) < size(least) ? 6 : span ? 18 + (82 * Math.log(size(at) / size(least))) / span : 60;
@@ -93,12 +94,22 @@ export function paint(dashboard, model, { selected, colour }) {
     const sign = marked.mark.sign + (isBox && marked.count ? ` ${marked.count}` : "");
     const [cx, cy] = [x + width / 2 - 4, layout.y - height / 2 + (isBox ? 0 : 2)];
     const half = 2.5 + 2 * sign.length;
-    add(element, "rect", "badge", { x: cx - half, y: cy - 4.5, width: 2 * half, height: 9, rx: 4.5 });
+    add(element, "rect", "badge", {
+      x: cx - half,
+      y: cy - 4.5,
+      width: 2 * half,
+      height: 9,
+      rx: 4.5,
+    });
     add(element, "text", "sign", { x: cx, y: cy + 2.4 }, sign);
   }
   for (const [edge, { label }] of dashboard.drawn("g.edge")) {
     const { points } = label;
-    const [text, a, b] = [dashboard.carried(label), points[(points.length - 1) >> 1], points[points.length >> 1]];
+    const [text, a, b] = [
+      dashboard.carried(label),
+      points[(points.length - 1) >> 1],
+      points[points.length >> 1],
+    ];
     if (text && !label.adjoiningMetaedge) {
       add(edge, "text", "shape", { x: (a.x + b.x) / 2 + 4, y: (a.y + b.y) / 2 + 1 }, text);
     }
