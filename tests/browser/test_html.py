@@ -48,7 +48,7 @@ def test_it_opens_offline_with_scopes_search_and_attributes(page, path):
     assert page.press("Enter")["selected"] == "stage2/block0/conv1/Conv"
     assert page.texts("#card .tensor b")[:2] == ["X", "W"]
     assert "strides[2, 2]" in page.texts("#card .setting")
-    page.page.fill("#search", "64x10")
+    page.page.fill("#query", "64x10")
     assert page.press("Enter")["selected"] == "head/weight"
     assert "stage2/block0/conv1/Conv" not in page.shown()
 
@@ -113,7 +113,7 @@ def test_a_dark_notebook_shows_it_and_odd_text_stays_text(page, path):
     page.page.emulate_media(color_scheme="dark")
     page.page.goto(path.as_uri())
     frame = page.page.frame_locator("iframe")
-    frame.locator("#search").fill("编码")
+    frame.locator("#query").fill("编码")
     frame.locator("#results [role=option]").click()
     eventually(lambda: frame.locator(READY).count() or page.errors)
     assert frame.locator("h1").text_content() == ODD

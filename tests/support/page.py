@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 from contextlib import contextmanager
+from os.path import realpath
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -117,8 +118,8 @@ def checked(look):
 @contextmanager
 def firefox(folder):
     """Playwright drives only its own build of Firefox, so this is Mozilla's driver."""
-    path, driver = program("firefox", "firefox-esr"), require("marionette_driver.marionette")
-    browser = driver.Marionette(bin=path, headless=True, port=0, workspace=str(folder))
+    path, driver = program("firefox-esr", "firefox"), require("marionette_driver.marionette")
+    browser = driver.Marionette(bin=realpath(path), headless=True, port=0, workspace=str(folder))
     try:
         browser.start_session()
         browser.set_window_rect(width=1280, height=900)

@@ -37,6 +37,9 @@ def test_equal_models_are_named_and_nothing_is_coloured(tmp_path):
 
 def test_findings_keep_their_own_nodes_where_paths_are_the_same():
     before, after = samples.chain(6), samples.chain(6)
+    for graph in (before, after):
+        for at, node in enumerate(graph.nodes[1:7]):
+            node.outputs[0].shape = (at,)
     after.nodes[2].attrs["alpha"], after.nodes[5].attrs["alpha"] = 1, 2
     page = page_of(exporter.diff(before, after).graph)
     found = [page["items"][each["item"]] for each in page["findings"]]
@@ -60,21 +63,20 @@ def test_every_finding_of_a_diff_is_listed(options):
 
 def test_a_comparison_opens_where_the_models_part(tmp_path):
     require("onnxruntime")
-    for name, activation in (("a", "Relu"), ("b", "Sigmoid")):
-        onnx.save(blocks(activation=activation), tmp_path / f"{name}.onnx")
+    for name, scale in (("a", 0.5), ("b", 0.75)):
+        onnx.save(blocks(scale=scale), tmp_path / f"{name}.onnx")
     result = exporter.compare(tmp_path / "a.onnx", tmp_path / "b.onnx", np.ones((1, 8), "f"))
     page = page_of(result.graph)
     assert page["sides"] == [["A", "a.onnx"], ["B", "b.onnx"]]
-    assert page["items"][page["focus"]]["id"] == "body/block1/act/Relu"
+    assert page["items"][page["focus"]]["id"] == "body/block2/act/Mul"
     assert [each["text"] for each in page["findings"]] == [each.text for each in result.findings]
     assert {page["items"][each["item"]]["mark"] for each in page["findings"]} == {"diverges"}
 
 
 def test_a_nan_is_explained_in_the_words_of_its_warning():
     torch = require("torch")
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Threshold(1e9, float("nan")))
     with pytest.warns(ExportWarning) as caught:
-        page = page_of(model, inputs=torch.ones(1, 2), values=True)
+        page = page_of(lambda x: x.log() + 1, inputs=-torch.ones(1, 2), values=True)
     (finding,) = page["findings"]
     assert finding["text"] in str(caught[0].message)
     assert page["items"][page["focus"]]["figures"]["values"] == [0, "not finite"]

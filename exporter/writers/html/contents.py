@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median_high
 from typing import Any, NamedTuple
 
 from exporter.analysis.costs.counting import Costs, count_costs
@@ -148,20 +150,20 @@ def _to_depth(items: Items, depth: int, warn: Warn) -> list[int]:
 
 
 def _first_block(items: Items, weights: list[float]) -> list[int]:
-    """Return the way to a typical block: into the costliest scopes, up to one that repeats."""
+    """Return the way to a typical block: into the costliest scopes, as far as they repeat."""
     way: list[int] = []
     is_repeated = False
     while True:
-        alike: dict[tuple[str, int], list[int]] = defaultdict(list)
+        alike: dict[str, list[int]] = defaultdict(list)
         for at in items.children(way[-1] if way else 0):
             item = items.all[at]
             is_block = any(not items.all[child].node for child in items.children(at))
-            if is_block or not (item.node or way or len(item.nodes) < len(items.all) / 2):
-                alike[item.type, len(item.nodes)].append(at)
-        if not alike:
+            is_model = not (item.node or way) and len(item.nodes) > len(items.place) / 2
+            if (is_block or is_model) and any(node.inputs for node in item.nodes):
+                alike[re.sub(r"\d+", "", item.name)].append(at)
+        group = max(alike.values(), key=lambda x: sum(weights[at] + 1 for at in x), default=[])
+        if len(group) < 1 + is_repeated:
             return way
-        group = max(alike.values(), key=lambda each: sum(weights[at] + 1 for at in each))
-        if is_repeated and len(group) < 3:  # Only a stage that repeats holds a run of blocks.
-            return way
-        way.append(group[0])
         is_repeated = len(group) > 1
+        typical = median_high(weights[at] for at in group)
+        way.append(next(at for at in group if weights[at] == typical))

@@ -15,11 +15,12 @@ from typing import Any
 from exporter.errors import MissingDependencyError
 
 _LAYOUT = {
-    "width:60,maxLabelWidth:52": "width:92,maxLabelWidth:84",
-    ".domain([1,200]).range([15,60])": ".domain([1,200]).range([23,23])",
-    "width:15,height:6,radius:3,labelOffset:-8": "width:68,height:14,radius:3,labelOffset:0",
-    "bridge:{width:20,height:20": "bridge:{width:20,height:2",
-    "meta:{nodeSep:5,rankSep:25": "meta:{nodeSep:9,rankSep:19",
+    r"width:60,maxLabelWidth:52": "width:92,maxLabelWidth:84",
+    r"\[1,200\]\)\.range\(\[15,60\]": "[1,200]).range([23,23]",
+    r"width:15,height:6,radius:3,labelOffset:-8": "width:68,height:14,radius:3,labelOffset:0",
+    r"bridge:\{width:20,height:20": "bridge:{width:20,height:2",
+    r"meta:\{nodeSep:5,rankSep:25": "meta:{nodeSep:9,rankSep:19",
+    r"(minimap:\{size:150\}\},[\w$]+)=140": r"\1=0",  # What is kept free beside each scope.
 }
 """Sizes in TensorBoard's script, and ours, which leave room for a whole name and a figure."""
 _NEXT_BUNDLE = re.compile(r'(?s)\("tf-graph-dashboard"\).*?\n(?=\(\(\)=>\{)')
@@ -89,5 +90,5 @@ def _front_end() -> tuple[str, str]:
         raise MissingDependencyError(f"We do not know this TensorBoard's front end. {remedy}")
     script = script[: rest.end()]  # What follows is the application around the dashboards.
     for theirs, ours in _LAYOUT.items():
-        script = script.replace(theirs, ours)
+        script = re.sub(theirs, ours, script, count=1)
     return licence[0], _packed(script)

@@ -28,7 +28,7 @@ findings.entries = page.findings;
 
 /** @param {number} at @param {boolean} [isClick] Whether it is in view, and may be clicked again. */
 function select(at, isClick = false) {
-  const way = model.above(at);
+  const way = [...model.above(at), ...model.above(model.home(at))];
   if (!isClick && way.some((scope) => !state.open.has(scope))) {
     for (const scope of passing) if (!way.includes(scope)) state.open.delete(scope);
     passing = way.filter((scope) => passing.includes(scope) || !state.open.has(scope));
@@ -60,13 +60,13 @@ function sort(figure) {
 /** @param {string} name */
 function showTab(name) {
   tab = name;
-  byId("search").value = "";
+  byId("query").value = "";
   render(null);
 }
 
 /** @param {number | null} [delay] How soon to move to the selection, if at all. */
 function render(delay = 0) {
-  const shown = byId("search").value.trim() ? "results" : tab;
+  const shown = byId("query").value.trim() ? "results" : tab;
   for (const id of ["findings", "results", "table"]) byId(id).hidden = id !== shown;
   for (const id of ["findings", "table"]) byId(`${id}-tab`).ariaPressed = `${id === shown}`;
   if (shown === "table") renderTable(byId("table"), model, state, { select, toggle, sort });
@@ -84,7 +84,8 @@ function render(delay = 0) {
 /** @param {Dashboard} dashboard @param {number} turn @param {number | null} delay */
 async function draw(dashboard, turn, delay) {
   const ids = (/** @type {number[]} */ items) => items.map((at) => model.items[at].id);
-  const way = ids([...model.above(state.selected), state.selected]).reverse();
+  const home = model.home(state.selected);
+  const way = ids([...model.above(home), home, state.selected]).reverse();
   const before = hasMoved ? dashboard.shape(way[0])?.getBoundingClientRect() : undefined;
   const open = [...state.open].filter((at) => model.above(at).every((up) => state.open.has(up)));
   await dashboard.open(ids(open.sort((a, b) => a - b)), () =>
@@ -132,7 +133,7 @@ function describe() {
 }
 
 function listen() {
-  const search = byId("search");
+  const search = byId("query");
   search.oninput = () => {
     results.current = -1;
     results.entries = model.search(search.value).map((item) => {

@@ -80,6 +80,13 @@ export class Model {
     return { entering: [...entering.values()], leaving: [...leaving.values()] };
   }
 
+  /** The item itself or, as a constant is drawn beside that, its reader. @param {number} at */
+  home(at) {
+    const inside = this.items.slice(at, this.items[at].end);
+    const isDrawn = inside.some(({ kind, mark }) => mark || !["scope", "constant"].includes(kind));
+    return isDrawn ? at : (this.crossing(at).leaving[0]?.readers[0] ?? at);
+  }
+
   /** The items that have each word of a query, exact names and types first. @param {string} query */
   search(query) {
     const texts = this.#texts ?? [];

@@ -59,7 +59,10 @@ function scale(model, key, closed) {
 export function paint(dashboard, model, { selected, colour }) {
   for (const [ours] of dashboard.drawn(".ours")) ours.remove();
   const boxes = dashboard.drawn("g.node, g.annotation").flatMap(([element, layout]) => {
-    const at = model.positions.get(element.dataset.name ?? "");
+    const id = element.dataset.name ?? "";
+    // An op whose scope holds nothing else but constants is drawn in that scope's place.
+    const namesake = element.matches(".op") ? `${id}/(${id.split("/").pop()})` : id;
+    const at = model.positions.get(namesake) ?? model.positions.get(id);
     return at ? [{ element, layout, at, isNode: element.matches(".node") }] : [];
   });
   const closed = boxes.filter((box) => box.isNode && !box.layout.expanded).map((box) => box.at);
