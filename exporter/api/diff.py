@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import tee
 from typing import TYPE_CHECKING, Any, Unpack
 
 from exporter.analysis.sizing import with_dims
@@ -73,15 +74,9 @@ def diff_of(
     from exporter.readers.weights.live import unsaved_buffers
     from exporter.reports.diff.result import Diff
 
-    given: list[Any] = []
-
-    def noted() -> Iterator[tuple[Any, Request]]:
-        for model, request in sides:
-            given.append(model)
-            yield model, request
-
-    both = list(noted()) if weights else noted()
-    models = list(given)
+    sides, again = tee(sides)  # The command loads each model only when its turn comes.
+    given = (model for model, _ in again)
+    models = list(given) if weights else []
     with ExitStack() as files:
         found = [weights_of(model, format, files) for model in models]
         if found and all(is_instance(model, "torch", "Module") for model in models):
@@ -90,10 +85,10 @@ def diff_of(
         has_graphs = all(has_graph for _, has_graph in found)
         if layers and not has_graphs:
             raise UsageError("Weights alone have no layers to compare. Leave out layers.")
-        before, after = _graphs(both, format) if has_graphs else (None, None)
+        before, after = _graphs(sides, format) if has_graphs else (None, None)
         with many_objects():
             values = (found[0][0], found[1][0]) if found else None
-            return Diff(before, after, values, layers, model_names(*given))
+            return Diff(before, after, values, layers, model_names(*(models or given)))
 
 
 def _graphs(sides: Iterable[tuple[Any, Request]], format: str | None) -> list[Graph]:

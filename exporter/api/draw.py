@@ -58,10 +58,11 @@ def draw(
         inputs: As for `read`.
         kwargs: As for `read`.
         depth: How many levels of scopes to show: at 1, each top-level scope is one box. Without
-            it, `compact` shows what fits a page and the other styles show everything.
-        open: Scopes that `compact` opens in any case, such as `["stages/2/0"]`.
+            it, `compact` shows what fits a page, `interactive` opens one block, and the other
+            styles show everything.
+        open: Scopes that `compact` or `interactive` opens in any case, such as `["stages/2/0"]`.
         style: `compact` to print, `ports` to debug, `variables` for programs, or `interactive`
-            for TensorBoard's dashboard, which an `.html` path implies.
+            for a page to explore, which an `.html` path implies.
         cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
             `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
             `precision` colours by dtype. With the option `profile`, also `time`. With the option
@@ -91,9 +92,7 @@ def draw(
     type = None if path is None else file_type(path, TYPES)
     style = one_of(STYLES, style, "style")
     style = "interactive" if type == "html" and style == "compact" else style
-    if (style == "interactive" or type == "html") and (
-        style != "interactive" or type not in ("html", None)
-    ):
+    if type and (style == "interactive") != (type == "html"):
         raise UsageError("An interactive drawing is an .html file, and takes no other style.")
     if source_url is not None and not (isinstance(source_url, str) and "{path}" in source_url):
         raise UsageError("source_url must be a URL with {path} in it, and perhaps {line}.")
@@ -102,13 +101,13 @@ def draw(
     if figures and (cost or style in ("ports", "variables")):
         raise UsageError("An overlay colours the compact style. Leave out the cost and the style.")
     if cost and style in ("ports", "variables"):
-        raise UsageError("Only the compact style shows a cost. Leave out the style, or the cost.")
+        raise UsageError("Only the compact style and a page show a cost. Leave out the style, or the cost.")
     named = tuple(open) if isinstance(open, Iterable) and not isinstance(open, str) else (open,)
     if not all(isinstance(name, str) for name in named):
         raise UsageError("open takes the names of scopes, such as open=['layers/3'].")
     if named and style in ("ports", "variables"):
         raise UsageError(
-            "Only the compact style opens scopes by name. Leave out the style, or open."
+            "Only the compact style and a page open scopes by name. Leave out the style, or open."
         )
     check_depth(depth)
     graph_overrides = _attrs(graph_attrs, "graph_attrs")

@@ -91,7 +91,7 @@ def compare(
             format=flags.format,
             strict=flags.strict,
         )
-    write_graph(result, output, logdir, flags.strict)
+    write_graph(result, (a, b), output, logdir, flags.strict)
     say_report(result, as_json)
     click.get_current_context().exit(0 if result.close else 1)
 

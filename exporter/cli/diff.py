@@ -51,6 +51,6 @@ def diff(
                 yield found.model, found.request(flags, warn)
 
         result = diff_of(sides(), weights, layers, flags.format)
-    write_graph(result, output, logdir, flags.strict)
+    write_graph(result, (before, after), output, logdir, flags.strict)
     say_report(result, as_json)
     click.get_current_context().exit(1 if result else 0)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import exporter
 from exporter.cli.terminal import hint, say, working
 from exporter.files import file_type
 from exporter.ir import Graph
+from exporter.sources import model_names
 
 
 def check_picture(output: str | None) -> None:
@@ -25,9 +26,15 @@ def say_report(result: Any, as_json: bool) -> None:
     say(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
 
 
-def write_graph(result: Any, output: str | None, logdir: str | None, strict: bool) -> None:
+def write_graph(
+    result: Any, arguments: Sequence[str], output: str | None, logdir: str | None, strict: bool
+) -> None:
     """Draw and export the graph on which a result is marked, as far as that is asked for."""
     if output is not None:
+        answer = result.graph.answer  # Models that code has built are known only by their class.
+        result.graph.answer = answer._replace(
+            sides=dict(zip(answer.sides, model_names(*arguments), strict=True))
+        )
         with working(f"Drawing {output}"):
             exporter.draw(result.graph, output)
     if logdir is not None:

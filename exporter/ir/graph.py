@@ -167,8 +167,8 @@ class Answer(NamedTuple):
     """What the report that marked a graph comes to."""
 
     title: str
-    sides: tuple[tuple[str, str], ...]
-    """The part that each model plays, and its name."""
+    sides: dict[str, str]
+    """The name of each model, by the part that it plays."""
     verdict: str
     is_good: bool | None
     elsewhere: tuple[Reason, ...] = ()

@@ -33,7 +33,7 @@ def attach(findings: Iterable[Finding], shown: Mapping[Node, Node]) -> tuple[Rea
         node.reasons = ()
     elsewhere = []
     for rank, (own, kind, text) in enumerate(findings):
-        if own in shown:
+        if own and own in shown:
             shown[own].reasons += (Reason(rank, kind, text),)
         else:
             elsewhere.append(Reason(rank, kind, f"{own.path}: {text}" if own else text))

@@ -6,6 +6,7 @@ import pytest
 
 from examples.resnet import resnet
 from tests.support.contract import logged
+from tests.support.page import contents
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +34,13 @@ def test_json_stays_json_beside_a_log_and_a_drawing(tbexport):
     assert (status, [edit["op"] for edit in json.loads(out)["changed"]]) == (1, ["Tanh"])
     assert [node.op for node in logged("merged").Graph().node if "status" in node.attr] == ["Tanh"]
     assert "Tanh" in Path("merged.dot").read_text()
+
+
+def test_the_page_names_both_sides_and_the_log_says_where_to_click(tbexport):
+    _, _, advice = tbexport("diff", "model.onnx", "edited.onnx", "-o", "a.html", "--logdir", "runs")
+    sides = contents(Path("a.html").read_bytes())["sides"]
+    assert sides == [["Before", "model.onnx"], ["After", "edited.onnx"]]
+    assert (advice.count("\n"), "Color by > XLA cluster" in advice) == (1, True)
 
 
 def test_either_side_can_be_a_logdir(tbexport):

@@ -78,7 +78,9 @@ def test_a_nan_is_explained_in_the_words_of_its_warning():
     with pytest.warns(ExportWarning) as caught:
         page = page_of(lambda x: x.log() + 1, inputs=-torch.ones(1, 2), values=True)
     (finding,) = page["findings"]
-    assert finding["text"] in str(caught[0].message)
+    for text in (finding["text"], str(caught[0].message)):
+        assert "is the first op to produce NaN." in text
+    assert __file__ not in finding["text"]
     assert page["items"][page["focus"]]["figures"]["values"] == [0, "not finite"]
 
 
@@ -95,6 +97,14 @@ def test_depth_open_and_cost_choose_the_first_view():
     page = page_of(blocks(), open="block1/act", cost="weight_bytes")
     assert (opened(page), page["colour"]) == ({"body/block1/act"}, "weight_bytes")
     assert by_id(page)["body/block1"]["figures"]["weight_bytes"][0] >= 8 * 8 * 4
+
+
+def test_an_overlay_colours_it():
+    page = page_of(blocks(), overlay={"body/block1": 0.7})
+    assert page["colour"] == "overlay"
+    assert by_id(page)["body/block1"]["figures"]["overlay"] == [0.7, "0.7"]
+    page = page_of(blocks(), overlay={"body/block1": "frozen"})
+    assert by_id(page)["body/block1/dense"]["figures"]["overlay"][1] == "frozen"
 
 
 def test_a_loop_is_where_the_dashboard_puts_it():

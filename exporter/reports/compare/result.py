@@ -58,7 +58,7 @@ class Comparison(Report):
         self.graph = self._marked(worst)
         elsewhere = attach(self.findings, {node: node for node in self.graph.nodes})
         verdict = f"{self.verdict}\n{self.first.path_a}" if self.first else self.verdict
-        sides, notes = (("A", names[0]), ("B", names[1])), (*fine_print,)
+        sides, notes = dict(zip("AB", names, strict=True)), tuple(fine_print)
         self.graph.answer = Answer("Comparison", sides, verdict, self.close, elsewhere, notes)
 
     def __bool__(self) -> bool:

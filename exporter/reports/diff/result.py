@@ -98,7 +98,7 @@ class Diff(Report):
         for node, note in self._weight_notes.items():
             copy = copies[node]
             copy.mark, copy.attrs["changed_values"] = copy.mark or Mark.CHANGED, note
-        sides = ("Before", self._names[0]), ("After", self._names[1])
+        sides = dict(zip(("Before", "After"), self._names, strict=True))
         notes = ("The values of weights are not compared.",) if self.weights is None else ()
         elsewhere = attach(self.findings, copies)
         graph.answer = Answer("Diff", sides, "\n".join((self.verdict, *notes)), not self, elsewhere)

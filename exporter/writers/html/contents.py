@@ -23,11 +23,12 @@ from exporter.writers.graphviz.palette import MARKS, Paint
 from exporter.writers.html.figures import figures_of
 from exporter.writers.html.items import Items
 
-_SIGNS = {Mark.ADDED: "+", Mark.REMOVED: "\N{MINUS SIGN}", Mark.CHANGED: "~", Mark.DIVERGES: "≠"}
+_SIGNS = {"added": "+", "removed": "\N{MINUS SIGN}", "changed": "~", "diverges": "≠"}
 _NOTED = "noted"
 _MARK_OF_KIND = {"output": Mark.DIVERGES, "layer": Mark.CHANGED}
 """For a finding whose node has no mark. Any other is only noted."""
-_PAINTS: dict[str, Paint] = {**MARKS, _NOTED: Paint("#d9c8ff", "#6b5a99")}
+_PAINTS: dict[str, Paint] = {str(mark): paint for mark, paint in MARKS.items()}
+_PAINTS[_NOTED] = Paint("#d9c8ff", "#6b5a99")
 _MOST_OPEN = 1500
 """The dashboard takes seconds to lay out so many boxes."""
 
@@ -74,10 +75,10 @@ def page_contents(graph: Graph, view: View, warn: Warn) -> tuple[dict[str, Any],
     if items.opened or not (focus or view.depth is not None):
         opened = opened or _first_block(items, [x["figures"].get(weight, [0])[0] for x in data])
         focus = items.opened[0] if items.opened else max(opened, default=0)
-    titles = {Mark.CHANGED: "adds error"} if "relative_error" in figures else {}
+    titles = {"changed": "adds error"} if "relative_error" in figures else {}
     return {
         "title": answer.title if answer else title,
-        "sides": [(role, cell(name)) for role, name in answer.sides] if answer else [],
+        "sides": [(role, cell(name)) for role, name in answer.sides.items()] if answer else [],
         "verdict": answer.verdict if answer else _verdict(reasons),
         "isGood": answer.is_good if answer else not reasons,
         "facts": list(_facts(costs, whole)),
@@ -102,11 +103,13 @@ def page_contents(graph: Graph, view: View, warn: Warn) -> tuple[dict[str, Any],
 
 def _reasons(flat: Graph, answer: Answer | None) -> list[tuple[Reason, Node | None]]:
     """Return the findings, worst first. Without a report, each mark is one."""
-    found: list[tuple[Reason, Node | None]] = [(x, None) for x in answer.elsewhere] if answer else []
+    found: list[tuple[Reason, Node | None]] = (
+        [(x, None) for x in answer.elsewhere] if answer else []
+    )
     for node in flat.nodes:
         found += ((why, node) for why in (node.reasons if answer else reasons_of(node)))
     # A cause comes before the weights that merely suffer from it.
-    ranks = {mark: rank for rank, mark in enumerate(MARKS) if not answer}
+    ranks = {mark: rank for rank, mark in enumerate(_PAINTS) if not answer}
     return sorted(found, key=lambda each: (ranks.get(each[0].kind, 0), each[0].rank))
 
 

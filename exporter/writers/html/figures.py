@@ -33,11 +33,14 @@ def figures_of(costs: Costs, wanted: str | None) -> Iterator[tuple[str, Figure]]
     """Yield each figure with the name that `cost` has for it."""
     nodes = costs.flat.nodes
     for name, metric in metrics_of(costs).items():
-        kind = "word" if metric.overlay and metric.overlay.is_categorical else "sum"
+        kind = ("word" if metric.overlay.is_categorical else "level") if metric.overlay else "sum"
         yield name, Figure(metric.kind.column, kind, partial(_metric, metric, len(nodes)))
     precisions = Precisions(costs, even_if_usual=wanted == "precision")
     if precisions.of:
-        yield "precision", Figure("Precision", "word", lambda x: (0, ", ".join(precisions.among(x))))
+        yield (
+            "precision",
+            Figure("Precision", "word", lambda x: (0, ", ".join(precisions.among(x)))),
+        )
     order = {node: at for at, node in enumerate(nodes)}
     for name, title in (("values", "Largest value"), ("gradients", "Gradient norm")):
         if has_values(nodes, of_gradients=name == "gradients"):

@@ -61,12 +61,14 @@ class Items:
         while pending:
             box, parent = pending.pop()
             outer = self.all[parent].id if parent > 0 else ""
-            id = f"{outer}/({outer.rpartition('/')[2]})" if box.is_namesake else f"{outer}/{box.name}"
+            last = f"({outer.rpartition('/')[2]})" if box.is_namesake else box.name
             name, type = labels.get(box, (box.name, ""))
             if box.node:
                 is_lost = not box.node.name.isascii()
                 name, type = box.node.name if is_lost else name, _op(box.node)
-            item = Item(name or title, id.lstrip("/"), type, parent, box.leaves(), box.node)
+            item = Item(
+                name or title, f"{outer}/{last}".lstrip("/"), type, parent, box.leaves(), box.node
+            )
             if box in opened:
                 self.opened.append(len(self.all))
             if box.node or item.id in folded:

@@ -27,7 +27,7 @@ def memory_contents(graph: Graph, usage: Usage, fit: Fit | None, warn: Warn) -> 
     """Return the contents of a page for a step, given a graph of its forward pass."""
     flat, lines = inline(redact(graph)), "\n".join(answer_lines(usage, fit))
     fine_print = (*usage.timeline.left_out, *notes(usage), "The graph is of one forward pass.")
-    answer = Answer(flat.name, (), lines, fit.fits if fit else None, (), fine_print)
+    answer = Answer(flat.name, {}, lines, fit.fits if fit else None, (), fine_print)
     page, items = page_contents(replace(flat, answer=answer), View("peak"), warn)
     places = _Places(flat, items)
     held: list[Counter[str]] = [Counter() for _ in items.all]

@@ -98,7 +98,8 @@ export function renderTable(host, model, { selected, open, colour, order }, acti
     if (order) children.sort((a, b) => model.amount(b, order) - model.amount(a, order));
     for (const at of children) {
       const item = model.items[at];
-      if (item.kind === "constant" && !item.mark && at !== selected) continue;
+      const isWorthARow = item.mark || item.figures.parameters || at === selected;
+      if (item.kind === "constant" && !isWorthARow) continue;
       const isScope = item.kind === "scope";
       const arrow = make("span.arrow", isScope && (open.has(at) ? "▾" : "▸"));
       arrow.onclick = (event) => {
