@@ -63,10 +63,10 @@ def draw(
         open: Scopes that `compact` or `interactive` opens in any case, such as `["stages/2/0"]`.
         style: `compact` to print, `ports` to debug, `variables` for programs, or `interactive`
             for a page to explore, which an `.html` path implies.
-        cost: A figure to show on each box of `compact`, and to colour by: `macs`, `parameters`,
-            `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass, `saved_bytes`.
-            `precision` colours by dtype. With the option `profile`, also `time`. With the option
-            `values`, also `values`, the default, and `gradients`.
+        cost: A figure to show on each box of `compact` or `interactive`, and to colour by: `macs`,
+            `parameters`, `weight_bytes`, `activation_bytes` or, for PyTorch's backward pass,
+            `saved_bytes`. `precision` colours by dtype. With the option `profile`, also `time`.
+            With the option `values`, also `values`, the default, and `gradients`.
         overlay: Your own numbers or categories to colour by, as in `summary`.
         dims: As for `read`.
         direction: That of the flow: `TB` (top to bottom), `LR`, `BT` or `RL`.
@@ -101,7 +101,7 @@ def draw(
     if figures and (cost or style in ("ports", "variables")):
         raise UsageError("An overlay colours the compact style. Leave out the cost and the style.")
     if cost and style in ("ports", "variables"):
-        raise UsageError("Only the compact style and a page show a cost. Leave out the style, or the cost.")
+        raise UsageError("This style shows no cost. Leave out the style, or the cost.")
     named = tuple(open) if isinstance(open, Iterable) and not isinstance(open, str) else (open,)
     if not all(isinstance(name, str) for name in named):
         raise UsageError("open takes the names of scopes, such as open=['layers/3'].")

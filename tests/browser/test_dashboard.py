@@ -117,7 +117,7 @@ def test_a_changed_constant_is_coloured_and_its_card_begins_with_the_reason(show
     eventually(lambda: dashboard.fill(constant) != dashboard.fill("body/block2/act/Mul"))
     dashboard.page.locator(f"{dashboard.node(constant)} > .nodeshape").dispatch_event("click")
     assert "[0.25]" in dashboard.page.locator(".attr-right").first.text_content()
-    assert dashboard.page.locator(".attr-left").first.text_content() == "(why)"
+    assert "why" in dashboard.page.locator(".attr-left").first.text_content()
 
 
 def test_a_named_graph_can_gain_a_profile(dashboard, run):

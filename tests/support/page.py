@@ -119,7 +119,8 @@ def checked(look):
 def firefox(folder):
     """Playwright drives only its own build of Firefox, so this is Mozilla's driver."""
     path, driver = program("firefox-esr", "firefox"), require("marionette_driver.marionette")
-    browser = driver.Marionette(bin=realpath(path), headless=True, port=0, workspace=str(folder))
+    files = {"workspace": str(folder), "gecko_log": str(folder)}
+    browser = driver.Marionette(bin=realpath(path), headless=True, port=0, **files)
     try:
         browser.start_session()
         browser.set_window_rect(width=1280, height=900)

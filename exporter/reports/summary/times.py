@@ -98,9 +98,13 @@ class Times:
         return [
             self._table("Slowest scopes", scopes),
             self._table("Slowest ops", self._ops),
-            list(self._measured()) if TIME in self.metrics else [],
+            self.measured(),
             list(self._bounded(self._gpu)) if self._gpu else [],
         ]
+
+    def measured(self) -> list[str]:
+        """Say what the measured times, if there are any, come to and what they rest on."""
+        return list(self._measured()) if TIME in self.metrics else []
 
     def _timing(self, nodes: Collection[Node]) -> Timing:
         return timing_of(nodes, self.costs, self._bounds, self._profile)

@@ -17,6 +17,7 @@ from exporter.ir.text import list_some, printable
 from exporter.reporting import Warn
 from exporter.reports.findings import reasons_of
 from exporter.reports.summary.report import conditions, omissions
+from exporter.reports.summary.times import Times
 from exporter.reports.wording import cell, counted
 from exporter.sources import without_own_paths
 from exporter.writers.graphviz.palette import MARKS, Paint
@@ -75,6 +76,9 @@ def page_contents(graph: Graph, view: View, warn: Warn) -> tuple[dict[str, Any],
     if items.opened or not (focus or view.depth is not None):
         opened = opened or _first_block(items, [x["figures"].get(weight, [0])[0] for x in data])
         focus = items.opened[0] if items.opened else max(opened, default=0)
+    notes = [*conditions(costs), *omissions(costs)]
+    if "time" in figures:
+        notes += map(without_own_paths, Times(costs).measured())
     titles = {"changed": "adds error"} if "relative_error" in figures else {}
     return {
         "title": answer.title if answer else title,
@@ -82,7 +86,7 @@ def page_contents(graph: Graph, view: View, warn: Warn) -> tuple[dict[str, Any],
         "verdict": answer.verdict if answer else _verdict(reasons),
         "isGood": answer.is_good if answer else not reasons,
         "facts": list(_facts(costs, whole)),
-        "notes": [*(answer.notes if answer else ()), *conditions(costs), *omissions(costs)],
+        "notes": [*(answer.notes if answer else ()), *notes],
         "findingsTitle": "Findings",
         "findings": findings,
         "items": data,

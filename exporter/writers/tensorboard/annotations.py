@@ -120,8 +120,10 @@ def _texts(node: Node, node_def: NodeDef) -> Iterator[tuple[str, str]]:
         yield "output_names", ", ".join(names)
     if node.source:
         yield "source", node.source.rpartition("site-packages/")[2]
-    if reasons := reasons_of(node):  # The card sorts its attributes, and this one comes first.
-        yield "(why)", without_own_paths(" ".join(each.text for each in reasons))
+    if reasons := reasons_of(node):
+        # The card's order is by key, up or down as the server's protobuf has it. One comes first.
+        for key in ("(why)", "~why"):
+            yield key, without_own_paths(" ".join(each.text for each in reasons))
     if node.mark:
         yield "status", node.mark
         yield "_XlaCluster", node.mark  # The one colouring that the dashboard leaves to us.

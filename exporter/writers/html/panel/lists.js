@@ -67,7 +67,10 @@ export class List {
     const left = this.entries.length - start - rows.length;
     /** @param {string} text @param {number} position */
     const jump = (text, position) =>
-      Object.assign(make("div.entry.link", text), { role: "option", onclick: () => this.go(position) });
+      Object.assign(make("div.entry.link", text), {
+        role: "option",
+        onclick: () => this.go(position),
+      });
     if (start) rows.unshift(jump(`${start} before these`, start - 1));
     if (left) rows.push(jump(`${left} more`, start + WINDOW));
     fill(this.host, rows.length ? rows : [make("p.entry.faint", "Nothing found.")], current);
