@@ -90,7 +90,10 @@ def _kernels(events: list[dict[str, Any]]) -> dict[tuple[str, str], tuple[float,
             kernel = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
             runs[-1][kernel] += event["dur"]
             sizes[kernel] = int(event["args"].get("output_size", 0))
-    return {x: (statistics.median(run[x] for run in runs[1:-1]), size) for x, size in sizes.items()}
+    medians = {kernel: statistics.median(run[kernel] for run in runs[1:-1]) for kernel in sizes}
+    # On a busy machine, the medians of short kernels add up to less than any run does.
+    scale = statistics.median(sum(x.values()) for x in runs[1:-1]) / (sum(medians.values()) or 1)
+    return {kernel: (medians[kernel] * scale, size) for kernel, size in sizes.items()}
 
 
 def _replaced(

@@ -21,7 +21,7 @@ from exporter.ir.text import list_some
 from exporter.ir.work import MULTIPLYING
 from exporter.readers.aten.ops.table import category_of
 from exporter.readers.aten.traces.events import UNMATCHED, WRAPPER, Op, Trace
-from exporter.readers.aten.vocabulary import VIEWS, op_type
+from exporter.readers.aten.vocabulary import VIEWS, op_type, words
 from exporter.reporting import Warn
 
 _FORMATS = ("pytorch", "huggingface", "pt2", "torchscript")
@@ -38,6 +38,10 @@ _SAME = {
 _WEIGHT_AT = {"linear": 1, "conv": 1, "embedding": 0}
 """Among the arguments in a trace."""
 _ATTENTION = ("multi_head_attention_forward", "native_multi_head_attention")
+_COMPOSITE = words(
+    "normalize local_response_norm gumbel_softmax softmin softsign tanhshrink lp_pool2d"
+)
+"""Functions in Python, which a trace shows as the ops that they call."""
 _MOST_OTHERS = 2
 """A trace may have so many more layers in each call, for a head that the model lacks."""
 
@@ -110,6 +114,7 @@ def _aligned(ops: tuple[str, ...], nodes: tuple[str, ...]) -> dict[int, int]:
                 free = b[j:end_j]
                 for at in a[i:end_i]:
                     alike = [x for x in free if category_of(nodes[x]) is category_of(ops[at])]
+                    alike = alike or [x for x in free if nodes[x] in _COMPOSITE]
                     if alike:
                         pairs[at] = alike[0]
                         free = free[free.index(alike[0]) + (len(alike) > 1) :]
