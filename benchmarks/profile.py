@@ -72,16 +72,17 @@ def _quantised(folder: Path) -> Result:
 
 def _large_trace(path: Path) -> Result:
     """Join 1 GB of nothing but short ops, launches and kernels, all of which must be kept."""
-    ops = [("aten::linear", [[1, 8], [8, 8], [8]]), ("aten::relu", [[1, 8]])]
+    args = {"External id": "N", "correlation": "N", "Input Dims": [[1, 8], [8, 8], [8]]}
+    event = {"ph": "X", "name": "NAME", "pid": 1, "tid": 1, "ts": "T", "dur": 5, "args": args}
+    kinds = ("cpu_op", "cuda_runtime", "kernel")
+    events = "".join(f",{json.dumps(event | {'cat': kind})}" for kind in kinds)
     with path.open("w") as file:
-        file.write('{"traceEvents": [{}')
-        number = 0
-        while number % 1024 or file.tell() < 1e9:
-            name, sizes = ops[number % 2]
-            args = {"External id": number, "correlation": number, "Input Dims": sizes}
-            for kind, delay in (("cpu_op", 0), ("cuda_runtime", 1), ("kernel", 2)):
-                event = {"ph": "X", "cat": kind, "name": name, "pid": 1, "tid": 1, "args": args}
-                file.write(f",{json.dumps(event | {'ts': 1e12 + 9 * number + delay, 'dur': 5})}")
+        number, size = 0, file.write('{"traceEvents": [{}')
+        while number % 2 or size < 1e9:
+            text = events.replace("NAME", "aten::relu" if number % 2 else "aten::linear")
+            size += file.write(
+                text.replace('"N"', str(number)).replace('"T"', f"{1e12 + 9 * number}")
+            )
             number += 1
         file.write("]}")
     setup = "import torch, exporter; from torch import nn"

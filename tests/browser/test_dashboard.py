@@ -94,6 +94,16 @@ def test_measurements_colour_the_graph(show, colouring):
     assert dashboard.fill(cold) == "rgb(255, 245, 240)"
 
 
+def test_a_new_graph_does_not_get_the_profile_of_the_one_before(dashboard, run):
+    graph = samples.chain(1)
+    graph.nodes[1].measurement = Measurement(microseconds=7, output_bytes=1)
+    route = f"plugin/graphs/run_metadata?run={run.name}&tag=profile"
+    exporter.export_to_tensorboard(graph, run)
+    eventually(lambda: "all_end_rel_micros" in dashboard.get(route).text())
+    exporter.export_to_tensorboard(samples.chain(2), run)
+    eventually(lambda: not dashboard.get(route).text())
+
+
 def test_a_closed_scope_has_its_bytes(show):
     dashboard = show(resnet())
     dashboard.choose_tag("weight_bytes")

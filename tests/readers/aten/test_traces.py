@@ -171,6 +171,19 @@ def test_the_profilers_own_trace_of_the_cpu(build, tmp_path):
             assert bool(node.measurement.backward_microseconds) == model.training
 
 
+def test_a_model_that_is_called_inside_the_optimizers_step(tmp_path):
+    model, x = mlp(), torch.ones(3, 4)
+    optimizer = torch.optim.SGD(model.parameters())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with torch.profiler.profile() as profile:
+            optimizer.step(lambda: model(x).sum().backward())
+        profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    graph = exporter.read(model, x, profile=tmp_path / "trace.json")
+    assert at(graph, "0/linear").measurement.backward_microseconds
+    assert "optimizer" in dict(graph.profile.elsewhere)
+
+
 def traced_model(name):
     transformers = require("transformers")
     if name.startswith("bert"):

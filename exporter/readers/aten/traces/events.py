@@ -62,7 +62,7 @@ class Op:
     dtype: str | None = None
     """That of the innermost product in it, which shows what autocast chose."""
     origin: Op | None = None
-    """For a backward op, the forward one. For a function, the last op in it."""
+    """For a backward op, the forward one. For a function that is not compiled, its last op."""
     repeated: list[Op] | None = None
     """For a backward op, the forward ones that checkpointing runs again inside it."""
 
@@ -217,7 +217,9 @@ class _Reader:
         role, trace = _role(call.name), self._trace
         if role in (OPTIMIZER, COMMUNICATION):
             return role
-        if outer in (OPTIMIZER, COMMUNICATION) and role != BACKWARD:
+        # A step may call the model itself, as Lightning's does. Only then are gradients on.
+        is_closure = outer == OPTIMIZER and number >= 0 and call.name != "aten::zero_"
+        if outer in (OPTIMIZER, COMMUNICATION) and role != BACKWARD and not is_closure:
             return outer
         around = outer if isinstance(outer, Op) else None
         if around and around.role == FORWARD:
@@ -240,7 +242,7 @@ class _Reader:
             backward.repeated.append(op)
         else:
             trace.forward.append(op)
-        if around and around.role == WRAPPER:
+        if around and around.role == WRAPPER and "Compiled" not in around.call.name:
             around.origin = op
         return op
 
