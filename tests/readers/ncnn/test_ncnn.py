@@ -1,6 +1,7 @@
 # ruff: noqa: E501
 import pytest
 
+import exporter
 from exporter.errors import DamagedModelError, IncompleteGraphWarning, UnsupportedModelError
 from tests.support import ncnn_models as ncnn
 from tests.support.costs import figures
