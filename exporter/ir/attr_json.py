@@ -31,7 +31,7 @@ def abridge(attr: Attr) -> Attr:
     if len(text) <= _LONGEST_JSON:
         return attr
     digest = hashlib.sha256(text.encode()).hexdigest()[:32]
-    return f"{format_attr(attr)[:_START_KEPT]}... (sha256 {digest})"
+    return f"{format_attr(attr, all_digits=True)[:_START_KEPT]}... (sha256 {digest})"
 
 
 def attr_from_json(data: Any) -> Attr:

@@ -33,12 +33,12 @@ class FunctionAttr:
 Attr: TypeAlias = "Scalar | Tensor | DTypeAttr | ShapeAttr | FunctionAttr | tuple[Attr, ...] | None"
 
 
-def format_attr(attr: Attr) -> str:
+def format_attr(attr: Attr, all_digits: bool = False) -> str:
     """Spell an attribute for people, in full."""
     match attr:
         case tuple():
-            return f"[{', '.join(map(format_attr, attr))}]"
-        case float() if attr.is_integer() and abs(attr) < 1e16:
+            return f"[{', '.join(format_attr(each, all_digits) for each in attr)}]"
+        case float() if all_digits or (attr.is_integer() and abs(attr) < 1e16):
             return str(attr)
         case float() if attr == rounded_to("float32", attr):  # Without the digits that it gained.
             spellings = (float(f"{attr:.{digits}g}") for digits in range(1, 10))
@@ -51,5 +51,5 @@ def format_attr(attr: Attr) -> str:
             return format_shape(shape)
         case Tensor(dtype, shape, values):
             described = f"{dtype or 'unknown'} {format_shape(shape)}"
-            return described if values is None else f"{described} {format_attr(values)}"
+            return described if values is None else f"{described} {format_attr(values, all_digits)}"
     return str(attr)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from exporter.analysis.diff.edits import list_edits
 from exporter.analysis.diff.indexed_graphs import UNMATCHED, Sides
+from exporter.analysis.diff.knowledge import informed
 from exporter.analysis.diff.layers import compare_layers
 from exporter.analysis.diff.matching import match
 from exporter.analysis.diff.merging import merge
@@ -52,6 +53,7 @@ class Diff(Report):
         if any(each.is_redacted for each in graphs):  # What one side has lost cannot be compared.
             graphs = redact_alike(*graphs)
         graphs = list(map(inline, graphs))
+        graphs = list(map(informed, graphs, graphs[::-1]))
         self._sides = sides = Sides(*graphs)
         self._matching = match(sides)
         self._edits = list_edits(sides, self._matching)

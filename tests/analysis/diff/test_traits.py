@@ -6,6 +6,7 @@ import pytest
 
 from exporter import diff
 from exporter.ir import FunctionAttr, GraphBuilder, Tensor
+from exporter.ir.attr_json import abridge
 from tests.support.edits import counts, disguised, ops_of
 from tests.support.graphs import only, with_op
 from tests.support.samples import chain, op, while_loop
@@ -127,6 +128,26 @@ def test_symbols_may_be_renamed_but_not_swapped_or_fixed():
     assert not diff(graph("batch", "time"), graph("N", "T"))
     assert diff(graph("batch", "time"), graph("time", "batch"))
     assert details(graph("batch", 3), graph(1, 3)) == ["shape: [batch, 3] -> 1x3"]
+
+
+def test_what_only_one_reading_worked_out_is_no_change():
+    def graph(format, shape, kind):
+        builder = GraphBuilder()
+        mean = getattr(builder, kind)("mean", "float32", (3,))
+        mean.producer.op = "VariableV2"
+        builder.output("y", builder.node("Neg", "neg", (), [mean]).add_output("float32", shape))
+        builder.graph.format = format
+        return builder.graph
+
+    old, new = graph("tensorflow", None, "parameter"), graph("tensorflow", (3,), "buffer")
+    assert not diff(old, new)
+    assert not diff(new, old)
+    assert old.nodes[1].outputs[0].shape is None
+    assert diff(graph("pytorch", (3,), "parameter"), graph("pytorch", (3,), "buffer"))
+
+
+def test_a_long_setting_is_abridged_as_in_earlier_logs():
+    assert abridge((0.10000000149011612,) * 200).startswith("[0.10000000149011612, ")
 
 
 def test_bodies_are_compared():
