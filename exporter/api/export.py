@@ -48,7 +48,8 @@ def to_graph_def(
         graph = as_graph(model, inputs, kwargs, format, given, warn, dims)
     with many_objects():
         flat = inline(redact(graph))
-        return build_graph_def(flat, dashboard_names(flat), count_costs(flat, {}))
+        costs = count_costs(flat, {})
+        return build_graph_def(flat, dashboard_names(flat, costs=costs), costs)
 
 
 @takes_read_options

@@ -30,11 +30,11 @@ def typed(*shape, dtype=11):
     return {"tensor": {"dtype": dtype, "rank": len(shape), "dimensions": sizes}}
 
 
-def program():
+def program(name="fc_weight"):
     """A dense layer on any number of rows. Its 6x4 weight is 12 bytes of indices into a palette."""
     stored = {"indices": {"type": typed(12, dtype=31)}, "lut": {"type": typed(16)}}
-    weight = {"name": "fc_weight", "type": typed(6, 4)}
-    operands = {"weight": {"items": [{"name": "fc_weight"}]}, "x": {"items": [{"name": "x"}]}}
+    weight = {"name": name, "type": typed(6, 4)}
+    operands = {"weight": {"items": [{"name": name}]}, "x": {"items": [{"name": "x"}]}}
     operations = [
         {"type": "constexpr_lut_to_dense", "attributes": stored, "outputs": [weight]},
         {"type": "linear", "inputs": operands, "outputs": [{"name": "y", "type": typed(None, 6)}]},

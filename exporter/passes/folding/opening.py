@@ -32,6 +32,7 @@ class Tree:
     minor: set[Box]
     shares: Mapping[Node, float]
     """Of the model's parameters and multiply-accumulates, for the nodes that have any."""
+    classes: Mapping[Box, str]
 
 
 def open_to_depth(tree: Tree, depth: int) -> set[Box]:
@@ -73,9 +74,10 @@ def open_to_fit(tree: Tree, asked: set[Box]) -> set[Box]:
     scope, seen = tree.root, {page.designs[box] for box in asked}
     while not asked and (boxes := page.candidates(scope)):  # Down to the block that matters most.
         totals: dict[Hashable, float] = defaultdict(float)
-        for box in boxes:
-            totals[page.designs[box]] += page.shares[box]
-        scope = max(boxes, key=lambda box: (totals[page.designs[box]], page.shares[box]))
+        kinds = {box: tree.classes.get(box) or page.designs[box] for box in boxes}
+        for box, kind in kinds.items():
+            totals[kind] += page.shares[box]
+        scope = max(boxes, key=lambda box: (totals[kinds[box]], page.shares[box]))
         if not page.attempt([scope], _LARGE_PAGE):
             break
         seen.add(page.designs[scope])

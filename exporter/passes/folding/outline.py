@@ -102,7 +102,8 @@ def outline(
     minor = box_minor_work(root, skeleton)
     if shares is None:
         shares = {n: 1 for n in flat.nodes if n.category in LAYERS or n.kind is NodeKind.PARAMETER}
-    tree = Tree(root, skeleton, repeats, minor, shares)
+    classes = {box: module_class(origin) for box, origin in origins.items() if box.children}
+    tree = Tree(root, skeleton, repeats, minor, shares, classes)
     if depth is None:
         split(root, _ONE_SCOPE)
     asked = {x for x in kept if origins.get(x) in wanted or not kept.isdisjoint(x.children)}
@@ -113,7 +114,7 @@ def outline(
         opened = open_marked(tree) | asked
     else:
         opened = open_to_fit(tree, asked)
-    builder = _PartBuilder(tree, opened, scopes, origins, dropped)
+    builder = _PartBuilder(tree, opened, scopes, dropped)
     parts = [builder.part(box) for box in flow_order(root.children)]
     return Outline(parts, _links(skeleton, builder.places), skeleton.shared)
 
@@ -152,10 +153,9 @@ class _PartBuilder:
         tree: Tree,
         opened: set[Box],
         scopes: set[Box],
-        origins: dict[Box, Box],
         dropped: dict[Box, list[Node]],
     ) -> None:
-        self._dropped, self._origins = dropped, origins
+        self._dropped = dropped
         self._tree, self._opened, self._scopes = tree, opened, scopes
         self._order = {node: index for index, node in enumerate(tree.skeleton.graph.nodes)}
         self.places: dict[Node, Part] = {}
@@ -175,9 +175,7 @@ class _PartBuilder:
             repeats *= self._tree.repeats.get(box, 1)
             of_others.update(self._dropped.get(box, ()))
         part = Part("/".join(filter(None, names)), repeats=repeats, is_scope=box in self._scopes)
-        part.role = box.role
-        if box.children and box in self._origins:
-            part.module = module_class(self._origins[box])
+        part.role, part.module = box.role, self._tree.classes.get(box, "")
         nodes = sorted(box.leaves(), key=self._order.__getitem__)
         contents = [self._tree.skeleton.contents[node] for node in nodes]
         part.ops = [node for each in contents for node in each.own]

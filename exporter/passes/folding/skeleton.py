@@ -140,7 +140,7 @@ def _as_auxiliary(node: Node, auxiliaries: dict[Node, _Auxiliary]) -> _Auxiliary
     elif measured:
         is_hidden = small and not stored and node.category in (*_ARITHMETIC, Category.SHAPE)
     else:
-        is_hidden = small and node.category is Category.MOVEMENT
+        is_hidden = node.category is Category.MOVEMENT
     return _Auxiliary(stored, measured) if is_hidden and node.kind is NodeKind.OP else None
 
 

@@ -93,7 +93,8 @@ class _Joins:
             if self._last_read.get(each.last, 0) > join.first:
                 start = at + 1
         members = self.row[start:]
-        is_nest, has_skip = not self.closed.isdisjoint(members), self._has_skip(fork, members)
+        is_nest = any(each in self.closed and self._forks[each] != fork for each in members)
+        has_skip = self._has_skip(fork, members)
         if not any(each.products for each in members[:-1]) or (is_nest and not is_tight):
             return
         follows_block = is_nest and start and self.row[start - 1] in self.closed and not has_skip
@@ -101,7 +102,7 @@ class _Joins:
         if follows_block or is_deep or self._changes_size(fork, members):
             self._long_skip = join.first
             return
-        if has_skip and self._is_preactivation(start - 1, join):
+        if self._is_preactivation(start - 1, join) if has_skip else self._is_part(fork, start):
             start -= 1
         self.row[start:] = [self._block(self.row[start:], fork, has_skip)]
 
@@ -110,6 +111,15 @@ class _Joins:
         if at < 1 or self.row[at - 1] not in self.closed or self.row[at].name not in NORMS:
             return False
         return self.row[at].last not in join.reads
+
+    def _is_part(self, fork: int, start: int) -> bool:
+        """Tell a layer that only this block reads, and whose result is a part of the block's."""
+        layer, join = self._layers[fork], self.row[-1]
+        if not start or self.row[start - 1] is not layer or self._last_read[fork] != join.first:
+            return False
+        is_concat = join.lead is not None and join.lead.category is Category.MOVEMENT
+        kinds = {node.category for each in self.row[start - 1 :] for node in each.products}
+        return is_concat and fork in join.reads and len(layer.products) == 1 and kinds == {_CONV}
 
     def _block(self, members: list[Group], fork: int, has_skip: bool) -> Group:
         block = gather("", "", members)
@@ -155,7 +165,8 @@ class _Joins:
             return False
         ends = (self._layers[fork].resolution, members[-1].resolution)
         inner = [each for each in members if each.resolution not in ends]
-        return any(each in self.closed or each.has(_CONV) for each in inner)
+        is_known = not any(isinstance(each, tuple) for each in ends)
+        return any(each in self.closed or (is_known and each.has(_CONV)) for each in inner)
 
     def _role(self, fork: int, block: Group, has_skip: bool) -> str:
         *inner, join = block.members
@@ -237,6 +248,8 @@ def _design(group: Group) -> Hashable:
         return group.role
     if group.role == MLP:  # One that mixes tokens is not one that mixes channels.
         return MLP, *(value.shape for value in group.products[-1].outputs)
+    if group.role.endswith("residual") and group.has(_CONV):  # With or without a projection.
+        return group.resolution, frozenset(map(_kernel, group.products)), len(group.products) > 2
     convolutions = sum(node.category is _CONV for node in group.products)
     return group.role, group.resolution, convolutions if group.members else len(group.products)
 
@@ -286,6 +299,8 @@ def _repeated(row: list[Group]) -> list[Group]:
     def is_block(start: int, period: int) -> bool:
         members, own = row[start : start + period], designs[start : start + period]
         roles = [each.role for each in members]
+        if own[-1] == ("depthwise",):  # A separable convolution ends with its pointwise half.
+            return False
         if period == 1:
             return True
         if any(own == own[:size] * (period // size) for size in range(1, period // 2 + 1)):

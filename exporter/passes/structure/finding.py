@@ -54,15 +54,19 @@ class Structure:
 
 
 def find_structure(flat: Graph, untouched: int = 0) -> Structure:
-    """Arrange a graph without bodies. Scopes of up to `untouched` children stay as they are."""
+    """Arrange a graph without bodies. Inner scopes of up to `untouched` children stay as they are.
+
+    With that, so does a top level that fits the first view, or that has no layers.
+    """
     root, flow = untangled_tree(flat), trace_flow(flat)
     # Without a single layer, what is done to the inputs is the model.
     main = flow.main | flow.stem if flow.main else flow.from_inputs
     pending = list(root.scopes())
+    is_crowded = flow.main and len(root.shown()) > FIRST_VIEW.children
     for scope in pending:  # The list grows as we go.
-        if len(scope.children) > max(untouched, 2):
+        if len(scope.children) > max(untouched, 2) or (scope is root and is_crowded):
             pending += _arrange(scope, scope is root, flow, main)
-    if flow.main and len(root.children) > untouched:
+    if is_crowded or (flow.main and len(root.children) > untouched):
         split_scope(root, FIRST_VIEW)
     return Structure(root, flow, Forms(main))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from exporter.ir import Category, Node
+from exporter.ir import Category, Node, Shape
 from exporter.ir.dims import Dim
 from exporter.passes.boxes.tree import Box
 
@@ -25,8 +25,11 @@ class Group:
     ops: list[Node]
     """Those of the main flow."""
     products: list[Node]
-    resolution: Dim = None
-    """The length of one axis of its result that is neither the batch nor the channels."""
+    resolution: Dim | Shape = None
+    """The length of one axis of its result that is neither the batch nor the channels.
+
+    Where that is unknown, the whole shape stands in for it.
+    """
     members: list[Group] = field(default_factory=list)
     depth: int = 0
     """How many levels of members it has."""

@@ -151,7 +151,7 @@ class Layers:
             if result.category in MULTIPLYING:
                 axis = -1 if _is_channels_first_1d(result) else -2
             if shape[axis] != 1:  # As after global pooling, which starts no stage.
-                layer.resolution = str(shape) if shape[axis] is None else shape[axis]
+                layer.resolution = shape if shape[axis] is None else shape[axis]
         self._axes.append(axis)
         self.all.append(layer)
         return layer

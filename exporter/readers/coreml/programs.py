@@ -21,7 +21,8 @@ _OPERANDS = (
     "indices", "updates", "update", "weight", "bias", "value",
 )  # fmt: skip
 """The arguments that are data even if constant, in the order in which a node takes them."""
-_WEIGHT = re.compile(r"(.+?)_((?:weight|bias|running_mean|running_var)(?:_.*)?)")
+_WEIGHT = re.compile(r"(.+?)_((?:weight|bias|running_mean|running_var)(?!_0)(?:_.*)?)")
+"""The converter names a weight that it makes up after an op, as `conv_2_weight_0`."""
 _AFTER_INDEX = re.compile(r"(?:(?<=_\d)|(?<=_\d\d))_")
 
 _Variable = tuple[Tensor | None, Callable[[], Value]]

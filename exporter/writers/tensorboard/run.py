@@ -38,7 +38,7 @@ def run_events(
             [parts.totals + parts.notes, *parts.times, parts.scopes, parts.values, parts.ops]
         )
         texts.append(string_event(f"{name or 'graph'}/summary", "text", markdown.encode()))
-    unfolded = dashboard_names(flat, structure)
+    unfolded = dashboard_names(flat, structure, costs)
     shown, names = fold_to_fit(flat, unfolded, warn)
     if is_one_model:
         tags |= tags_for(flat, times.metrics, names if shown is flat else _folded(unfolded, names))

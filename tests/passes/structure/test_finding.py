@@ -9,6 +9,7 @@ import exporter
 from exporter.errors import UsageError
 from exporter.ir import Category, GraphBuilder, Mark, Tensor, Work
 from exporter.passes.boxes.tree import has_cycle
+from exporter.passes.folding.outline import outline
 from exporter.passes.structure.finding import find_structure
 from tests.support.contract import children, logged
 
@@ -138,6 +139,93 @@ def test_residual_blocks_are_in_stages_between_a_stem_and_a_head():
     assert rows(graph)[".stem"][1] == str(8 * 8 * 3 * 3 + 8)
 
 
+def products(graph, role):
+    """Return the kernels of the convolutions in each box of a role."""
+    found = (box.leaves() for box in boxes(graph).values() if box.role == role)
+    return [[n.inputs[1].shape[1:] for n in nodes if n.op == "Conv"] for nodes in found]
+
+
+def test_residual_blocks_are_found_in_images_of_unknown_size():
+    net = Net((1, 8, None, None))
+    x = net.conv(net.x)
+    for _ in range(3):
+        y = net("Conv", x, net.weight(2, 8, 1, 1), shape=(1, 2, None, None))
+        x = net("Add", x, net("Conv", y, net.weight(8, 2, 3, 3), shape=x.shape))
+    assert products(net.finish(x), "residual") == [[(8, 1, 1), (2, 3, 3)]] * 3
+
+
+def test_a_separable_block_begins_with_its_depthwise_half_after_a_stem_for_one_channel():
+    net = Net((1, 1, 8, 8))
+    x, pair = net.x, [(1, 3, 3), (8, 1, 1)]
+    for kernel in [(1, 3, 3), *pair * 4]:
+        x = net("Relu", net("Conv", x, net.weight(8, *kernel)))
+    assert products(net.finish(x), "layers") == [pair] * 4
+
+
+def test_a_layer_that_is_joined_with_what_is_made_of_it_is_in_that_block():
+    net = Net((1, 8, 8, 8))
+    x = net.conv(net.conv(net.x))
+    x = net.conv(net("Concat", x, net.conv(x)))
+    assert [len(each) for each in products(net.finish(x), "branches")] == [2]
+
+
+def test_a_sum_of_three_paths_is_one_block_however_it_is_bracketed():
+    net = Net((1, 8, 8, 8))
+    x = net.conv(net.x)
+    for _ in range(3):
+        x = net("Add", net("Add", net.conv(x), x), net.conv(net.conv(x)))
+    found = boxes(net.finish(x))
+    assert [count(found[f".block_{n}"], "Conv") for n in (1, 2, 3)] == [3] * 3
+
+
+def test_a_shortcuts_projection_does_not_hide_that_blocks_repeat():
+    net = Net((1, 8, 8, 8))
+    x = net.conv(net.x)
+    for index in range(2):
+        x = net("Add", net.conv(net.conv(net.conv(x))), x if index else net.conv(x))
+        x = net("Add", x, net.mlp(x))
+    found = boxes(net.finish(x))
+    assert [count(found[f".block_{n}"], "MatMul") for n in (1, 2)] == [2, 2]
+
+
+def test_a_tensorflow_graph_gets_our_scopes_only_if_its_top_level_is_crowded():
+    def top(layers):
+        net = Net()
+        x = net.x
+        for index in range(layers):
+            net.scope = (f"dense_{index}",)
+            x = net.linear(x)
+        graph = net.finish(x)
+        graph.native = True
+        return children(exporter.to_graph_def(graph))[""]
+
+    assert top(18) == {"x", "y", *(f"dense_{n}" for n in range(18))}
+    assert len(top(19)) <= 20
+
+
+def test_a_drawing_opens_the_class_that_holds_most_although_its_modules_differ():
+    net = Net((1, 8, 8, 8))
+    x = net.x
+    ends = ["MatMul", "Conv", "Norm", "Pool"]
+    for index, name in enumerate([*["Conv"] * 14, *["Cell"] * 3, "Detect"]):
+        start, net.scope = len(net.builder.graph.nodes), (str(index),)
+        for _ in range({"Conv": 1, "Cell": 12, "Detect": 20}[name]):
+            x = net("Conv", x, net.weight(8, 8, 1 + index % 2 * 2, 3))
+        x = net(ends[index % 4], x, net.weight(1))
+        for node in net.builder.graph.nodes[start:]:
+            node.scope_classes = (name,)
+    parts = outline(net.finish(x)).parts
+    opened = [part.module for top in parts for part in (top, *top.children) if part.children]
+    assert "Cell" in opened
+
+
+def test_a_number_that_is_only_broadcast_is_not_drawn():
+    net = Net()
+    zeros = net("Reshape", net.number(0.0), shape=(64, 4, 8))
+    graph = net.finish(net("Max", net.linear(net("Max", net.linear(net.x), zeros)), zeros))
+    assert "Reshape" not in exporter.draw(graph).source
+
+
 def test_weights_that_nothing_reads_take_one_box():
     graph = resnet()
     builder = GraphBuilder()
@@ -219,6 +307,10 @@ def test_precision_shows_in_every_view_and_quantisers_spoil_no_repeat():
     nodes = exporter.to_graph_def(graph).node
     clusters = [node.attr["_XlaCluster"].s for node in nodes if node.op == "MatMul"]
     assert clusters == [b"int8"] * 4 + [b"float16 weights", b"float32"]
+    labels = [node.name.split("/")[-2] for node in nodes if node.op == "MatMul"]
+    words = [label.partition("-")[2] for label in labels]
+    assert words == ["int8"] * 4 + ["float16_weights", "float32"]
+    assert exporter.subgraph(graph, scope=labels[0]).nodes
 
 
 def test_a_model_in_float32_says_nothing_of_precision():

@@ -25,6 +25,11 @@ def test_a_palette_is_no_parameter_and_open_sizes_can_be_given(saved):
     assert (summary.parameters, summary.macs) == (24, 3 * 24)
 
 
+@pytest.mark.parametrize(("name", "scope"), [("fc_weight", ("fc",)), ("bn_2_weight_0", ())])
+def test_only_a_weight_that_the_author_named_gives_a_scope(saved, name, scope):
+    assert exporter.read(saved(program(name))).outputs[0].inputs[0].producer.scope == scope
+
+
 def test_a_loop_writes_a_blob_again_in_each_trip(saved):
     dense = {"inputChannels": 4, "outputChannels": 4, "weights": {"single": [0] * 16}}
     body = {"layers": [{"inputs": ["y"], "outputs": ["y"], "innerProduct": dense}]}
