@@ -27,7 +27,7 @@ def read(file: ModelFile, request: Request) -> Graph:
     graph.name = file.name
     classify_stored(graph, TABLE)
     for each in graph.graphs():
-        if not any(node.scope for node in each.nodes if node.inputs):
+        if not any(n.scope for n in each.nodes if n.inputs and not n.op.startswith("constexpr")):
             scope_ops_by_weights(each)
         move_stored_to_readers(each)
     return graph
