@@ -95,6 +95,7 @@ def test_the_table_and_the_graph_are_one(page, path):
     assert page.look()["selected"] == "body/block2"
     assert "block2" in page.texts("#table [aria-selected=true]")[0]
     assert "MACs1.02 k79%" in page.texts("#card .figure")
+    assert "dense1.02 k100%" in page.texts("#card .figure")
     page.page.focus("#table")
     assert page.press("ArrowDown", "ArrowRight", "ArrowDown")["selected"] == "body/block1/dense"
     page.page.locator(f"{page.node('body/block1/dense')} > .nodeshape > rect").dblclick()

@@ -111,6 +111,18 @@ def test_a_loop_is_where_the_dashboard_puts_it():
     assert by_id(page_of(samples.while_loop()))["loop/(loop)"]["kind"] == "op"
 
 
+def test_a_graph_that_is_folded_keeps_its_figures_and_its_findings(monkeypatch):
+    monkeypatch.setattr("exporter.writers.tensorboard.folding.MOST_NODES", 6)
+    with pytest.warns(ExportWarning, match="depth 2"):
+        page = page_of(exporter.diff(blocks(), blocks(scale=2)).graph)
+    focus = page["items"][page["focus"]]
+    assert (focus["id"], focus["mark"], focus["figures"]["macs"][0]) == (
+        "body/block2",
+        "changed",
+        64,
+    )
+
+
 def test_another_style_is_refused(tmp_path):
     with pytest.raises(UsageError, match="interactive"):
         exporter.draw(blocks(), tmp_path / "a.html", style="ports")

@@ -159,6 +159,8 @@ def _to_depth(items: Items, depth: int, warn: Warn) -> list[int]:
 def _first_block(items: Items, weights: list[float]) -> list[int]:
     """Return the way to a typical block: into the costliest scopes, as far as they repeat."""
     way: list[int] = []
+    per_node = (weights[0] or 1) / len(items.place)  # One heavy layer is no typical block.
+    worth = [x + per_node * len(item.nodes) for x, item in zip(weights, items.all, strict=True)]
     is_repeated = False
     while True:
         alike: dict[str, list[int]] = defaultdict(list)
@@ -168,7 +170,7 @@ def _first_block(items: Items, weights: list[float]) -> list[int]:
             is_model = not (item.node or way) and len(item.nodes) > len(items.place) / 2
             if (is_block or is_model) and any(node.inputs for node in item.nodes):
                 alike[re.sub(r"\d+", "", item.name)].append(at)
-        group = max(alike.values(), key=lambda x: sum(weights[at] + 1 for at in x), default=[])
+        group = max(alike.values(), key=lambda x: sum(worth[at] for at in x), default=[])
         if len(group) < 1 + is_repeated:
             return way
         is_repeated = len(group) > 1

@@ -48,8 +48,9 @@ class Items:
     def __init__(self, costs: Costs, title: str, named: Iterable[str], warn: Warn) -> None:
         flat, structure = costs.flat, dashboard_structure(costs.flat)
         opened = [box for name in named for box in find_scopes(structure, name)]
+        order = {node: at for at, node in enumerate(flat.nodes)}
         # Naming leaves only ASCII, which is no longer the name of a module.
-        labels = {box: (box.name, _class(box)) for box in structure.root.scopes()}
+        labels = {box: (box.name, _class(box, order)) for box in structure.root.scopes()}
         names = dashboard_names(flat, structure)
         shown, shown_names = fold_to_fit(flat, names, warn)
         self.graph_def = str(build_graph_def(shown, shown_names, None))
@@ -67,7 +68,12 @@ class Items:
                 is_lost = not box.node.name.isascii()
                 name, type = box.node.name if is_lost else name, _op(box.node)
             item = Item(
-                name or title, f"{outer}/{last}".lstrip("/"), type, parent, box.leaves(), box.node
+                name or box.name or title,
+                f"{outer}/{last}".lstrip("/"),
+                type,
+                parent,
+                box.leaves(),
+                box.node,
             )
             if box in opened:
                 self.opened.append(len(self.all))
@@ -113,8 +119,8 @@ class Items:
         return found
 
 
-def _class(scope: Box) -> str:
-    ops = [node for node in scope.leaves() if node.kind is NodeKind.OP]
+def _class(scope: Box, order: dict[Node, int]) -> str:
+    ops = sorted((x for x in scope.leaves() if x.kind is NodeKind.OP), key=order.__getitem__)
     return row_class(Row(scope.name, [scope], True, ops=ops))
 
 

@@ -13,10 +13,10 @@ function section(title, rows, most = rows.length) {
 
 /**
  * @param {import("panel/model.js").Model} model
- * @param {number} at
+ * @param {{selected: number, colour: string}} state
  * @param {(at: number) => void} select
  */
-export function card(model, at, select) {
+export function card(model, { selected: at, colour }, select) {
   const { items, page } = model;
   const item = items[at];
   const to = (/** @type {number} */ other, text = items[other].name) =>
@@ -50,11 +50,23 @@ export function card(model, at, select) {
       const where = place ?? (found !== at && neighbour(found ?? 0));
       return tinted(make("p.reason", chip(own, kind), where, make("span", text)), own);
     });
-  const figures = Object.entries(item.figures).map(([key, [, text]]) => {
-    const share = model.share(at, key);
-    const cells = [make("span", page.figures[key].title), make("b", text), make("i", share.text)];
-    return barred(make("p.figure", ...cells), share.part);
-  });
+  /** @param {HTMLElement} title @param {number} of @param {string} key @param {number} whole */
+  const figure = (title, of, key, whole) => {
+    const { part, text } = model.share(of, key, whole);
+    return barred(
+      make("p.figure", title, make("b", items[of].figures[key][1]), make("i", text)),
+      part,
+    );
+  };
+  const figures = Object.keys(item.figures).map((key) =>
+    figure(make("span", page.figures[key].title), at, key, 0),
+  );
+  const by = page.figures[colour]?.kind === "sum" ? colour : "macs";
+  const parts = model
+    .children(at)
+    .filter((each) => model.amount(each, by))
+    .sort((a, b) => model.amount(b, by) - model.amount(a, by))
+    .map((each) => figure(to(each), each, by, at));
   const { entering, leaving } = model.crossing(at);
   const isScope = item.kind === "scope";
   const inputs = isScope
@@ -77,7 +89,8 @@ export function card(model, at, select) {
     make("h2", item.name),
     item.type !== item.name && make("p.faint", item.type),
     ...reasons,
-    section("Figures", figures),
+    section("Figures, and shares of the model", figures),
+    section(`Inside: ${page.figures[by].title}`, parts, 5),
     section("Inputs", inputs, MOST_ROWS),
     section("Outputs", outputs, MOST_ROWS),
     section("Settings", settings),

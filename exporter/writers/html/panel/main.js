@@ -71,7 +71,7 @@ function render(delay = 0) {
   for (const id of ["findings", "table"]) byId(`${id}-tab`).ariaPressed = `${id === shown}`;
   if (shown === "table") renderTable(byId("table"), model, state, { select, toggle, sort });
   else (shown === "results" ? results : findings).render();
-  byId("card").replaceChildren(card(model, state.selected, select));
+  byId("card").replaceChildren(card(model, state, select));
   byId("colour").value = state.colour;
   const turn = ++turns;
   byId("graph").ariaBusy = "true";

@@ -57,9 +57,9 @@ export class Model {
     return this.items[at].figures[figure]?.[0] ?? 0;
   }
 
-  /** An item's part of the whole, if the figure adds up. @param {number} at @param {string} figure */
-  share(at, figure) {
-    const whole = this.page.figures[figure].kind === "sum" && this.amount(0, figure);
+  /** An item's part of a scope, if the figure adds up. @param {number} at @param {string} figure */
+  share(at, figure, scope = 0) {
+    const whole = this.page.figures[figure].kind === "sum" && this.amount(scope, figure);
     const part = whole ? this.amount(at, figure) / whole : 0;
     return { part, text: part >= 0.005 ? `${Math.round(100 * part)}%` : part ? "<1%" : "" };
   }
