@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from exporter.ir.dims import Dim, is_unknown, symbols
-from exporter.ir.dtypes import element_bits as element_bits
 
 Shape: TypeAlias = tuple[Dim, ...] | None
 """`None` is an unknown rank; `()` is a scalar. No size is negative."""

@@ -24,7 +24,6 @@ _LAYERS = MULTIPLYING | {
 }
 _WEIGHING = MULTIPLYING | {Category.EMBEDDING, Category.MOVEMENT}
 _MINOR = (Category.ELEMENTWISE, Category.MOVEMENT)
-_NARROW_DTYPE = re.compile(r"q?u?int[248]|float[48].*")
 _MOST_MINOR_STEPS = 6
 
 
@@ -93,7 +92,7 @@ class _Model:
             return Layer(node, packed if is_packed else dtype, cost.parameters)
         data = next(filter(None, node.inputs), None)
         source = data and next(filter(None, data.producer.inputs), None)
-        if source and _NARROW_DTYPE.fullmatch(source.dtype or ""):  # It is dequantised for this.
+        if source and is_quantised(source.dtype):  # It is dequantised for this.
             data = source
         return Layer(node, (data and data.dtype) or "unknown", 0)
 

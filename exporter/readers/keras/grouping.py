@@ -91,8 +91,9 @@ def _arrange(reads: Edges, words: Mapping[str, list[str]]) -> dict[str, Scope]:
         members = set(names)
         inner = {name: members.intersection(reads[name]) for name in names}
         deeper = _arrange(inner, rest) if len(names) > _CROWDED_GROUP else {}
-        for name in names if (label := "_".join(prefix[start:])) not in taken else ():
-            moves[name] = (label, *deeper.get(name, ["_".join(rest.get(name, [name]))]))
+        if (label := "_".join(prefix[start:])) not in taken:
+            for name in names:
+                moves[name] = (label, *deeper.get(name, ["_".join(rest.get(name, [name]))]))
     return moves
 
 

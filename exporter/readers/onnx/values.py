@@ -13,7 +13,8 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from exporter.ir import Graph, Value
-from exporter.ir.tensors import element_bits, element_count
+from exporter.ir.dtypes import element_bits
+from exporter.ir.tensors import element_count
 from exporter.readers.onnx import runtime
 from exporter.readers.onnx.ordering import in_order, reads
 from exporter.readers.onnx.protos import text

@@ -44,8 +44,9 @@ def settle_scopes(nodes: list[Node], root: Scope) -> None:
             stored[node] = node
         elif node.op in _UNPACKING and producers and producers[0] in stored:
             stored[node] = stored[producers[0]]
-        for producer in producers if node.kind is NodeKind.OP else ():
-            readers[producer].append(node)
+        if node.kind is NodeKind.OP:
+            for producer in producers:
+                readers[producer].append(node)
     _place_results([n for n in nodes if n not in stored], root, readers, stored)
     for node in reversed(stored):
         if readers[node] and node.outputs:

@@ -6,7 +6,7 @@ import math
 import zipfile
 
 from exporter.errors import MalformedError, UnsupportedModelError
-from exporter.ir.tensors import element_bits
+from exporter.ir.dtypes import element_bits
 from exporter.ir.weights import Weights
 from exporter.readers.keras.files.containers import WEIGHTS, Container, container_of
 from exporter.readers.keras.files.hdf5 import list_file

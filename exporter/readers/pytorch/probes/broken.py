@@ -31,7 +31,9 @@ class Writes:
 
     def breaking(self, functions: Iterable[Any]) -> str | None:
         """Mark a write to a tensor that the backward pass needs as it was, and say what it does."""
-        for function in functions if self._ops else ():
+        if not self._ops:
+            return None
+        for function in functions:
             for tensor in compat.overwritten(function):
                 writes, since = self._ops[address_of(tensor)], compat.sequence_number(function)
                 later = [node for made, node in writes if made > since + 1]
