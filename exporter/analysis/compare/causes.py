@@ -121,7 +121,11 @@ def _weights(
             if (order := _order(x, y)) != (usual := _usual_order(pairing, x, y)) and usual:
                 text = f"{y.node.path} in B has the values of {x.node.path} in A {order}"
                 yield x, y, f"{text}, where they should be {usual}."
-    norms = [any(x.node.category is Category.NORMALIZATION for x in s) for s in (fault.a, fault.b)]
+    norms = [
+        any(x.node.category is Category.NORMALIZATION for x in stretch)
+        or any(re.search("(?i)batch_?norm", x.node.op) for x in stretch[-1].readers)
+        for stretch in (fault.a, fault.b)
+    ]
     learned = [[x for x in each if x.node.kind is NodeKind.PARAMETER] for each in (own, theirs)]
     sizes = [sorted(x.tensor.size for x in each) for each in learned]
     if sizes[0] != sizes[1] and sum(sizes[0]) == sum(sizes[1]):

@@ -16,7 +16,8 @@ _JUMP = 10
 _FEW_ELEMENTS = 4
 """Channels with fewer differ in size by chance, so their jump must be the square of the usual."""
 _LEAST_SHARE = 0.1
-"""Fewer small channels than this are units that happen to be nearly dead."""
+"""Fewer small channels than this are nearly dead units, unless they look like scores."""
+_LEAST_SCORE = 0.1
 _NOISE = 2.0**-19
 """What `float32` leaves where large values cancel, as a share of those."""
 
@@ -51,9 +52,12 @@ def _along(a: Any, b: Any, axis: int) -> SmallChannels | None:
     if not len(jumps):
         return None
     small, floor = order[jumps[0] + 1 :], _NOISE * sizes[order[0]]
-    if len(small) < max(_LEAST_SHARE * len(order), 1 + is_few) or _are_probabilities(a):
+    own = a.take(small, axis)
+    are_scores = (a if is_few else own).min() > 0 and _LEAST_SCORE < own.max() <= 1
+    is_chance = len(small) < max(_LEAST_SHARE * len(order), 1 + is_few) and not are_scores
+    if is_chance or _are_probabilities(a):
         return None
-    apart = distance(a.take(small, axis), b.take(small, axis))
+    apart = distance(own, b.take(small, axis))
     if min(apart.rms, sizes[small[0]]) <= floor:
         return None
     return SmallChannels(axis, len(small), apart.relative, apart.rms)

@@ -47,6 +47,9 @@ class Pairing:
         for size in groups_a.keys() & groups_b.keys():
             found.update(self._nearest(groups_a[size], groups_b[size], is_from_a=True))
             found.update(self._nearest(groups_b[size], groups_a[size], is_from_a=False))
+        if is_coarse:  # Clipping narrows a tensor so that only the wider one finds the other.
+            for step, pair in sorted(found.items(), key=lambda each: each[1].distance.relative):
+                found.setdefault(pair.partner, Pair(step, pair.distance))
         # A product before its bias is near the other model's sum, which has a better partner.
         self.pairs = {
             step: pair

@@ -68,14 +68,14 @@ def _misfits(step: RecordedTensor, side: str, held: Any, meant: Any) -> Iterator
         outside = (meant < low) | (meant > high)
         if np.isin(held[outside], (low, high)).mean() > 0.5:
             text = (
-                f"{side} clips it to the range from {low:.3g} to {high:.3g}, but its values run "
-                f"{span}. That alone is a relative error of {excess:.2g}."
+                f"{side} clips {step.node.path} to the range from {low:.3g} to {high:.3g}, but "
+                f"its values run {span}. That alone is a relative error of {excess:.2g}."
             )
             yield Misfit(step, "clipping", text, float(excess))
 
 
 def overflow(run: Run, side: str) -> Misfit | None:
-    """Return the first `float16` tensor to overflow, of those that are then summed.
+    """Return the first `float16` tensor to overflow, of those that are then summed or cancelled.
 
     A CPU may compute such ops in `float32`, so that the outputs show nothing.
     """
@@ -87,7 +87,9 @@ def overflow(run: Run, side: str) -> Misfit | None:
         is_infinite = step.is_activation and bool(np.isposinf(run.read(step)).any())
         if is_infinite and origin is None and all(_is_finite(run, x) for x in step.operands):
             origin = step
-        is_summed = step.node.category in _SUMMING and origin is not step
+        op, infinite = step.node.op.lower(), sum(x in origins for x in step.operands)
+        cancels = "softmax" in op or (op.startswith(("div", "sub")) and infinite > 1)
+        is_summed = (step.node.category in _SUMMING or cancels) and origin is not step
         if origin and (is_summed or step.node.category is Category.REDUCTION):
             text = (
                 f"In {side} its values pass {LARGEST_HALF:,.0f}, where float16 ends, so a device "

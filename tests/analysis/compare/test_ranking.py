@@ -78,6 +78,16 @@ def test_a_range_that_does_not_fit_is_named(factor, kind, tmp_path):
         assert "rounding" not in str(result)
 
 
+def test_each_range_that_was_calibrated_on_small_inputs_keeps_its_own_layer(tmp_path):
+    torch.manual_seed(0)
+    layers = (x for _ in range(4) for x in (nn.Linear(32, 32, bias=False), nn.ReLU()))
+    file = exported(nn.Sequential(*layers), tmp_path, X)
+    result = exporter.compare(file, quantised(file, X / 5), X)
+    products = [x for x in result.layers if x.path_a.endswith("MatMul")]
+    assert products
+    assert [x.path_b for x in products] == [x.path_a for x in products]
+
+
 def test_progress_is_shown_only_when_it_takes_long(capsys, monkeypatch):
     assert list(reporting.tracked([1, 2], "Work")) == [1, 2]
     assert not capsys.readouterr().err

@@ -50,6 +50,34 @@ def test_scores_that_share_a_scale_with_boxes_are_lost(form, tmp_path):
     assert exporter.compare(file, repaired, x).close
 
 
+@pytest.mark.parametrize(("rows", "coordinates"), [(32, 14), (1, 4)])
+def test_one_score_among_many_coordinates_is_judged(rows, coordinates, tmp_path):
+    def forward(self, x):
+        return torch.cat([self.points(x).sigmoid() * 640, self.score(x).sigmoid()], -1)
+
+    model = module(forward, points=nn.Linear(16, coordinates), score=nn.Linear(16, 1))
+    file = exported(model, tmp_path, x := torch.randn(rows, 16))
+    small = quantised(file, x)
+    assert not served(small, x)[:, -1].any()
+    assert not exporter.compare(file, small, x)
+
+
+def test_an_overflow_before_a_softmax_is_reported(tmp_path):
+    model = module(lambda self, x: ((h := self.up(x) * 400) @ h.T).softmax(-1), up=nn.Linear(8, 8))
+    x = torch.randn(8, 8)
+    half = copy.deepcopy(model).half()
+    assert half(x.half()).isnan().any()
+    assert kinds(exporter.compare(model, exported(half, tmp_path, x.half()), x)) == ["overflow"]
+
+
+def test_a_folded_weight_is_not_blamed_for_other_padding(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8)).eval()
+    model[1].running_var.fill_(0.1)
+    other, x = copy.deepcopy(model), torch.randn(2, 3, 9, 7)
+    other[0].padding_mode = "reflect"
+    assert "weight" not in kinds(exporter.compare(model, exported(other, tmp_path, x), x))
+
+
 def test_wrong_scores_beside_boxes_differ_in_float32_too():
     other, x = detector(lambda x: x.sigmoid() * 1.1), torch.randn(32, 16)
     assert relative_error(detector()(x).detach(), other(x).detach()) < 1e-4
