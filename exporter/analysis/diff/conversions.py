@@ -79,7 +79,13 @@ def rewritten(
         explain(PRECOMPUTED, [node for node in removed if node in fixed], removed)
         kept = set(partners.values())
         others = {module_of(x) for x in after.nodes if x.kind is NodeKind.OP and x not in kept}
-        explain(SPELLED_OUT, [x for x in removed if _is_spelled_out(x, others)], removed)
+        stacks = [x for x in partners if x.category is Category.RECURRENT]
+        stacks = [
+            x
+            for x in stacks
+            if x.attrs.get("num_layers", 1) != 1 and "num_layers" not in partners[x].attrs
+        ]
+        explain(SPELLED_OUT, [x for x in removed + stacks if _is_spelled_out(x, others)], removed)
         scopes = {module_of(node) for node in found.get(SPELLED_OUT, ())}
         added[:] = [node for node in added if module_of(node) not in scopes]
     return found

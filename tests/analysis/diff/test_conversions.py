@@ -64,6 +64,12 @@ def test_attention_is_spelled_out_and_not_removed(tmp_path):
     assert result.verdict.startswith("1 layer spelled out in smaller ops, nothing else")
 
 
+def test_a_stacked_lstm_gains_no_layer_by_its_export(tmp_path):
+    model, x = module(lambda self, x: self.rnn(x)[0], rnn=nn.LSTM(4, 4, 2)), torch.ones(3, 1, 4)
+    result = exporter.diff(model, exported(model, tmp_path, x), x, layers=True)
+    assert result.verdict.startswith("1 layer spelled out in smaller ops, nothing else")
+
+
 def test_a_converter_may_fuse_one_activation_and_split_off_another(tmp_path):
     keras, tf = require("keras"), require("tensorflow")
     layers = keras.layers.Dense(8), keras.layers.ReLU(), keras.layers.Dense(2, "sigmoid")
