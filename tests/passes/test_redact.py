@@ -183,6 +183,11 @@ def test_a_small_input_reaches_no_output(framework, example, tmp_path):
     assert re.findall(".{0,80}7319", log) == []
 
 
+def test_a_number_of_numpy_among_the_inputs_is_data(tmp_path):
+    x = require("torch").ones(2)
+    assert "7319" not in in_log(lambda x, gain: x * gain, tmp_path, inputs=(x, np.float32(MARK)))
+
+
 def test_settings_still_show(tmp_path):
     model = parse("""g (float[1,2,3,4] x) => (y) {
         scales = Constant <value = float[4] {1, 1, 2.5, 2}> ()

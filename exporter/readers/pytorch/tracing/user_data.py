@@ -67,7 +67,7 @@ class UserData:
 
 def _is_data(item: Any) -> bool:
     is_numbers = isinstance(item, list | tuple) and item and isinstance(item[0], numbers.Number)
-    return bool(is_numbers) or isinstance(item, np.ndarray)
+    return bool(is_numbers) or isinstance(item, np.ndarray | np.generic)
 
 
 def _numbers(item: Any) -> Iterator[Any]:
