@@ -105,9 +105,15 @@ class _Measurer:
 
     def measure(self, sizes: Resized) -> Timeline:
         """Return the timeline. Other sizes than those asked for are never really run."""
-        if sizes == Resized():
-            return with_inputs(self._target, self._request, self._as_asked)
-        return with_inputs(self._target, self._request, lambda on: self._resized(on, sizes))
+        if sizes != Resized():
+            return with_inputs(self._target, self._request, lambda on: self._resized(on, sizes))
+        timeline = with_inputs(self._target, self._request, self._as_asked)
+        if self._step.training and all(x.phase is not Phase.BACKWARD for x in timeline.moments):
+            raise UsageError(
+                "No output of the model requires a gradient, so there is nothing to train. "
+                "Look for frozen weights, detach() or no_grad."
+            )
+        return timeline
 
     def _resized(self, request: Request, sizes: Resized) -> Timeline:
         sizes = sizes._replace(batch=sizes.batch or request.dims.get("batch"))

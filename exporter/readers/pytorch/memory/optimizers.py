@@ -101,20 +101,28 @@ def build_optimizer(
                 "The optimizer has none of the weights that this model trains. "
                 "Pass the model's own optimizer, or its class."
             )
+        if fused := _as_fused(given, groups):
+            return fused
         for group in groups:
             group.pop("param_names", None)
         accepted = inspect.signature(type(given)).parameters
         settings = {name: each for name, each in given.defaults.items() if name in accepted}
         given = type(given)
     optimizer = given(groups, **settings)
-    is_theirs = type(optimizer).__module__.startswith(("bitsandbytes.", "torchao."))
-    named = _FEW_BITS.fullmatch(type(optimizer).__name__)
-    if is_theirs and named and named["rule"].lower() in _STATES:
-        kept = getattr(getattr(optimizer, "args", None), "optim_bits", 32)
-        groups = [{"params": group["params"]} for group in optimizer.param_groups]
-        return FusedOptimizer(groups, named["rule"], int(named["bits"] or named["fp"] or kept))
+    if fused := _as_fused(optimizer, optimizer.param_groups):
+        return fused
     for group in optimizer.param_groups:  # As PyTorch chooses for tensors that are really there.
         is_open = group.get("foreach", False) is None and not group.get("fused")
         if is_open and device == "cuda" and not group.get("differentiable"):
             group["foreach"] = type(optimizer).__name__ != "Adafactor"
     return optimizer
+
+
+def _as_fused(optimizer: optim.Optimizer, groups: list[Any]) -> FusedOptimizer | None:
+    is_theirs = type(optimizer).__module__.startswith(("bitsandbytes.", "torchao."))
+    named = _FEW_BITS.fullmatch(type(optimizer).__name__)
+    if not (is_theirs and named and named["rule"].lower() in _STATES):
+        return None
+    kept = getattr(getattr(optimizer, "args", None), "optim_bits", 32)
+    groups = [{"params": group["params"]} for group in groups]
+    return FusedOptimizer(groups, named["rule"], int(named["bits"] or named["fp"] or kept))

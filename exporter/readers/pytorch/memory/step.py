@@ -58,7 +58,8 @@ class StepRunner:
             self._name_new_weights()
             if not step.training:
                 return
-            loss = self._loss(result)
+            if (loss := self._loss(result)) is None:  # Another way through the model may have one.
+                return
             del result
         tracker.begin(Phase.BACKWARD)
         saved = [each for each in tracker.held() if each.part in _MADE]
@@ -109,7 +110,7 @@ class StepRunner:
             for allocation in [] if nn.parameter.is_lazy(weight) else self._tracker.find(weight):
                 allocation.part, allocation.start = Part.WEIGHTS, 0
 
-    def _loss(self, result: Any) -> torch.Tensor:
+    def _loss(self, result: Any) -> torch.Tensor | None:
         if self._step.loss:
             loss = self._step.loss(result)
             if not (is_tensor(loss) and loss.numel() == 1):
@@ -117,12 +118,7 @@ class StepRunner:
             terms = [loss] if loss.requires_grad else []
         else:
             terms = self._terms(result)
-        if not terms:
-            raise UsageError(
-                "No output of the model requires a gradient, so there is nothing to train. "
-                "Look for frozen weights, detach() or no_grad."
-            )
-        return sum(terms[1:], terms[0])
+        return sum(terms[1:], terms[0]) if terms else None
 
     def _terms(self, result: Any) -> list[torch.Tensor]:
         """Return the model's own loss, or else the mean of each output."""

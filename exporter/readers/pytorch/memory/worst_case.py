@@ -40,12 +40,18 @@ def worst_case(run: Callable[[Simulator], Timeline], guesses: Guesses) -> WorstC
     tried: set[Site] = set()
     if swallowed := heaviest.simulator.guesses.unanswered:
         open_at[swallowed.source] = None
-    while site := next((x for x in heaviest.simulator.guesses.asked if x not in tried), None):
+    paths: list[Path[Timeline]] = []  # A light one may ask what leads to a heavy one.
+    while untried := [
+        (path, x)
+        for path in (heaviest, *paths)
+        for x in path.simulator.guesses.asked
+        if x not in tried
+    ]:
+        base, site = untried[0]
         tried.add(site)
         if len(tried) > _MOST_SITES:
             open_at[site.source] = None
             break
-        base = heaviest
         for other in others(run, base, site):
             is_size = site.question in (Question.FLOAT, Question.INTEGER)
             if other is None or (
@@ -57,6 +63,8 @@ def worst_case(run: Callable[[Simulator], Timeline], guesses: Guesses) -> WorstC
             low, high = sorted((base.result.peak_bytes(), other.result.peak_bytes()))
             if high > low * _SAME_PEAK:
                 forks_at[site.source] = None
+            if other.simulator.guesses.asked.keys() - base.simulator.guesses.asked.keys():
+                paths.append(other)
             heaviest = max(heaviest, other, key=_peak)
             lightest = min(lightest, other, key=_peak)
     return WorstCase(heaviest, lightest, list(forks_at), list(open_at))

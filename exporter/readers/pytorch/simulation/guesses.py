@@ -31,7 +31,7 @@ class Question(Enum):
     """A test of what we chose for an argmax or a top-k, such as for the end of a text."""
     SELECTION = ("all", "none")
     """Which elements a mask selects."""
-    FLOAT = (1.0, -1.0, 1000.0)
+    FLOAT = (1.0, -1.0, 1000.0, 0.001)
     INTEGER = (1, 0, 8)
 
 

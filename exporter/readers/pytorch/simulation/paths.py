@@ -33,7 +33,10 @@ def follow(run: Callable[[Simulator], T], guesses: Guesses) -> Path[T]:
             if not ((site := guesses.last) and simulator.has_just_guessed):
                 raise
             first = first or error
-            if (other := next(guesses.others(site), None)) is None:
+            # A check's message may have asked for more values since its test.
+            tests = [each for each in guesses.asked if each.question is Question.TEST]
+            untried = (x for each in (site, *tests[-1:]) for x in guesses.others(each))
+            if (other := next(untried, None)) is None:
                 break
             guesses = other
     assert first is not None

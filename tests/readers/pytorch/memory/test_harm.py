@@ -188,6 +188,7 @@ CHECKS = [
     no_nan,
     finite,
     small,
+    lambda y: torch.testing.assert_close(y, y),
     lambda y: print(y.mean().item(), y[0, :2].tolist(), y[0].detach().argmax().item()),
     lambda y: torch._check_tensor_all(y > 0),
     lambda y: y.isinf().any() and print("It is infinite."),
@@ -204,6 +205,26 @@ def test_a_check_of_values_is_followed_without_them(check):
     assert found.fits is False
     assert found.peak_bytes > 4 << 40
     assert not found.to_dict()["left_out"]
+
+
+def test_a_heavy_branch_behind_two_tests_is_found():
+    def forward(self, x):
+        y = self.gate(x)
+        return self.up(x) if y.max() > 0 and y.min() < 0 else y
+
+    model = model_of(forward, gate=nn.Linear(16, 1), up=nn.Linear(16, 4096)).to("meta")
+    with pytest.warns(exporter.errors.DataDependentWarning):
+        found = exporter.memory(model, torch.ones(1 << 20, 16, device="meta"), fits="1GB")
+    assert (found.fits, found.peak_bytes >> 30) == (None, 16)
+
+
+def test_a_size_that_grows_with_a_value_is_no_firm_no():
+    def forward(self, x):
+        return (y := self.up(x)).repeat(1 + int(y.abs().max().item() * 100), 1)
+
+    model = model_of(forward, up=nn.Linear(16, 16)).to("meta")
+    with pytest.warns(exporter.errors.ExportWarning, match="lower bound"):
+        assert exporter.memory(model, torch.ones(1024, 16, device="meta"), fits="1MB").fits is None
 
 
 def test_a_lazy_layer_is_not_really_run():

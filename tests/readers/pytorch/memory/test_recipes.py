@@ -109,6 +109,16 @@ def test_optimizers_with_8_bits_of_state():
         assert found["optimizer"] == 2 * (256 * 256 + 4 * 256)
 
 
+def test_an_optimizer_of_bitsandbytes_keeps_the_bits_that_it_was_given():
+    model = nn.Linear(256, 256, bias=False)
+    optimizer = type("AdamW", (torch.optim.AdamW,), {"__module__": "bitsandbytes.optim"})(
+        model.parameters()
+    )
+    optimizer.args = type("Arguments", (), {"optim_bits": 8})
+    found = parts(model, torch.ones(2, 256), training=True, optimizer=optimizer)
+    assert found["optimizer"] == 2 * (256 * 256 + 4 * 256)
+
+
 def test_accumulated_gradients_are_there_from_the_start():
     model, x = nn.Sequential(*(nn.Linear(256, 256) for _ in range(8))), torch.ones(512, 256)
     ours = exporter.memory(model, x, training=True, optimizer="none", gradient_accumulation=4)

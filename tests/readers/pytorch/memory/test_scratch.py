@@ -11,6 +11,8 @@ LABELS = torch.ones(8, 60, dtype=torch.long)
 
 CALLS = {
     "half mean": lambda x: x.bfloat16().mean((2, 3)),
+    "half sum": lambda x: x.bfloat16().sum((0, 2)),
+    "antialiasing": lambda x: F.interpolate(x, scale_factor=2, mode="bicubic", antialias=True),
     "median": lambda x: x.median(1)[0],
     "kthvalue": lambda x: x.kthvalue(3, 1)[0],
     "count_nonzero": lambda x: x.count_nonzero(1) * x.sum(),
@@ -48,6 +50,11 @@ def _branch(self, x):
     return torch.cond(x.abs().sum() > 0, lambda h: self.layer(h).sin(), lambda h: h * 2, (x,))
 
 
+def _gated(self, x):
+    is_open = self.layer(x[0].detach()).abs().sum() > 0
+    return torch.cond(is_open, lambda h: self.layer(h).sin(), lambda h: h * 2, (x,))
+
+
 def _loop(self, x):
     def body(count, h):
         return count + 1, self.layer(h).sin()
@@ -65,7 +72,7 @@ def _scan(self, x):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="Its control flow cannot train.")
-@pytest.mark.parametrize(("forward", "trips"), [(_branch, 1), (_loop, 3), (_scan, 3)])
+@pytest.mark.parametrize(("forward", "trips"), [(_branch, 1), (_gated, 1), (_loop, 3), (_scan, 3)])
 def test_training_through_control_flow(forward, trips):
     model, x = model_of(forward, layer=nn.Linear(64, 64, bias=False)), torch.rand(1000, 64)
     parts = exporter.memory(model, x, training=True).to_dict()["parts_at_most"]

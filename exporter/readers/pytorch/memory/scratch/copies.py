@@ -69,6 +69,20 @@ def _widening(peak: Peak) -> Peak:
     )
 
 
+def _summing(args: Arguments, results: list[Tensor]) -> int:
+    """Widen an operand whose summed axes do not lie side by side in memory."""
+    data, axes = args[0], (args[1] if args[1:] else None) or ()
+    order = sorted((x for x in range(data.dim()) if data.shape[x] > 1), key=data.stride)
+    summed = [at for at, axis in enumerate(order) if axis in axes or axis - data.dim() in axes]
+    has_gap = summed and summed[-1] - summed[0] >= len(summed)
+    return (_widening(_promoting) if has_gap else _promoting)(args, results)
+
+
+def _antialiased(args: Arguments, results: list[Tensor]) -> int:
+    """Add the image whose rows alone are resized."""
+    return bytes_of(*results) + int(bytes_of(*results) * args[0].shape[-2] // results[0].shape[-2])
+
+
 def _loss(count: int) -> Peak:
     """Count a loss that works on all the elements, and may then take their mean."""
     whole = _copies(count - 1)
@@ -154,11 +168,11 @@ ANYWHERE: dict[str, Peak] = {
     **dict.fromkeys(("mse_loss", "smooth_l1_loss"), _loss(2)),
 }
 ON_CPU: dict[str, Peak] = {
-    **dict.fromkeys(
-        ("add", "sub", "mul", "div", "sum", "cumsum", "maximum", "minimum"), _promoting
-    ),
+    **dict.fromkeys(("add", "sub", "mul", "div", "cumsum", "maximum", "minimum"), _promoting),
     **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), _promoting),
     "where": partial(_promoting, first=1),
+    "sum": _summing,
+    **dict.fromkeys(("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"), _antialiased),
     "mean": _widening(_promoting),
     **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), _widening(_copies(0))),
     **dict.fromkeys(("median", "native_batch_norm_backward", "im2col"), _copies(1)),
