@@ -196,6 +196,6 @@ def test_experts_without_weights_are_loaded_evenly():
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     config = transformers.MixtralConfig(vocab_size=500, num_local_experts=4, **sizes, **heads)
     model, batch = transformers.MixtralForCausalLM(config), tokens(labels=True)
-    meta = exporter.memory(on_meta(model), batch, training=True, optimizer="adam")
+    meta = exporter.memory(on_meta(model), batch, training=True, optimizer="adam", device="cpu")
     real = check(model, (), batch, torch.optim.Adam)
     assert meta.peak_bytes == pytest.approx(real.peak_bytes, rel=0.05)
