@@ -117,6 +117,8 @@ class Forms:
 def _signature(node: Node) -> Hashable:
     # Not the settings themselves, because 1 == 1.0 == True.
     settings = [repr(item) for item in node.attrs.items() if not item[0].startswith("_")]
+    if node.attrs.get("training") is False and "dropout" in node.op:
+        settings.clear()  # It does nothing, at a rate that often grows from block to block.
     first = node.inputs[0] if node.inputs else None
     has_scales = node.category in MULTIPLYING or (first is not None and is_quantised(first.dtype))
     operands = [value and _operand(value, has_scales) for value in node.inputs]

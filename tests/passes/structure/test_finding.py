@@ -349,6 +349,19 @@ def test_a_log_stores_no_scope_of_ours_and_other_views_use_them(tmp_path):
     assert ".block_3/.mlp/" in str(exporter.diff(tmp_path, graph))
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_a_dropouts_rate_tells_blocks_apart_only_in_training(training):
+    net = Net()
+    x = net.x
+    for index in range(3):
+        net.scope = (f"layer{index}",)
+        x = net("dropout", net.linear(x))
+        x.producer.attrs = {"p": index / 10, "training": training}
+    graph = net.finish(x)
+    assert (f"layer0-2 {TIMES}3" in rows(graph)) != training
+    assert (f"{TIMES}3" in exporter.draw(graph).source) != training
+
+
 def test_a_marked_block_is_like_no_other():
     graph = transformer()
     [node for node in graph.nodes if node.op == "Erf"][2].mark = Mark.NOT_FINITE
