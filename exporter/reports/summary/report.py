@@ -88,7 +88,8 @@ def _scopes(costs: Costs, rows: list[Row], metrics: list[Metric]) -> Table:
             figures = ((brief(x.name, amount), amount) if x is metric else ("", 0) for x in metrics)
             lines.append((0, line([f"({cell(name)})"], figures)))
     results = cell(_shapes([costs.sizes.shape(node.inputs[0]) for node in costs.flat.outputs]))
-    lines.append((0, line(["Total", "", results], ((spell(x), x.total) for x in metrics))))
+    start = ["Total", "", results, cell(", ".join(precisions.among(costs.flat.nodes)))]
+    lines.append((0, line(start, ((spell(x), x.total) for x in metrics))))
     return Table(header, words, lines)
 
 
