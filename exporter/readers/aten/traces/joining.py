@@ -48,7 +48,7 @@ _MOST_OTHERS = 2
 
 class _Anchor(NamedTuple):
     at: int
-    layer: tuple[str, tuple[int | str | None, ...]]
+    layer: tuple[str, Shape]
     """What it is, and its weight's sizes in order, since a weight may come transposed."""
 
 
@@ -61,7 +61,7 @@ def join(flat: Graph, trace: Trace, warn: Warn) -> None:
         )
     joiner = _Joiner(flat, trace)
     calls = joiner.match_calls()
-    steps = len(trace.steps) or calls
+    steps = min(len(trace.steps), calls) or calls  # The last step may have only just begun.
     times: dict[Node | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for op in trace.forward:
         times[joiner.node_of(op)][0] += op.microseconds
@@ -95,6 +95,11 @@ def join(flat: Graph, trace: Trace, warn: Warn) -> None:
 def _plain(name: str) -> str:
     name = op_type(name).strip("_")
     return next((same for same, form in _SAME.items() if re.fullmatch(form, name)), name)
+
+
+@lru_cache(maxsize=4096)
+def _layer(name: str, weight: Shape) -> tuple[str, Shape]:
+    return name, tuple(sorted(weight or (), key=str))
 
 
 @lru_cache(maxsize=4096)
@@ -134,9 +139,8 @@ class _Joiner:
         self._anchors = list(self._of_graph())
         self._matched: dict[Op, Node] = {}
 
-    def _anchor(self, at: int, name: str, shape: Sequence[int | str | None] | None) -> _Anchor:
-        sizes = sorted(shape or (), key=str) if self.has_shapes else ()
-        return _Anchor(at, (name, tuple(sizes)))
+    def _anchor(self, at: int, name: str, shape: Shape) -> _Anchor:
+        return _Anchor(at, _layer(name, shape if self.has_shapes else None))
 
     def _of_graph(self) -> Iterator[_Anchor]:
         for at, (name, node) in enumerate(zip(self._names, self._nodes, strict=True)):
