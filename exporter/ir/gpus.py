@@ -1,7 +1,10 @@
 """The GPUs that can be named.
 
-Capacities are the totals that `nvidia-smi` prints. The other figures are from NVIDIA's data sheet
-or architecture white paper for each, without sparsity, and for the SXM form where there are two.
+Capacities are the totals that `nvidia-smi` prints. The other figures are NVIDIA's published ones,
+without sparsity, and for the SXM form where there are two. Most rates and bandwidths are collected,
+with links to the data sheets, in Lightning's `fabric/utilities/throughput.py` and in
+github.com/astroC86/gpu-datasheet. Those of the A10G, the RTX 3060 and 5090, and the sizes of the
+caches, have not been checked against a data sheet.
 """
 
 from __future__ import annotations
