@@ -26,7 +26,8 @@ def test_a_weight_that_the_first_call_makes_counts(forward, device):
     model, x = model_of(forward), torch.ones(2, 4, device=device)
     assert exporter.summary(model, x).parameters == 12
     assert len(ops(exporter.read(model, x))) == 1
-    assert exporter.memory(model, x, training=True).to_dict()["parts_at_most"]["gradients"] == 48
+    found = exporter.memory(model, x, training=True, device="cpu")
+    assert found.to_dict()["parts_at_most"]["gradients"] == 48
     assert not list(model.parameters())
 
 
