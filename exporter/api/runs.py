@@ -100,6 +100,10 @@ def run_both(
                 arrays = named_by_model(model.source, runs[side].inputs, given)
             unread = unread_inputs(runs[side].graph)
         moved.add(used.moves_channels)
+    if not any(step.tensor.size for run in runs.values() for _, step in run.outputs):
+        raise UsageError(
+            "The outputs are empty, so there is nothing to compare. Give other inputs."
+        )
     return runs[0], runs[1], len(moved) > 1
 
 

@@ -58,7 +58,7 @@ def first_not_finite(flow: Flow, searches_backward: bool) -> list[Finding]:
             return [_finding(flow, node, worst, unseen)]
         is_statistic = any(x.category is Category.NORMALIZATION for x in flow.readers[node])
         if node.kind is NodeKind.BUFFER and is_statistic:
-            unseen = " The outputs do not show it now, but in evaluation mode they will."
+            unseen = " The outputs do not show it now, but evaluation mode uses it."
             return [_finding(flow, node, worst, unseen)]
     return []
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
+from exporter.errors import ModelRunError
 from exporter.ir.memory_timeline import Timeline
 from exporter.readers.pytorch.simulation.guesses import Guesses, Question, Site
 from exporter.readers.pytorch.simulation.paths import Path, follow, others
@@ -41,6 +43,7 @@ def worst_case(run: Callable[[Simulator], Timeline], guesses: Guesses) -> WorstC
     if swallowed := heaviest.simulator.guesses.unanswered:
         open_at[swallowed.source] = None
     paths: list[Path[Timeline]] = []  # A light one may ask what leads to a heavy one.
+    tests: dict[Site, Guesses] = {}
     while untried := [
         (path, x)
         for path in (heaviest, *paths)
@@ -60,6 +63,8 @@ def worst_case(run: Callable[[Simulator], Timeline], guesses: Guesses) -> WorstC
                 open_at[site.source] = None
             if other is None:
                 continue
+            if site.question is Question.TEST:
+                tests[site] = other.simulator.guesses
             low, high = sorted((base.result.peak_bytes(), other.result.peak_bytes()))
             if high > low * _SAME_PEAK:
                 forks_at[site.source] = None
@@ -67,7 +72,20 @@ def worst_case(run: Callable[[Simulator], Timeline], guesses: Guesses) -> WorstC
                 paths.append(other)
             heaviest = max(heaviest, other, key=_peak)
             lightest = min(lightest, other, key=_peak)
+    if both := _together(run, heaviest, tests):
+        heaviest, forks_at = both, forks_at | {site.source: None for site in tests}
     return WorstCase(heaviest, lightest, list(forks_at), list(open_at))
+
+
+def _together(
+    run: Callable[[Simulator], Timeline], heaviest: Path[Timeline], tests: dict[Site, Guesses]
+) -> Path[Timeline] | None:
+    """Return the run with the other answer to every test at once, if that is heavier still."""
+    if len(tests) > 1:
+        with suppress(ModelRunError):
+            path = follow(run, heaviest.simulator.guesses.again(*tests.values()))
+            return path if _peak(path) > _peak(heaviest) * _SAME_PEAK else None
+    return None
 
 
 def _peak(path: Path[Timeline]) -> int:

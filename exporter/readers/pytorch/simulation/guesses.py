@@ -83,9 +83,10 @@ class Guesses:
         for answer in answers[answers.index(self._answers.get(site, answers[0])) + 1 :]:
             yield Guesses(self.allowed, {**self._answers, site: answer}, self)
 
-    def again(self) -> Guesses:
-        """Return the same answers for another run."""
-        return Guesses(self.allowed, self._answers)
+    def again(self, *more: Guesses) -> Guesses:
+        """Return the same answers for another run, with those that some other runs chose."""
+        answers = {site: x for each in (self, *more) for site, x in each._answers.items()}
+        return Guesses(self.allowed, answers, self if more else None)
 
 
 def _site(question: Question, frame: FrameType) -> Site:

@@ -244,3 +244,14 @@ def test_a_model_that_raises_or_has_nothing_to_train():
         exporter.memory(nn.Linear(4, 4), torch.ones(2, 5))
     with pytest.raises(UsageError, match="nothing to train"):
         exporter.memory(nn.Linear(4, 4).requires_grad_(False), torch.ones(2, 4), training=True)
+
+
+@pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
+def test_a_heavy_path_that_needs_two_tests_at_once_leaves_the_verdict_open():
+    def forward(self, x):
+        y = self.a(x)
+        tests = [bool(y.max() > 0), bool(y.min() < 0)]
+        return y.repeat(1000, 1) if all(tests) else y
+
+    model = model_of(forward, a=nn.Linear(100, 100).to("meta"))
+    assert exporter.memory(model, torch.ones(100, 100), fits="1MB").fits is None
