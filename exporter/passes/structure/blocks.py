@@ -22,7 +22,7 @@ _PLAIN = ("separable", "inverted bottleneck", "layers")
 """The blocks without a skip connection, with which a stage begins."""
 _DEEPEST = 4
 _FEW = 8
-_CONV = Category.CONVOLUTION
+_CONV, _POINTWISE = Category.CONVOLUTION, "pointwise"
 
 
 def find_blocks(layers: list[Group]) -> list[Group]:
@@ -178,7 +178,8 @@ class _Joins:
             is_parallel = is_active and not block.has(_CONV) and len(products) > 4
             return TRANSFORMER if is_parallel else ATTENTION
         if has_skip:
-            if not block.has(_CONV) and len(products) in (2, 3) and is_active and not is_nest:
+            is_dense = not block.has(_CONV) or list(map(_kernel, products)) == [_POINTWISE] * 2
+            if is_dense and len(products) in (2, 3) and is_active and not is_nest:
                 return MLP
             return "inverted residual" if _is_inverted(block.products) else "residual"
         if join.lead and join.lead.category is Category.MOVEMENT:
@@ -227,7 +228,9 @@ def _kernel(node: Node) -> str:
     if node.category is not _CONV:
         return node.category
     ones = (shape or ()).count(1)
-    return "depthwise" if ones == 1 or "depthwise" in node.op.lower() else f"conv {ones > 1}"
+    if ones == 1 or "depthwise" in node.op.lower():
+        return "depthwise"
+    return _POINTWISE if ones else "spatial"
 
 
 def _is_inverted(products: Sequence[Node]) -> bool:
@@ -305,7 +308,7 @@ def _repeated(row: list[Group]) -> list[Group]:
             return True
         if any(own == own[:size] * (period // size) for size in range(1, period // 2 + 1)):
             return False
-        if roles[-1] == ATTENTION and MLP in roles:  # A transformer's block ends with its MLP.
+        if roles[-1] in (ATTENTION, "residual") and MLP in roles:  # A block ends with its MLP.
             return False
         inner = [x for x in members if x.is_block and x.has(_CONV) and x.role != _EXCITATION]
         is_stage = len(set(map(_design, inner))) < len(inner) or any(
@@ -337,7 +340,8 @@ def _block(members: list[Group]) -> Group:
 
 def _feeds_forward(group: Group) -> bool:
     """Tell an MLP, or what stands in for one: experts, or an MLP around a convolution."""
-    return group.role in (MLP, "residual") and group.products[0].category is not _CONV
+    role = group.role
+    return role == MLP or (role == "residual" and group.products[0].category is not _CONV)
 
 
 def _pair(row: list[Group]) -> list[Group]:
@@ -348,6 +352,11 @@ def _pair(row: list[Group]) -> list[Group]:
         if _feeds_forward(group):
             while start and found[start - 1].role == ATTENTION:
                 start -= 1
+        role = TRANSFORMER
+        if group.role == MLP and group.has(_CONV) and start == len(found) > 1:
+            at = start - 1 - (found[-1].role == _EXCITATION)
+            if found[at].role == "residual":  # Convolutions mix the tokens.
+                start, role = at, "layers"
         members = [*found[start:], group]
-        found[start:] = [gather("block", TRANSFORMER, members) if members[1:] else group]
+        found[start:] = [gather("block", role, members) if members[1:] else group]
     return found

@@ -188,6 +188,18 @@ def test_a_shortcuts_projection_does_not_hide_that_blocks_repeat():
     assert [count(found[f".block_{n}"], "MatMul") for n in (1, 2)] == [2, 2]
 
 
+def test_two_pointwise_convolutions_are_an_mlp_and_end_their_block():
+    net = Net((1, 8, 8, 8))
+    x = net.conv(net.x)
+    for _ in range(3):
+        x = net("Add", x, net.conv(net.conv(x)))
+        y = net("Relu", net("Conv", x, net.weight(8, 8, 1, 1)))
+        x = net("Add", x, net("Conv", y, net.weight(8, 8, 1, 1)))
+    graph = net.finish(x)
+    assert products(graph, "MLP") == [[(8, 1, 1)] * 2] * 3
+    assert products(graph, "layers") == [[(8, 3, 3)] * 2 + [(8, 1, 1)] * 2] * 3
+
+
 def test_a_tensorflow_graph_gets_our_scopes_only_if_its_top_level_is_crowded():
     def top(layers):
         net = Net()
