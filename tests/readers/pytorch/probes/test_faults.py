@@ -94,7 +94,7 @@ def test_a_sparse_gradient_is_searched():
 def test_spoilt_running_statistics_are_marked_in_training_mode(name, value):
     model = nn.Sequential(nn.Linear(16, 8), nn.BatchNorm1d(8))
     getattr(model[1], name)[3] = float(value)
-    found = marks(model, match="in evaluation mode", find_nan=True)
+    found = marks(model, match="evaluation mode", find_nan=True)
     assert found == {f"1/{name}": Mark.NOT_FINITE}
 
 
