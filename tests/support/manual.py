@@ -11,11 +11,12 @@ In what is printed, `...` stands for any text.
 """
 
 import io
+import logging
 import re
 import shlex
 import shutil
 import warnings
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from examples.resnet import resnet
@@ -76,7 +77,9 @@ def with_real_output(page, folder):
                 _run_command(line)
         return block[0]
 
-    with chdir(folder), warnings.catch_warnings():
+    with chdir(folder), warnings.catch_warnings(), ExitStack() as undo:
+        logging.disable(logging.WARNING)  # Libraries log as they are imported.
+        undo.callback(logging.disable, logging.NOTSET)
         warnings.simplefilter("always", ExportWarning)
         warnings.showwarning = _print_our_warning
         return _BLOCK.sub(run, page.read_text(encoding="utf-8"))

@@ -30,6 +30,7 @@ require_version("torch", VERSION, "2.4")
 T = TypeVar("T")
 
 CUDA_FUSES_RMS_NORM = CUDNN_ATTENDS = torch.__version__ >= "2.9"
+COPIES_IN_A_LOSS = 1 if torch.__version__ >= "2.16" else 2
 EFFICIENT_ATTENTION_HAS_GROUPS = torch.__version__ >= "2.16"
 
 _RECORD = "record a model's ops"

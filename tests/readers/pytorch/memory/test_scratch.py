@@ -17,7 +17,7 @@ CALLS = {
     "kthvalue": lambda x: x.kthvalue(3, 1)[0],
     "count_nonzero": lambda x: x.count_nonzero(1) * x.sum(),
     "roll": lambda x: x.roll((1, 2), (2, 3)),
-    "mixed maximum": lambda x: x.bfloat16().maximum(x),
+    "mixed comparison": lambda x: x[0, 0].sum() * (x.bfloat16() > x).any(),
     "batch norm": lambda x: F.batch_norm(x, None, None, training=True),
     "pixel shuffle": lambda x: F.pixel_shuffle(x.mT, 2),
     "bilinear": lambda x: F.bilinear(x[0], x[1], x.view(-1)[: 8 * 48 * 48].view(8, 48, 48)),

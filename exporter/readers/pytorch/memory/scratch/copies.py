@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exporter.readers.pytorch import compat
 from exporter.readers.pytorch.simulation.meta_functions import is_channels_last
 from exporter.readers.pytorch.tracing.invocations import tensors_in
 
@@ -104,6 +105,12 @@ def _exponential(args: Arguments, results: list[Tensor]) -> int:
     return bytes_of(args[0]) * (9 if args[0].dim() == 2 else 11)
 
 
+def _normalising_backward(args: Arguments, results: list[Tensor]) -> int:
+    """Count the gradient that the kernel for dense tensors makes in place of its first."""
+    is_dense = all(each.is_contiguous() or is_channels_last(each) for each in args[:2])
+    return bytes_of(*results) + (bytes_of(args[0]) if is_dense else 0)
+
+
 def _rolling(args: Arguments, results: list[Tensor]) -> int:
     """Count two copies where there are several axes, since it rolls one at a time."""
     return bytes_of(*results) * min(len(args[1]), 2)
@@ -165,7 +172,7 @@ ANYWHERE: dict[str, Peak] = {
     "affine_grid_generator": lambda _, results: bytes_of(*results) * 5 // 2,
     "binary_cross_entropy_with_logits": _loss(2),
     "huber_loss": _loss(1),
-    **dict.fromkeys(("mse_loss", "smooth_l1_loss"), _loss(2)),
+    **dict.fromkeys(("mse_loss", "smooth_l1_loss"), _loss(compat.COPIES_IN_A_LOSS)),
 }
 ON_CPU: dict[str, Peak] = {
     **dict.fromkeys(("add", "sub", "mul", "div", "cumsum", "maximum", "minimum"), _promoting),
@@ -175,7 +182,8 @@ ON_CPU: dict[str, Peak] = {
     **dict.fromkeys(("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"), _antialiased),
     "mean": _widening(_promoting),
     **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), _widening(_copies(0))),
-    **dict.fromkeys(("median", "native_batch_norm_backward", "im2col"), _copies(1)),
+    **dict.fromkeys(("median", "im2col"), _copies(1)),
+    "native_batch_norm_backward": _normalising_backward,
     "index_select": _on_dense,
     "kthvalue": _copies(1, 8),
     "_unique2": _copies(0, 16),
