@@ -6,6 +6,7 @@ import sys
 import warnings
 from functools import cache, partial
 from itertools import islice
+from unittest import mock
 
 import exporter
 from exporter.ir import NodeKind
@@ -62,6 +63,8 @@ def samples(each=2):
     require("expecttest")
     with torch.random.fork_rng():
         listed = require("torch.testing._internal.common_methods_invocations").op_db
+    # The samples search the stack for a test of PyTorch's, which is slow beside many modules.
+    with torch.random.fork_rng(), mock.patch("inspect.stack", return_value=[]):
         return [
             found
             for info in listed
