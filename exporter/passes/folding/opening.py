@@ -36,15 +36,20 @@ class Tree:
 
 
 def open_to_depth(tree: Tree, depth: int) -> set[Box]:
-    """Open the scopes above a depth. A run of identical blocks is not a level of its own."""
+    """Open the scopes above a depth. A run of identical blocks is not a level of its own.
+
+    Nor is a box of ours around all that a scope has, which would show nothing.
+    """
     opened = {tree.root}
     pending = [(tree.root, 1)]
     while pending:
         scope, level = pending.pop()
-        for box in _openable(scope):
-            if box in tree.repeats or level < depth:
+        boxes = list(_openable(scope))
+        for box in boxes:
+            is_free = box in tree.repeats or (len(boxes) == 1 and box.role == "layers")
+            if is_free or level < depth:
                 opened.add(box)
-                pending.append((box, level + (box not in tree.repeats)))
+                pending.append((box, level if is_free else level + 1))
     return opened
 
 
