@@ -112,6 +112,8 @@ def test_a_failure_warns_once_or_if_strict_stops_the_fit(tmp_path):
         fit(sequential, [GraphCallback(blocked, strict=True)])
 
 
+@needs_keras((3, 0), "this private name")
+@pytest.mark.skipif(PACKAGE == "tf_keras", reason="that is Keras 2")
 def test_training_goes_on_without_a_private_name(tmp_path):
     name = _ADAPTERS if BACKEND == "jax" else HISTORY
     with hidden(name), pytest.warns(ExportWarning, match="training goes on.*has no keras"):

@@ -47,7 +47,7 @@ def test_files_of_one_name_are_two_models(tbexport, command):
 
 
 def test_profile_takes_a_trace_but_not_the_model_after_it(tbexport):
-    require("onnxruntime")
+    pytest.importorskip("onnxruntime", minversion="1.18", reason="the model has IR version 10")
     status, printed, _ = tbexport("summary", "--profile", "model.onnx", "--device", "h100")
     assert (status, "Slowest ops" in printed, "Lower bound" in printed) == (0, True, True)
     status, _, error = tbexport("summary", "model.onnx", "--profile", "absent.json.gz")

@@ -106,7 +106,8 @@ def _replaced(
     ends: dict[str, list[Node]] = {}
     for kernel in kernels:
         tensors = [*map(protos.text, kernel.output), _BLOCKED.sub("", protos.text(kernel.name))]
-        named = [*map(labelled.get, _LABEL.findall(str(kernel.name))), *map(makers.get, tensors)]
+        labels = _LABEL.findall(str(kernel.name)) or _LABEL.findall(str(tensors))  # Older releases.
+        named = [*map(labelled.get, labels), *map(makers.get, tensors)]
         nodes = [x for x in dict.fromkeys(named) if x and x.kind is NodeKind.OP and not x.bodies]
         if kernel.op_type in _ADDED:
             nodes = [node for node in nodes if node.op == kernel.op_type]

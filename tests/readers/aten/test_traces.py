@@ -210,6 +210,8 @@ def traced_model(name):
     ],
 )
 def test_real_traces_of_gpus(name):
+    if name.endswith("h100") and require("transformers").__version__.startswith("4.40"):
+        pytest.skip("This version spells out the attention that the trace has fused.")
     entries = json.loads(shared("traces/manifest.json").read_text())
     entry = next(each for each in entries if each["file"] == f"{name}.json.gz")
     require("transformers").BertModel  # noqa: B018  # Its imports must not be on the meta device.

@@ -54,7 +54,8 @@ def test_a_fused_kernels_time_goes_to_the_product_that_it_replaced(tmp_path, is_
     onnx.save(model, path)
     if is_quantised:
         reader = SimpleNamespace(get_next=[None, feeds].pop)
-        require("onnxruntime.quantization").quantize_static(path, path, reader)
+        tools = require("onnxruntime.quantization")
+        tools.quantize_static(path, path, reader, activation_type=tools.QuantType.QUInt8)
     graph = read(path, feeds, profile=True)
     assert all(node.measurement.microseconds for node in with_op(graph, "Conv"))
     assert not any(node.measurement.microseconds for node in with_op(graph, "Relu"))

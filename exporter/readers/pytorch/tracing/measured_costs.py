@@ -24,7 +24,7 @@ _ADDS_INPUT = ("addmm", "addmv", "addbmm", "baddbmm", "sparse_addmm", "sspaddmm"
 def registered_work(function: Any, args: Any, kwargs: Any, result: Any) -> Work | None:
     """Return the cost that `register_flop_formula` gave to an op that is not PyTorch's own."""
     formulas = getattr(sys.modules.get("torch.utils.flop_counter"), "flop_registry", {})
-    formula = formulas.get(getattr(function, "overloadpacket", function))
+    formula = formulas.get(getattr(function, "overloadpacket", None)) or formulas.get(function)
     if formula is None:
         return None
     return Work(str(int(formula(*args, **kwargs, out_val=result)) // 2))

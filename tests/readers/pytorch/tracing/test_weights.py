@@ -84,4 +84,5 @@ def test_a_registered_flop_formula_counts_a_users_own_op():
     model = model_of(lambda self, x: product(x, self.w), w=nn.Parameter(torch.ones(4, 3)))
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         model(torch.ones(5, 4))
-    assert exporter.summary(model, torch.ones(5, 4)).macs == counter.get_total_flops() // 2 == 60
+    assert exporter.summary(model, torch.ones(5, 4)).macs == 60
+    assert counter.get_total_flops() == 120 or torch.__version__ < "2.5"  # That overlooks it.
