@@ -79,3 +79,8 @@ def test_training_through_control_flow(forward, trips):
     assert parts["gradients"] == 64 * 64 * 4
     # Each trip saves the operand of its sine and, after the first, that of its layer.
     assert parts["saved"] == pytest.approx((2 * trips - 1) * x.nbytes, rel=0.01)
+
+
+def test_the_exponential_of_a_matrix_of_norm_1():
+    model, x = model_of(lambda self, x: linalg.matrix_exp(x)), torch.full((128, 128), 1 / 128)
+    assert exporter.memory(model, x).peak_bytes == pytest.approx(real_peak(model, (x,)), rel=0.05)

@@ -101,8 +101,8 @@ def _indexing(args: Arguments, results: list[Tensor], writes: bool = False) -> i
 
 
 def _exponential(args: Arguments, results: list[Tensor]) -> int:
-    """Count the terms of a Taylor series. One matrix takes 5 to 13 by its norm, so say 9."""
-    return bytes_of(args[0]) * (9 if args[0].dim() == 2 else 11)
+    """Count the terms of a Taylor series. One matrix takes 5 to 13, and 10 if its norm is 1."""
+    return bytes_of(args[0]) * (10 if args[0].dim() == 2 else 11)
 
 
 def _normalising_backward(args: Arguments, results: list[Tensor]) -> int:
