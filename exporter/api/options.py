@@ -96,10 +96,11 @@ def given_options(function: Callable[..., Any], options: Mapping[str, Any]) -> d
         for name, value in options.items()
         if name not in _OPTIONS or not (value is None or value is _OPTIONS[name].default)
     }
-    for name in given.keys() & (_OPTIONS.keys() - inspect.signature(function).parameters.keys()):
-        raise UsageError(
-            f"The option {name!r} does not apply to {function.__name__}(). Leave it out."
-        )
+    for name in given.keys() & _OPTIONS.keys():
+        if name not in inspect.signature(function).parameters:
+            raise UsageError(
+                f"The option {name!r} does not apply to {function.__name__}(). Leave it out."
+            )
     return given
 
 
