@@ -18,6 +18,7 @@ import numpy as np
 from exporter.analysis.compare.channels import output_error
 from exporter.analysis.compare.distance import comparable
 from exporter.analysis.compare.dtypes import coarsest
+from exporter.analysis.compare.node_pair import NodePair
 from exporter.analysis.compare.pairing import Pairing
 from exporter.analysis.compare.run import RecordedTensor, Run, ancestors, in_order
 from exporter.errors import ModelRunError
@@ -38,11 +39,9 @@ _SAMPLED = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
-class LayerError:
+class LayerError(NodePair):
     """What one op does to the relative error."""
 
-    node_a: Node
-    node_b: Node
     names: tuple[str, ...]
     """What the tool that made the copy calls it, or its parts."""
     added: float
@@ -51,16 +50,6 @@ class LayerError:
     after: float
     effect: float | None = None
     """The error of the outputs if this op alone were coarse, where that was measured."""
-
-    @property
-    def path_a(self) -> str:
-        """Return the op's path in the first model."""
-        return self.node_a.path
-
-    @property
-    def path_b(self) -> str:
-        """Return its path in the second."""
-        return self.node_b.path
 
 
 _Results = dict[RecordedTensor, RecordedTensor]

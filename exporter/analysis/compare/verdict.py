@@ -9,6 +9,7 @@ import numpy as np
 from exporter.analysis.compare.causes import Cause, explain
 from exporter.analysis.compare.distance import Distance
 from exporter.analysis.compare.locating import SUDDEN, Fault, hidden_fault, largest_growth, locate
+from exporter.analysis.compare.node_pair import NodePair
 from exporter.analysis.compare.noise import is_rounding
 from exporter.analysis.compare.outputs import OutputPair, pair_outputs
 from exporter.analysis.compare.pairing import Pairing
@@ -24,11 +25,9 @@ _MOST_EXCUSED = 0.01
 
 
 @dataclass(frozen=True, slots=True)
-class Divergence:
+class Divergence(NodePair):
     """The first nodes whose values part."""
 
-    node_a: Node
-    node_b: Node
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
     distance: Distance | None
     """Between their results, unless those have different sizes."""
@@ -40,16 +39,6 @@ class Divergence:
     later_a: tuple[Node, ...]
     """The ops after `node_a` that the other model does in one, and so may be at fault as well."""
     later_b: tuple[Node, ...]
-
-    @property
-    def path_a(self) -> str:
-        """Return the node's scope and name in the first model."""
-        return self.node_a.path
-
-    @property
-    def path_b(self) -> str:
-        """Return the node's scope and name in the second model."""
-        return self.node_b.path
 
 
 class Verdict:

@@ -14,6 +14,7 @@ from exporter.readers.pytorch.calling import calling, target_of
 from exporter.readers.pytorch.simulation.guesses import Guesses, Question
 from exporter.readers.pytorch.simulation.paths import follow
 from exporter.readers.pytorch.simulation.simulator import Simulator
+from exporter.readers.pytorch.tensors import dtype_name
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.toolkit.calls import InputSpec
 from exporter.readers.toolkit.reader import Request
@@ -43,7 +44,7 @@ def with_image(model: Any, text: tuple[int, ...], image: tuple[int, ...]) -> dic
 
 def _layouts(model: Any, batch: int, image: tuple[int, ...]) -> Iterator[dict[str, Any]]:
     """Yield the ways in which processors hand over pixels: as patches, whole, or in tiles."""
-    takes, dtype = inspect.signature(model.forward).parameters, str(model.dtype).partition(".")[2]
+    takes, dtype = inspect.signature(model.forward).parameters, dtype_name(model.dtype)
     channels, height, width = image
     if "image_grid_thw" in takes:
         vision = model.config.vision_config

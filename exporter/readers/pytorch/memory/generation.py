@@ -117,10 +117,11 @@ class Generator:
 
 def _decoder(call: ModelCall) -> tuple[nn.Module, set[str]]:
     """Return the outermost module that takes a cache, and the names of its arguments."""
-    for module in call.modules():
-        takes = set(inspect.signature(module.forward).parameters)
-        if call.target.module and call.inputs() and not takes.isdisjoint(_CACHES):
-            return module, takes
+    if call.target.module and call.inputs():
+        for module in call.modules():
+            takes = set(inspect.signature(module.forward).parameters)
+            if not takes.isdisjoint(_CACHES):
+                return module, takes
     raise UsageError(
         f"generate is for a decoder that takes token ids and a cache, as those of "
         f"transformers do. For {call.target.name}, measure one step with its cache as an input."

@@ -19,6 +19,7 @@ from exporter.readers.pytorch.memory.optimizers import build_optimizer, describe
 from exporter.readers.pytorch.memory.tracker import Tracker
 from exporter.readers.pytorch.probes.losses import choose_losses
 from exporter.readers.pytorch.simulation.fake_tensors import FakeTensor, is_plain
+from exporter.readers.pytorch.tensors import dtype_name
 from exporter.readers.pytorch.tracing.modules import ModuleIndex
 from exporter.readers.pytorch.tracing.structures import find, is_tensor
 from exporter.readers.toolkit.reader import MemoryOptions
@@ -81,7 +82,7 @@ class StepRunner:
             if name:
                 stack.enter_context(torch.autocast(device, getattr(torch, name)))
             if torch.is_autocast_enabled(device):
-                dtype = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+                dtype = dtype_name(torch.get_autocast_dtype(device))
                 self._notes.append(f"The forward pass runs under autocast to {dtype}.")
             yield
 
